@@ -1,0 +1,1 @@
+"""A post in, a verdict out."""

@@ -1,0 +1,61 @@
+"""JSON that keeps whatever users write: long integers, NUL and lone surrogates."""
+
+import json
+import math
+import re
+from datetime import datetime
+from itertools import accumulate
+from typing import Any
+
+import orjson
+
+from detector.errors import BadInput
+
+MAX_DEPTH = 100
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_BRACKET = re.compile(r"[\[\]{}]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def loads(source: bytes | str) -> Any:
+    """Parses one JSON value, or raises BadInput. orjson would round long integers and refuse lone surrogates."""
+    try:
+        text = source.decode("utf-8-sig", "surrogatepass") if isinstance(source, bytes) else source
+    except UnicodeDecodeError as error:
+        raise BadInput(f"not UTF-8 (byte {error.start})") from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        steps = (1 if bracket[0] in "[{" else -1 for bracket in _BRACKET.finditer(_STRING.sub("", text)))
+        if any(depth > MAX_DEPTH for depth in accumulate(steps)):
+            raise BadInput(f"JSON nested deeper than {MAX_DEPTH} levels")
+    try:
+        return json.loads(text, parse_float=_finite, parse_constant=_finite, strict=False)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"not JSON ({error.msg} at character {error.pos + 1})") from None
+    except ValueError as error:
+        raise BadInput(f"not JSON ({error})") from None
+
+
+def dumps(value: Any) -> bytes:
+    """Compact JSON in valid UTF-8, with times as `2026-01-31T12:00:00Z`."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_UTC_Z)
+    except orjson.JSONEncodeError:
+        return json.dumps(value, separators=(",", ":"), default=_time).encode("ascii")
+
+
+def well_formed(text: str) -> str:
+    """The text with each lone surrogate as U+FFFD, for tokenizers and terminals, which refuse them."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _finite(spelling: str) -> float | None:
+    # Python and pandas write NaN for a missing value. It has no place in the JSON that we emit.
+    number = float(spelling)
+    return number if math.isfinite(number) else None
+
+
+def _time(value: object) -> str:
+    if not isinstance(value, datetime):
+        raise TypeError(f"{type(value).__name__} is not JSON")
+    return value.isoformat().replace("+00:00", "Z")

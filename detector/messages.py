@@ -1,0 +1,225 @@
+"""The three messages that outside programs read and write. Later releases only add to them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from detector import jsontext
+from detector.errors import BadInput, describe_invalid
+
+Label = Literal["benign", "harmful"]
+LABELS: tuple[Label, ...] = get_args(Label)
+Action = Literal["allow", "review", "block"]
+PatternKind = Literal["miss", "false_alarm"]
+
+MAX_ID_BYTES = 1024
+
+
+def _as_id(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
+        raise ValueError("must be a non-empty string or an integer")
+    if len(str(value).encode("utf-8", "surrogatepass")) > MAX_ID_BYTES:
+        raise ValueError(f"is longer than {MAX_ID_BYTES} bytes")
+    return str(value)
+
+
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("is out of range") from None
+
+
+Id = Annotated[
+    str, BeforeValidator(_as_id), WithJsonSchema({"type": ["string", "integer"], "minLength": 1}, "validation")
+]
+Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, serialize_by_alias=True)
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        """Reads a decoded JSON value, or raises BadInput naming each wrong field."""
+        kind = cls.__name__.lower()
+        if not isinstance(value, dict):
+            raise BadInput(f"not a {kind}: expected a JSON object")
+        # A null stands for a field left out. pydantic refuses lone surrogates in field names.
+        fields = {jsontext.well_formed(name): field for name, field in value.items() if field is not None}
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise BadInput(f"not a {kind}: {describe_invalid(error)}") from None
+
+    def to_json(self) -> bytes:
+        return jsontext.dumps(self.model_dump())
+
+
+class Post(Message):
+    """Something that a user published, edited or deleted."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: Id
+    text: str = ""
+    images: list[str] = []
+    """Each an http(s) URL or a data URI; in a file, also a path. `image` is accepted for a single one."""
+    author: Id | None = None
+    version: Int64 | None = None
+    """An edit with a lower version than one already seen is skipped."""
+    policies: list[str] = []
+    """The policies to judge by. Empty means all that are enabled."""
+    meta: dict[str, Any] = {}
+    """Copied to the verdict."""
+    deleted: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_content(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        if not ({"text", "images", "image"} & fields.keys() or fields.get("deleted")):
+            raise ValueError("it needs `text` or `images`")
+        fields = dict(fields)
+        images, single = fields.get("images", []), fields.pop("image", None)
+        images = [images] if isinstance(images, str) else images
+        fields["images"] = [single, *images] if single and isinstance(images, list) and single not in images else images
+        return fields
+
+    @property
+    def unknown_fields(self) -> list[str]:
+        return list(self.model_extra or ())
+
+
+class Review(Message):
+    """A moderator's decision on a post."""
+
+    post_id: Id
+    policy: str | None = None
+    """Required when several policies are enabled, unless `verdict_id` is given."""
+    label: Label | None = None
+    retract: bool = False
+    """In place of `label`: withdraws the review."""
+    note: str | None = None
+    reviewer: Id | None = None
+    reviewed_at: Time | None = None
+    """Default: the record's time."""
+    authority: Int64 = 0
+    """The higher authority wins, then the later `reviewed_at`."""
+    verdict_id: str | None = None
+    """Names the edit that the moderator saw. Default: the latest."""
+    precedent: bool = True
+    post: Post | None = None
+    """The content, for a post that the ledger doesn't have. It needs no `id`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        fields = dict(fields)
+        if isinstance(fields.get("label"), str):
+            fields["label"] = fields["label"].strip().lower()
+        if isinstance(fields.get("post"), dict):
+            content = {jsontext.well_formed(name): part for name, part in fields["post"].items() if part is not None}
+            fields["post"] = {**content, "id": fields.get("post_id")}
+        return fields
+
+    @model_validator(mode="after")
+    def _decides_or_retracts(self) -> Self:
+        if (self.label is None) != self.retract:
+            raise ValueError('it needs either `label` (benign or harmful) or `"retract": true`')
+        return self
+
+
+class Problem(Message):
+    """Why a post, or a part of it, went unseen or unjudged."""
+
+    code: str
+    message: str
+
+
+class TreePath(Message):
+    """One path of a harm tree, from the general to the particular."""
+
+    category: str
+    subject: str
+    technique: str
+    instantiation: str
+
+
+class PatternScore(Message):
+    image: float
+    text: float
+    tree: float
+    final: float
+
+
+class CitedPattern(Message):
+    """A pattern that the judge was shown."""
+
+    case_id: str
+    kind: PatternKind
+    text: str
+    score: PatternScore
+
+
+class Opinion(Message):
+    """What the model said."""
+
+    model: str
+    label: Label
+    score: float | None
+    analysis: str
+
+
+class Source(Message):
+    topic: str
+    partition: int
+    offset: int
+
+
+class Verdict(Message):
+    """The decision on one post under one policy."""
+
+    model_config = ConfigDict(validate_by_name=True, json_schema_serialization_defaults_required=True)
+
+    schema_version: int = Field(default=1, alias="schema")
+    id: str
+    post_id: str
+    seq: int = 1
+    """Rises for each post and policy. Keep the highest."""
+    content_hash: str
+    policy: str
+    policy_version: str
+    action: Action
+    label: Label | None = None
+    score: float | None = None
+    """Ranks harm. A probability only when `calibration_id` is set."""
+    decided_by: str
+    """`judge`, `precedent`, `screen`, `moderator` or `error`. The list may grow."""
+    rationale: str
+    judge: Opinion | None = None
+    tree: list[TreePath] = []
+    patterns: list[CitedPattern] = []
+    precedent_case_id: str | None = None
+    kb_revision: int
+    calibration_id: str | None = None
+    audit: bool = False
+    warnings: list[str] = []
+    error: Problem | None = None
+    meta: dict[str, Any] = {}
+    source: Source | None = None
+    judged_at: Time = Field(default_factory=lambda: datetime.now(UTC))

@@ -1,0 +1,1 @@
+"""Labels in, cases and patterns out. The only writer of cases."""

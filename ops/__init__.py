@@ -1,0 +1,1 @@
+"""What people operate: the command line, settings, wiring and evaluation."""

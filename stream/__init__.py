@@ -1,0 +1,1 @@
+"""Kafka: agents, acknowledgement, event formats, dead letters and the local broker."""
