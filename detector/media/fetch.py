@@ -1,0 +1,165 @@
+"""Downloads an image from an address that a stranger chose."""
+
+import asyncio
+import base64
+import socket
+import zlib
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from ipaddress import ip_address
+
+import httpx
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from detector.errors import Unjudgeable
+from detector.media import failures
+from detector.media.addresses import is_listed, is_public
+from detector.media.settings import MediaSettings
+
+Resolver = Callable[[str], Awaitable[Sequence[str]]]
+"""Gives a host name's IP addresses, or raises OSError."""
+
+MAX_REDIRECTS = 5
+
+_PORTS = {"http": 80, "https": 443}
+_HEADERS = {
+    "User-Agent": "patmd (content moderation)",
+    "Accept": "image/jpeg,image/png,image/gif,image/webp,image/avif,image/heic,*/*;q=0.5",
+    "Accept-Encoding": "identity",
+    # httpx pools connections by the URL's host, which here is an address. One that was kept would serve
+    # another name at that address, whose certificate was never checked.
+    "Connection": "close",
+}
+
+
+class _Transient(Unjudgeable):
+    """A failure that another try may not meet."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(failures.FETCH_FAILED, message)
+
+
+class Fetcher:
+    def __init__(self, settings: MediaSettings, resolver: Resolver | None = None) -> None:
+        self._settings = settings
+        self._resolve = resolver or self._ask_system
+        # In the loop's shared pool, a look-up would spend the image's deadline waiting behind other work.
+        self._lookups = ThreadPoolExecutor(2 * settings.fetch_concurrency, "media-dns")
+        # A bare transport, unlike a client, reads no proxy variables, keeps no cookies and logs no URLs.
+        self._transport = httpx.AsyncHTTPTransport(
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        )
+
+    async def fetch(self, url: str) -> bytes:
+        """The body at `url`, within the deadline and the size cap. Raises Unjudgeable."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(_Transient),
+            stop=stop_after_attempt(1 + self._settings.fetch_retries),
+            wait=wait_random_exponential(multiplier=0.5, min=0.1, max=4),
+            reraise=True,
+        )
+        deadline = self._settings.fetch_deadline_s
+        try:
+            async with asyncio.timeout(deadline):
+                return await retrying(self._follow, url)
+        except TimeoutError:
+            raise Unjudgeable(
+                failures.TIMEOUT, f"it didn't arrive within media.fetch_deadline_s ({deadline:g} s)"
+            ) from None
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+        self._lookups.shutdown(wait=False, cancel_futures=True)
+
+    async def _follow(self, address: str) -> bytes:
+        try:
+            url = httpx.URL(address.strip())
+            for _ in range(1 + MAX_REDIRECTS):
+                async with aclosing(await self._request(url)) as response:
+                    if not response.has_redirect_location:
+                        _check_status(response.status_code)
+                        return await _read_body(response, self._settings.max_bytes)
+                    url = url.join(response.headers["Location"])
+        except (httpx.InvalidURL, ValueError):
+            raise Unjudgeable(failures.BAD_REFERENCE, "its URL, or one that it redirects to, is not valid") from None
+        except (httpx.TransportError, OSError) as error:
+            # A protocol error quotes the server's bytes, which may repeat the URL's query.
+            cause = "" if isinstance(error, httpx.ProtocolError) else str(error)
+            raise _Transient(f"the connection failed ({cause or type(error).__name__})") from None
+        raise Unjudgeable(failures.FETCH_FAILED, f"it redirects more than {MAX_REDIRECTS} times")
+
+    async def _request(self, url: httpx.URL) -> httpx.Response:
+        """Connects to an address that was checked, so that a second DNS answer can't replace it."""
+        if url.scheme not in _PORTS or not url.host or not 0 <= (url.port or 0) < 65_536:
+            raise httpx.InvalidURL("not an http(s) URL")
+        host = url.raw_host.decode("ascii")
+        *preferred, last = await self._checked_addresses(host, url.port or _PORTS[url.scheme])
+        headers = {**_HEADERS, "Host": url.netloc.decode("ascii")}
+        if url.userinfo:
+            headers["Authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+
+        async def send(address: str, connect_s: float | None) -> httpx.Response:
+            extensions = {"sni_hostname": host.rstrip("."), "timeout": {"connect": connect_s}}
+            request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
+            return await self._transport.handle_async_request(request)
+
+        for address in preferred:
+            try:
+                return await send(address, self._settings.fetch_deadline_s / 5)
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                continue
+        return await send(last, None)
+
+    async def _checked_addresses(self, host: str, port: int) -> Sequence[str]:
+        addresses: Sequence[str]
+        try:
+            addresses = [str(ip_address(host))]
+        except ValueError:
+            try:
+                addresses = await self._resolve(host)
+            except OSError:
+                addresses = []
+        if not addresses:
+            raise _Transient(f"the name {host[:253]} doesn't resolve")
+        if not (all(map(is_public, addresses)) or is_listed(host, port, self._settings.allow_hosts)):
+            raise Unjudgeable(
+                failures.HOST_REFUSED,
+                f"{host[:253]} is not a public address; if the host is yours, add it to media.allow_hosts",
+            )
+        return addresses
+
+    async def _ask_system(self, host: str) -> list[str]:
+        answers = await asyncio.get_running_loop().run_in_executor(
+            self._lookups, socket.getaddrinfo, host, None, socket.AF_UNSPEC, socket.SOCK_STREAM
+        )
+        return list(dict.fromkeys(str(answer[4][0]) for answer in answers))
+
+
+def _check_status(status: int) -> None:
+    message = f"the server answered HTTP {status}"
+    if status in (403, 404, 410):
+        raise Unjudgeable(failures.GONE, message)
+    if status in (408, 429) or status >= 500:
+        raise _Transient(message)
+    if status not in (200, 203):
+        raise Unjudgeable(failures.FETCH_FAILED, message)
+
+
+async def _read_body(response: httpx.Response, max_bytes: int) -> bytes:
+    if int(response.headers.get("Content-Length", 0)) > max_bytes:
+        raise failures.too_many_bytes(max_bytes)
+    # Object stores compress whatever was asked for, and httpx would inflate each chunk with no limit. Like a
+    # browser, we take any other value of the header for a mistake, and let the content tell.
+    compressed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip", "deflate")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if compressed else None
+    body, received = bytearray(), 0
+    async for chunk in response.aiter_raw():
+        received += len(chunk)
+        try:
+            body += inflater.decompress(chunk, max_bytes + 1 - len(body)) if inflater else chunk
+        except zlib.error:
+            raise Unjudgeable(failures.FETCH_FAILED, "the server's compressed answer is damaged") from None
+        if max(received, len(body)) > max_bytes:
+            raise failures.too_many_bytes(max_bytes)
+    return bytes(body)

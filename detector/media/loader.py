@@ -1,0 +1,89 @@
+"""Gathers a post's text and images into its Content."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from detector.content import MAX_PICTURES, Content, digest
+from detector.errors import Unjudgeable
+from detector.media import failures, references
+from detector.media.decode import Seen, decode
+from detector.media.fetch import Fetcher, Resolver
+from detector.media.settings import MediaSettings
+from detector.messages import Post, Problem
+
+_IMAGES_AT_ONCE = 4
+"""For each post, so that one with many slow images can't take every slot."""
+
+
+class MediaLoader:
+    """One serves all posts in flight, on one event loop, and bounds the memory that they take together."""
+
+    def __init__(self, settings: MediaSettings, *, resolver: Resolver | None = None) -> None:
+        self._settings = settings
+        self._fetcher = Fetcher(settings, resolver)
+        self._fetch_slots = asyncio.Semaphore(settings.fetch_concurrency)
+        self._decoders = ThreadPoolExecutor(settings.decode_concurrency, "media-decode")
+
+    async def load(self, post: Post, folder: Path | None = None) -> Content:
+        """Never raises for bad content: what can't be seen is listed in `unseen`, and the rest is loaded.
+
+        `folder` is that of the user's file which held the post. Without one, no local file is read.
+        """
+        limit = min(self._settings.max_images, MAX_PICTURES)
+        images, surplus = post.images[:limit], post.images[limit:]
+        pictures_each = min(self._settings.max_frames, MAX_PICTURES // max(1, len(images)))
+        turns = asyncio.Semaphore(_IMAGES_AT_ONCE)
+
+        async def in_turn(reference: str) -> tuple[str, Seen]:
+            async with turns:
+                return await self._see(reference, folder, pictures_each)
+
+        results = await asyncio.gather(*map(in_turn, images))
+
+        text = post.text[: self._settings.max_text_chars]
+        unseen, warnings = [], []
+        if len(text) < len(post.text):
+            message = f"the text has {len(post.text):,} characters; media.max_text_chars cut it at {len(text):,}"
+            unseen.append(Problem(code=failures.TEXT_TOO_LONG, message=message))
+        for number, (reference, (_, seen)) in enumerate(zip(images, results, strict=True), 1):
+            origin = references.describe(reference, folder)
+            name = f"image {number} ({origin})" if origin else f"image {number}"
+            warnings += [f"{name}: {warning}" for warning in seen.warnings]
+            if seen.problem:
+                unseen.append(Problem(code=seen.problem.code, message=f"{name}: {seen.problem.message}"))
+        if surplus:
+            message = f"the post has {len(post.images):,} images; media.max_images left out those after image {limit}"
+            unseen.append(Problem(code=failures.TOO_MANY_IMAGES, message=message))
+        return Content(
+            text=text,
+            pictures=tuple(picture for _, seen in results for picture in seen.pictures),
+            sources=(*(source for source, _ in results), *map(digest, surplus)),
+            unseen=tuple(unseen),
+            warnings=tuple(warnings),
+        )
+
+    async def aclose(self) -> None:
+        await self._fetcher.aclose()
+        self._decoders.shutdown(wait=False, cancel_futures=True)
+
+    async def _see(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
+        """The image's digest, and what it shows."""
+        try:
+            if not references.is_url(reference):
+                return await self._decode(lambda: references.read(reference, folder, self._settings.max_bytes), most)
+            # The deadline starts once the slot is ours, and the slot is kept for as long as the bytes are.
+            async with self._fetch_slots:
+                data = await self._fetcher.fetch(reference)
+                return await self._decode(lambda: data, most)
+        except Unjudgeable as error:
+            return digest(reference), Seen(problem=Problem(code=error.code, message=str(error)))
+
+    async def _decode(self, read: Callable[[], bytes], most: int) -> tuple[str, Seen]:
+        # Files and data URIs are read by the decoding thread, so that those which wait take no memory.
+        def work() -> tuple[str, Seen]:
+            data = read()
+            return digest(data), decode(data, self._settings, most)
+
+        return await asyncio.get_running_loop().run_in_executor(self._decoders, work)

@@ -1,0 +1,59 @@
+"""The limits on a post's content, and the hosts that may be fetched from although they aren't public."""
+
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from detector.section import Section
+
+
+def split_host(entry: str) -> tuple[str, int | None]:
+    """`host` or `host:port` as a host in one canonical spelling, and the port if given. Raises ValueError."""
+    bare_ipv6 = entry.count(":") > 1 and "[" not in entry
+    parts = urlsplit(f"//[{entry}]" if bare_ipv6 else f"//{entry}")
+    if not parts.hostname or any(mark in entry for mark in "/@*?#, "):
+        raise ValueError("not a host")
+    try:
+        return str(ip_address(parts.hostname)), parts.port
+    except ValueError:
+        return parts.hostname.rstrip("."), parts.port
+
+
+class MediaSettings(Section):
+    allow_hosts: list[str] = Field(default_factory=list)
+    """Hosts (`name`, `address` or `name:port`) that images may be fetched from although they aren't public."""
+    max_bytes: int = Field(default=40_000_000, ge=1)
+    """The largest image file, in bytes."""
+    max_pixels: int = Field(default=70_000_000, ge=1, le=89_000_000)
+    """The largest image or frame, as width times height."""
+    max_images: int = Field(default=32, ge=1)
+    """The most images of one post that are looked at."""
+    max_frames: int = Field(default=4, ge=1, le=64)
+    """The most pictures taken from one image: frames of an animation, or parts of a long screenshot."""
+    max_scanned_frames: int = Field(default=2_000, ge=1)
+    """The most frames of one animation that are decoded to choose from."""
+    max_scanned_pixels: int = Field(default=400_000_000, ge=1)
+    """The most pixels of one animation, over all its frames, that are decoded to choose from."""
+    longest_side: int = Field(default=1_536, ge=64, le=8_192)
+    """Larger pictures are scaled down to this many pixels on their longer side."""
+    max_text_chars: int = Field(default=100_000, ge=1)
+    """The longest text, in characters."""
+    fetch_deadline_s: float = Field(default=20.0, gt=0)
+    """Seconds to fetch one image, with its look-ups, redirects and retries."""
+    fetch_retries: int = Field(default=2, ge=0)
+    """Further tries after a failed connection or a 408, 429 or 5xx answer."""
+    fetch_concurrency: int = Field(default=16, ge=1)
+    """The most fetched images held at once, from the request until they are decoded."""
+    decode_concurrency: int = Field(default=2, ge=1)
+    """The most images decoded at once."""
+
+    @field_validator("allow_hosts")
+    @classmethod
+    def _are_hosts(cls, entries: list[str]) -> list[str]:
+        for number, entry in enumerate(entries, 1):
+            try:
+                split_host(entry)
+            except ValueError:
+                raise ValueError(f"entry {number} must be `host` or `host:port`, with no scheme, path or `*`") from None
+        return entries
