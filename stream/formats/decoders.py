@@ -1,0 +1,77 @@
+"""From a record to a post or a review, by the configured format."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from detector.errors import UsageError
+from detector.messages import Post, Review
+from stream.formats import bluesky, mastodon
+from stream.formats.image_urls import UrlTemplate
+from stream.formats.mapped import MappedPosts, MappedReviews
+from stream.formats.outcomes import PostEvent, Skip
+from stream.formats.payloads import PayloadReader
+from stream.formats.settings import InputSettings, ReviewInputSettings
+
+if TYPE_CHECKING:
+    from stream.records import Record
+
+_MAPPED = ("mapped", "debezium", "cloudevents")
+
+
+class PostDecoder:
+    """Raises UsageError if the settings don't suit the format."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        self._format = MappedPosts(settings) if settings.format in _MAPPED else _fixed_format(settings)
+        self._payloads = PayloadReader(settings)
+
+    async def decode(self, record: "Record") -> PostEvent | Skip:
+        """Raises BadInput for a dead letter, or Unavailable while the schema registry can't be asked."""
+        self._payloads.check_size(record)
+        if isinstance(self._format, MappedPosts):
+            return await self._format.read(record, self._payloads)
+        value = await self._payloads.read_value(record.value)
+        return Skip("tombstone") if value is None else self._format(value)
+
+    async def aclose(self) -> None:
+        await self._payloads.aclose()
+
+
+class ReviewDecoder:
+    """Raises UsageError if the settings don't suit the format. `input` gives the registry and the size cap."""
+
+    def __init__(self, settings: ReviewInputSettings, input: InputSettings) -> None:
+        self._mapped = MappedReviews(settings, input) if settings.format in _MAPPED else None
+        if not self._mapped and (unused := settings.model_dump(exclude_defaults=True)):
+            raise _unused(f"reviews.{next(iter(unused))}", "reviews", settings.format)
+        self._payloads = PayloadReader(input)
+
+    async def decode(self, record: "Record") -> Review | Skip:
+        """Raises BadInput for a dead letter, or Unavailable while the schema registry can't be asked."""
+        self._payloads.check_size(record)
+        if self._mapped:
+            return await self._mapped.read(record, self._payloads)
+        value = await self._payloads.read_value(record.value)
+        return Skip("tombstone") if value is None else Review.parse(value)
+
+    async def aclose(self) -> None:
+        await self._payloads.aclose()
+
+
+def _fixed_format(settings: InputSettings) -> Callable[[object], PostEvent | Skip]:
+    if settings.map.model_dump(exclude_none=True):
+        raise _unused("input.map", "input", settings.format)
+    if settings.format == "bluesky":
+        urls = UrlTemplate(settings.image_url_template or bluesky.CDN, needs="cid", may_use=("did",))
+        return partial(bluesky.read_event, urls=urls)
+    if settings.format == "mastodon":
+        return mastodon.read_frame
+    return lambda value: PostEvent(Post.parse(value))
+
+
+def _unused(setting: str, table: str, format: str) -> UsageError:
+    return UsageError(
+        f"{setting} has no effect on the format `{format}`: remove it, or set {table}.format to one of "
+        + ", ".join(_MAPPED)
+    )

@@ -1,0 +1,77 @@
+"""JMESPath expressions, checked when they are compiled rather than on the first event that reaches them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jmespath
+from jmespath import exceptions, functions
+
+from detector import jsontext
+from detector.errors import BadInput
+
+
+class _Functions(functions.Functions):
+    @functions.signature({"types": []})
+    def _func_from_json(self, value: Any) -> Any:
+        # Anything but a string passes through, so one expression serves converters that do and don't expand JSON.
+        if not isinstance(value, str):
+            return value
+        return jsontext.loads(value) if value.strip() else None
+
+
+_OPTIONS = jmespath.Options(custom_functions=_Functions())
+_READ_WHOLE_OBJECTS = ("values", "to_string")
+
+
+class Expression:
+    """Raises ValueError if `source` isn't JMESPath, or calls a function wrongly."""
+
+    def __init__(self, source: str) -> None:
+        try:
+            self._compiled = jmespath.compile(source)
+        except (exceptions.JMESPathError, RecursionError) as error:
+            cause = " ".join(str(error).splitlines()[0].split()).removesuffix(", for expression:").rstrip(":")
+            raise ValueError(f"is not a JMESPath expression ({cause})") from None
+        nodes = list(_nodes(self._compiled.parsed))
+        calls = [node for node in nodes if node["type"] == "function_expression"]
+        for call in calls:
+            _check_call(call["value"], len(call["children"]))
+        self._fields = {node["value"] for node in nodes if node["type"] == "field"}
+        self._has_wildcard = any(node["type"] == "value_projection" for node in nodes) or any(
+            call["value"] in _READ_WHOLE_OBJECTS for call in calls
+        )
+
+    def names(self, field: str) -> bool:
+        """Whether it names a field so called, at any depth."""
+        return field in self._fields
+
+    def may_read(self, field: str) -> bool:
+        return self._has_wildcard or self.names(field)
+
+    def search(self, root: object) -> Any:
+        """Raises BadInput, without the event's values, if they don't suit the expression."""
+        try:
+            return self._compiled.search(root, _OPTIONS)
+        except exceptions.JMESPathTypeError as error:
+            wanted = " or ".join(error.expected_types)
+            raise BadInput(f"{error.function_name}() takes {wanted}, but got {error.actual_type}") from None
+        except (TypeError, ValueError, ArithmeticError):
+            # jmespath lets Python's own errors through, as for `'a' < 1` or contains('a', null).
+            raise BadInput("it compares or combines values of types that don't go together") from None
+
+
+def _nodes(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict):  # A slice's children are plain numbers.
+        yield node
+        for child in node["children"]:
+            yield from _nodes(child)
+
+
+def _check_call(name: str, given: int) -> None:
+    function = _Functions.FUNCTION_TABLE.get(name)
+    if function is None:
+        raise ValueError(f"calls {name}(), which JMESPath doesn't have")
+    signature = function["signature"]
+    variadic = bool(signature and signature[-1].get("variadic"))
+    if given < len(signature) or (given > len(signature) and not variadic):
+        raise ValueError(f"calls {name}() with {given} argument(s), but it takes {len(signature)}")

@@ -1,0 +1,100 @@
+"""Posts and reviews from the formats whose fields the operator names."""
+
+from typing import TYPE_CHECKING, Any, get_args
+
+from detector.errors import UsageError
+from detector.messages import Post, Review
+from stream.formats import cloudevents, debezium
+from stream.formats.image_urls import UrlTemplate
+from stream.formats.mapping import Event, Mapping
+from stream.formats.outcomes import PostEvent, Skip
+from stream.formats.payloads import PayloadReader
+from stream.formats.settings import Decision, InputSettings, ReviewInputSettings
+from stream.formats.values import as_flag, as_parts, as_text, as_time, as_version, as_word
+
+if TYPE_CHECKING:
+    from stream.records import Record
+
+_POST_DEFAULTS = {"debezium": debezium.POST_DEFAULTS, "cloudevents": cloudevents.POST_DEFAULTS}
+_REVIEW_DEFAULTS = {"cloudevents": cloudevents.REVIEW_DEFAULTS}
+
+
+class MappedPosts:
+    def __init__(self, settings: InputSettings) -> None:
+        self._mapping = Mapping("input.map", settings.format, settings.map, _POST_DEFAULTS.get(settings.format, {}))
+        self._mapping.require("id")
+        self._mapping.require("text", "images")
+        self._urls = _key_template(settings)
+
+    async def read(self, record: "Record", payloads: PayloadReader) -> PostEvent | Skip:
+        event = await self._mapping.open(record, payloads)
+        if isinstance(event, Skip):
+            return event
+        deleted = event.deletes_row or event.read("delete_when", as_flag)
+        if record.value is None and not deleted:
+            # A binary CloudEvent with no data: it may say "deleted", but it is no post.
+            return Skip("tombstone")
+        fields = {
+            "id": event.require("id"),
+            "author": event.find("author"),
+            "version": event.read("version", as_version),
+        }
+        if deleted:
+            return PostEvent(Post.parse({**fields, "deleted": True}))
+        fields |= {"policies": event.read("policies", as_parts), "meta": event.find("meta")}
+        return PostEvent(Post.parse(fields | _content(event, self._urls)), event.unseen())
+
+
+class MappedReviews:
+    def __init__(self, settings: ReviewInputSettings, input: InputSettings) -> None:
+        self._mapping = Mapping("reviews.map", settings.format, settings.map, _REVIEW_DEFAULTS.get(settings.format, {}))
+        self._mapping.require("post_id")
+        self._mapping.require("decision")
+        if bool(settings.map.reason) != bool(settings.reasons):
+            raise UsageError("reviews.map.reason and reviews.reasons go together: set both or neither")
+        self._decisions = settings.decisions or {word: word for word in get_args(Decision)}
+        self._reasons = settings.reasons
+        self._urls = _key_template(input) if settings.map.images and input.format != "bluesky" else None
+
+    async def read(self, record: "Record", payloads: PayloadReader) -> Review | Skip:
+        event = await self._mapping.open(record, payloads)
+        if isinstance(event, Skip):
+            return event
+        decision = self._decision(event)
+        if isinstance(decision, Skip):
+            return decision
+        reason = event.read("reason", as_word)
+        if reason is not None and reason not in self._reasons:
+            return Skip("unmapped_reason")
+        content = _content(event, self._urls)
+        fields = {
+            "post_id": event.require("post_id"),
+            "policy": event.find("policy") if reason is None else self._reasons[reason],
+            **({"retract": True} if decision == "retract" else {"label": decision}),
+            "note": event.read("note", as_text) or None,
+            "reviewer": event.find("reviewer"),
+            "reviewed_at": event.read("reviewed_at", as_time),
+            "authority": event.find("authority"),
+            "verdict_id": event.find("verdict_id"),
+            # A part of a post would be learned as if it were what the moderator saw.
+            "post": content if any(content.values()) and not event.unseen() else None,
+        }
+        return Review.parse(fields)
+
+    def _decision(self, event: Event) -> str | Skip:
+        if event.read("retract_when", as_flag):
+            return "retract"
+        if event.deletes_row:
+            # Tables of decisions get pruned, which says nothing of whether the decisions stand.
+            return Skip("row_deleted")
+        word = event.read("decision", as_word)
+        return Skip("no_decision") if word is None else self._decisions.get(word) or Skip("unmapped_decision")
+
+
+def _key_template(settings: InputSettings) -> UrlTemplate | None:
+    return UrlTemplate(settings.image_url_template, needs="key") if settings.image_url_template else None
+
+
+def _content(event: Event, urls: UrlTemplate | None) -> dict[str, Any]:
+    images = event.read("images", as_parts)
+    return {"text": event.read("text", as_text), "images": [urls.for_key(key) for key in images] if urls else images}

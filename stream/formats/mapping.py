@@ -1,0 +1,101 @@
+"""A table of expressions, and one event as they see it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from detector.errors import BadInput, UsageError
+from detector.messages import Problem
+from stream.formats import cloudevents, debezium
+from stream.formats.expressions import Expression
+from stream.formats.outcomes import Skip
+from stream.formats.payloads import PayloadReader
+from stream.formats.placeholders import remove_placeholders, unavailable
+from stream.formats.settings import PostMap, ReviewMap
+from stream.formats.values import as_flag
+
+if TYPE_CHECKING:
+    from stream.records import Record
+
+T = TypeVar("T")
+
+_RECORD_PARTS = ("value", "key", "headers")
+
+
+class Mapping:
+    """The expressions of `input.map` or `reviews.map` (the `table`), over the format's own defaults."""
+
+    def __init__(self, table: str, format: str, settings: PostMap | ReviewMap, defaults: dict[str, str]) -> None:
+        self.table = table
+        self.format = format
+        sources = defaults | settings.model_dump(exclude_none=True)
+        self.expressions = {name: Expression(source) for name, source in sources.items()}
+        self._reads_key = any(expression.names("key") for expression in self.expressions.values())
+
+    def require(self, *any_of: str) -> None:
+        if not any(name in self.expressions for name in any_of):
+            names = " or ".join(f"{self.table}.{name}" for name in any_of)
+            raise UsageError(f"the format `{self.format}` needs {names}: set it to a JMESPath expression")
+
+    async def open(self, record: "Record", payloads: PayloadReader) -> "Event | Skip":
+        """The record's event, unless the format or `skip_when` says to skip it."""
+        headers = {name: None if data is None else data.decode(errors="replace") for name, data in record.headers}
+        if self.format == "cloudevents":
+            value: Any = await cloudevents.read_event(record.value, headers, payloads)
+        else:
+            value = await payloads.read_value(record.value)
+        if self.format == "debezium":
+            value = debezium.read_change(value)
+        if value is None or isinstance(value, Skip):
+            return value or Skip("tombstone")
+        # Keys come in any encoding. One that no expression asks for must not make a dead letter.
+        key = await payloads.read_key(record.key) if self._reads_key else None
+        if self.format == "debezium":
+            key = debezium.unwrap(key)
+        # In every format, as Debezium's rows also arrive flattened or inside CloudEvents.
+        value, lost = remove_placeholders(value, "value")
+        root = {**(value if isinstance(value, dict) else {}), "value": value, "key": key, "headers": headers}
+        event = Event(self, root, lost)
+        return Skip("skip_when") if event.read("skip_when", as_flag) else event
+
+
+@dataclass(frozen=True)
+class Event:
+    mapping: Mapping
+    root: dict[str, Any]
+    lost: set[str]
+    """The fields that held Debezium's placeholder."""
+
+    @property
+    def deletes_row(self) -> bool:
+        return self.mapping.format == "debezium" and self.root["op"] == "d"
+
+    def find(self, name: str) -> Any:
+        """What an expression finds. None if it is unset, or finds only an empty string."""
+        return self.read(name, lambda found: None if found == "" else found)
+
+    def read(self, name: str, convert: Callable[[Any], T]) -> T:
+        expression = self.mapping.expressions.get(name)
+        try:
+            return convert(expression.search(self.root) if expression else None)
+        except BadInput as error:
+            raise BadInput(f"{self.mapping.table}.{name}: {error}") from None
+
+    def require(self, name: str) -> Any:
+        if (found := self.find(name)) is not None:
+            return found
+        table, value = self.mapping.table, self.root["value"]
+        advice = f"Correct it, or leave such events out with {table}.skip_when"
+        for part in _RECORD_PARTS:
+            if isinstance(value, dict) and part in value and self.mapping.expressions[name].names(part):
+                advice = f"`{part}` means the Kafka record's; the event's own field is `value.{part}`"
+        raise BadInput(f"{table}.{name} found nothing. {advice}")
+
+    def unseen(self) -> tuple[Problem, ...]:
+        """A problem for `text` and for `images`, if it reads a value that the event left out."""
+        expressions = self.mapping.expressions
+        return tuple(
+            unavailable(f"{self.mapping.table}.{name}")
+            for name in ("text", "images")
+            if name in expressions and any(expressions[name].may_read(field) for field in self.lost)
+        )

@@ -1,0 +1,67 @@
+"""A record's bytes as JSON values: plain JSON, or Avro or JSON behind a schema id."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from detector import jsontext
+from detector.errors import BadInput
+from stream.formats.settings import InputSettings
+
+if TYPE_CHECKING:
+    from stream.formats.registry import SchemaRegistry
+    from stream.records import Record
+
+# Confluent's framing is a zero, which starts no JSON text, and then a 32-bit schema id.
+_MAGIC = b"\0"
+_FRAME_BYTES = 5
+
+
+class PayloadReader:
+    """Its methods raise BadInput, or Unavailable if the registry can't be asked."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        self._max_bytes = settings.max_record_bytes
+        self._registry: SchemaRegistry | None = None
+        if url := settings.schema_registry.url:
+            # Every command imports this package for its settings, and few need httpx or fastavro.
+            from stream.formats import registry
+
+            self._registry = registry.SchemaRegistry(url, settings.schema_registry)
+
+    def check_size(self, record: "Record") -> None:
+        size = sum(len(part or b"") for part in (record.value, record.key, *(value for _, value in record.headers)))
+        if size > self._max_bytes:
+            raise BadInput(f"the record has {size} bytes, over input.max_record_bytes ({self._max_bytes})")
+
+    async def read_value(self, data: bytes | None) -> Any:
+        if data is None:
+            return None
+        if not data.startswith(_MAGIC):
+            return jsontext.loads(data)
+        schema_id = int.from_bytes(data[1:_FRAME_BYTES], signed=True)
+        if len(data) < _FRAME_BYTES or schema_id < 0:
+            raise BadInput("it starts with a zero byte, but no schema id follows")
+        if self._registry is None:
+            raise BadInput(f"it starts with a schema id ({schema_id}), but input.schema_registry.url isn't set")
+        read = await self._registry.reader(schema_id)
+        return read(data[_FRAME_BYTES:])
+
+    async def read_key(self, data: bytes | None) -> Any:
+        """As a value, except that a key such as `000417` or `1e5` is the string that it looks like."""
+        if data is None:
+            return None
+        try:
+            if data.startswith(_MAGIC):
+                return await self.read_value(data)
+            if data.startswith((b"{", b"[", b'"')):
+                with suppress(BadInput):
+                    return jsontext.loads(data)
+            return data.decode()
+        except UnicodeDecodeError:
+            raise BadInput("the record's key is not UTF-8") from None
+        except BadInput as error:
+            raise BadInput(f"the record's key: {error}") from None
+
+    async def aclose(self) -> None:
+        if self._registry:
+            await self._registry.aclose()

@@ -1,0 +1,117 @@
+"""A client for the part of Confluent's schema-registry API that a consumer needs."""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, Field, ValidationError
+
+from detector import jsontext
+from detector.errors import BadInput, Unavailable, UsageError
+from stream.formats.avro import AvroReader
+from stream.formats.settings import SchemaRegistrySettings
+
+Reader = Callable[[bytes], Any]
+
+# No such subject, version or schema. Any other 404 comes from a wrong URL, which is no fault of the record.
+_NOT_REGISTERED = (40401, 40402, 40403)
+
+
+class _Reference(BaseModel, frozen=True):
+    subject: str
+    version: int
+
+
+class _Schema(BaseModel):
+    text: str = Field(alias="schema")
+    kind: str | None = Field(default=None, alias="schemaType")
+    references: list[_Reference] | None = None
+
+
+class _Refusal(BaseModel):
+    error_code: int
+
+
+class SchemaRegistry:
+    def __init__(self, url: str, settings: SchemaRegistrySettings) -> None:
+        try:
+            verify = ssl.create_default_context(cafile=settings.ca_file) if settings.ca_file else True
+        except OSError as error:
+            raise UsageError(f"input.schema_registry.ca_file: can't load {settings.ca_file} ({error})") from None
+        password = settings.password.get_secret_value() if settings.password else ""
+        self._client = httpx.AsyncClient(
+            base_url=url,
+            auth=(settings.username, password) if settings.username else None,
+            verify=verify,
+            timeout=None,  # `reader` sets one deadline over all its requests.
+            headers={"Accept": "application/vnd.schemaregistry.v1+json, application/json"},
+        )
+        self._name = f"the schema registry at {url}"
+        self._timeout = settings.timeout_seconds
+        self._readers: dict[int, Reader] = {}
+        self._fetching = asyncio.Lock()
+
+    async def reader(self, schema_id: int) -> Reader:
+        """What decodes a body of this schema. A schema never changes, so it is fetched once; a miss isn't kept."""
+        if schema_id not in self._readers:
+            try:
+                async with asyncio.timeout(self._timeout), self._fetching:
+                    if schema_id not in self._readers:
+                        self._readers[schema_id] = await self._fetch_reader(schema_id)
+            except TimeoutError:
+                raise Unavailable(f"{self._name} didn't answer within {self._timeout:g} s") from None
+        return self._readers[schema_id]
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _fetch_reader(self, schema_id: int) -> Reader:
+        schema = await self._get(f"schemas/ids/{schema_id}", f"schema id {schema_id}")
+        if schema.kind == "JSON":
+            return jsontext.loads
+        if schema.kind not in (None, "AVRO"):
+            kind = schema.kind.title()
+            return partial(_refuse, f"schema id {schema_id} is {kind}, which isn't supported: publish Avro or JSON")
+        texts = await self._with_references(schema, set())
+        try:
+            return AvroReader(texts).read
+        except BadInput as error:
+            return partial(_refuse, f"schema id {schema_id}: {error}")
+
+    async def _with_references(self, schema: _Schema, seen: set[_Reference]) -> list[str]:
+        """The schema's text, after those of all that it depends on."""
+        texts = []
+        for reference in schema.references or ():
+            if reference not in seen:
+                seen.add(reference)
+                # A soft-deleted version still serves the records that were written with it.
+                path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}?deleted=true"
+                found = await self._get(path, f"version {reference.version} of subject {reference.subject}")
+                texts += await self._with_references(found, seen)
+        return [*texts, schema.text]
+
+    async def _get(self, path: str, wanted: str) -> _Schema:
+        try:
+            response = await self._client.get(path)
+        except httpx.HTTPError as error:
+            raise Unavailable(f"{self._name} can't be reached ({str(error) or type(error).__name__})") from None
+        status = response.status_code
+        if status in (401, 403):
+            raise Unavailable(f"{self._name} answered {status}: check input.schema_registry.username and password")
+        try:
+            if status == 200:
+                return _Schema.model_validate_json(response.content)
+            if status == 404 and _Refusal.model_validate_json(response.content).error_code in _NOT_REGISTERED:
+                raise BadInput(f"{self._name} has no {wanted}")
+        except ValidationError:
+            pass
+        advice = "" if status == 429 or status >= 500 else ": check input.schema_registry.url"
+        raise Unavailable(f"{self._name} answered {status} with no schema{advice}")
+
+
+def _refuse(cause: str, body: bytes) -> NoReturn:
+    raise BadInput(cause)
