@@ -1,61 +1,161 @@
-"""Files of posts, labels and reviews."""
+"""Files of posts, with or without labels."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
-from detector.messages import LABELS, Label, Post
-from kb_sync.files.options import FileOptions
+from detector.messages import Post
+from kb_sync.files.columns import Columns, column_key, names_for
+from kb_sync.files.ids import IdMaker, IdReader
+from kb_sync.files.images import image_folder, images_in_cell, locate
+from kb_sync.files.labels import LabelReader
+from kb_sync.files.layouts import recognise
+from kb_sync.files.options import FIELDS, FileOptions
+from kb_sync.files.records import Records, open_records
 from kb_sync.files.rows import Reject, Row
 
 
-@dataclass
+def read_posts(path: Path, options: FileOptions, *, labelled: bool) -> "PostFile":
+    """Opens a file, or standard input for `-`. Raises BadInput if no row of it could be read.
+
+    On a pipe it waits for the first post. A fault in one row comes later, as a Reject.
+    """
+    content = names_for(options, "text", "images")
+    return PostFile(open_records(path, names_for(options, *FIELDS), content), options, labelled=labelled)
+
+
 class PostFile:
+    """Yields a Row or a Reject for each row, in order. A real file can be read again; a pipe can't."""
+
     format: str
+    """Such as `JSON Lines` or `CSV (MultiOFF)`."""
+    encoding: str | None
+    """None for a workbook."""
     columns: dict[str, str]
+    """The column that was taken for each field."""
     folder: Path
-    _path: Path
-    _labelled: bool
+    """What the posts' relative image paths start from."""
+
+    def __init__(self, records: Records, options: FileOptions, *, labelled: bool) -> None:
+        self._records = records
+        self._in_table = records.header is not None
+        self._by_name = options.images is not None
+        self._layout = layout = recognise(records)
+        self._labels = LabelReader(options, layout.policy) if labelled else None
+        self.format = f"{records.format} ({layout.name})" if layout.name else records.format
+        self.encoding = None if records.format == "xlsx" else records.source.encoding
+        self.columns = self._choose_columns(options)
+        self._consumed = {*self.columns.values(), "label"}
+        if not labelled:
+            self.columns.pop("label", None)
+        self._is_native = all(
+            column_key(self.columns.get(field, field)) in (field, "image") for field in ("id", "text", "images")
+        )
+        ids = [fields.get(self.columns.get("id", "id")) for fields in records.sample]
+        self._ids = IdReader(ids, in_table=self._in_table)
+        if options.images is not None:
+            self.folder = options.images.absolute()
+        else:
+            self.folder = image_folder(records.source.folder, layout.folders, self._sample_images())
 
     def __iter__(self) -> Iterator[Row | Reject]:
-        for item in read_objects(self._path):
+        maker = None if "id" in self.columns else IdMaker()
+        for item in self._records:
             if isinstance(item, Reject):
                 yield item
                 continue
             number, raw = item
+            # A pipe shows only now that its rows have ids.
+            maker = None if "id" in raw else maker
             try:
-                post = Post.parse({name: value for name, value in raw.items() if name != "label"})
-                yield Row(number, post, _label(raw) if self._labelled else None, raw)
+                post = self._post(raw, maker)
+                label = self._labels.read(self._value(raw, "label")) if self._labels else None
             except BadInput as error:
                 yield Reject(number, str(error), raw)
+            else:
+                yield Row(number, post, label, raw)
 
+    def _choose_columns(self, options: FileOptions) -> dict[str, str]:
+        records, layout = self._records, self._layout
+        columns = Columns(records.source.name, records.names, records.usual_names, options)
+        preferred = {"label": layout.label, **layout.columns} if layout.name else {}
+        found = {field: columns.find(field, preferred) for field in ("id", "text", "images")}
+        if found["text"] is None and found["images"] is None and "deleted" not in records.names:
+            raise columns.missing("text or image", "text", "images")
+        if self._labels:
+            found["label"] = columns.find("label", preferred)
+            if found["label"] is None:
+                raise columns.missing("label", "label")
+        else:
+            # Looked for only to keep it off the posts.
+            with suppress(BadInput):
+                found["label"] = columns.find("label", preferred)
+        # In JSON, a `user` of unknown shape is better left as an unknown field than made a reason to reject.
+        if self._in_table or "author" in options.columns or "author" in records.names:
+            found["author"] = columns.find("author", preferred)
+        return {field: column for field, column in found.items() if column is not None}
 
-def read_posts(path: Path, options: FileOptions, *, labelled: bool) -> PostFile:
-    return PostFile("JSON Lines", {}, options.images or path.absolute().parent, path, labelled)
+    def _value(self, raw: dict[str, Any], field: str) -> Any:
+        column = self.columns.get(field)
+        if column is not None and column in raw:
+            return raw[column]
+        # Rows of JSON differ, and this one may use our name for a field that the first rows lacked.
+        return None if field in self.columns.values() else raw.get(field)
 
+    def _post(self, raw: dict[str, Any], maker: IdMaker | None) -> Post:
+        fields = self._other_fields(raw)
+        author = self._value(raw, "author")
+        fields.update(
+            id="unnamed" if maker else self._ids.read(self._value(raw, "id")),
+            text=self._value(raw, "text"),
+            images=self._images(raw),
+            author=author.strip() or None if self._in_table and author is not None else author,
+        )
+        if fields["id"] is None:
+            raise BadInput("it has no id, and other rows have one. Fill it in")
+        post = Post.parse(fields)
+        return post.model_copy(
+            update={
+                "id": maker.make(post) if maker else post.id,
+                "images": [locate(image, self.folder, by_name=self._by_name) for image in post.images],
+            }
+        )
 
-def read_labels(path: Path, options: FileOptions) -> Iterator[tuple[str, Label] | Reject]:
-    for item in read_objects(path):
-        yield item if isinstance(item, Reject) else (str(item[1].get("post_id", item[1].get("id"))), _label(item[1]))
+    def _images(self, raw: dict[str, Any]) -> Any:
+        value = self._value(raw, "images")
+        suffix = self._layout.image_suffix
+        if suffix and value is not None and (name := str(self._ids.read(value))).isdigit():
+            return [name + suffix]
+        if not isinstance(value, str):
+            return value
+        return images_in_cell(value) if self._in_table else [value] if value else []
 
+    def _sample_images(self) -> list[str]:
+        images: list[str] = []
+        for raw in self._records.sample:
+            with suppress(BadInput):
+                if isinstance(found := self._images(raw), list):
+                    images.extend(image for image in found if isinstance(image, str))
+        return images
 
-def read_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]] | Reject]:
-    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-        for number, line in enumerate(file, 1):
+    def _other_fields(self, raw: dict[str, Any]) -> dict[str, Any]:
+        rest = {name: value for name, value in raw.items() if name not in self._consumed}
+        if not self._in_table:
+            return rest
+        # In somebody else's export, `deleted` or `version` may mean anything.
+        if not self._is_native:
+            return {}
+        cells = {column_key(name): cell.strip() for name, cell in rest.items() if cell.strip()}
+        fields: dict[str, Any] = {name: cells[name] for name in ("version", "deleted", "image") if name in cells}
+        if policies := cells.get("policies"):
+            names = (name.strip("[]'\" ") for name in policies.replace(";", ",").split(","))
+            fields["policies"] = [name for name in names if name]
+        if meta := cells.get("meta"):
             try:
-                if line.strip():
-                    yield number, jsontext.loads(line)
+                fields["meta"] = jsontext.loads(meta)
             except BadInput as error:
-                yield Reject(number, str(error), line.decode(errors="replace"))
-
-
-def _label(raw: dict[str, Any]) -> Label:
-    for label in LABELS:
-        if raw.get("label") == label:
-            return label
-    raise BadInput(f"unknown label {raw.get('label')!r}")
+                raise BadInput(f"meta is {error}") from None
+        return fields

@@ -1,7 +1,7 @@
 """What reading one row of a file gives."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from detector.messages import Label, Post
 
@@ -23,3 +23,14 @@ class Reject:
     number: int
     reason: str
     raw: Any
+
+    @classmethod
+    def undecodable(cls, number: int, raw: str) -> Self:
+        return cls(number, "it has bytes that aren't in the file's encoding. Save the file as UTF-8", raw)
+
+
+Record = tuple[int, dict[str, Any]]
+"""A row's number and its fields, under the file's own names."""
+
+Cells = tuple[int, list[str]]
+"""A table row's number and its cells."""
