@@ -32,18 +32,15 @@ class AvroReader:
         self._named: dict[str, Any] = {}
         try:
             for text in schemas:
-                # Each is parsed against a copy, as two may define the same type inline.
-                known = dict(self._named)
-                self._schema = fastavro.parse_schema(_with_bounded_decimals(jsontext.loads(text)), known)
-                self._named |= known
+                self._schema = fastavro.parse_schema(_with_bounded_decimals(jsontext.loads(text)), self._named)
         except Exception as error:  # fastavro has no one class for a bad schema.
             raise BadInput(f"not a valid Avro schema ({type(error).__name__}: {error})") from None
 
     def read(self, body: bytes) -> Any:
         stream = BytesIO(body)
-        named = {"writer": self._named, "reader": {}}
+        named, options = {"writer": self._named, "reader": {}}, {"handle_unicode_errors": "replace"}
         try:
-            value = read_data(_BoundedDecoder(stream), self._schema, named, None, {"handle_unicode_errors": "replace"})
+            value = read_data(_BoundedDecoder(stream), self._schema, named, None, options)  # type: ignore[no-untyped-call]
         except BadInput:
             raise
         except RecursionError:
@@ -63,7 +60,7 @@ class _BoundedDecoder(BinaryDecoder):
     def read_long(self) -> int:
         number = 0
         for shift in range(0, 70, 7):
-            byte = self.fo.read(1)[0]
+            byte: int = self.fo.read(1)[0]
             number |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return (number >> 1) ^ -(number & 1)
@@ -91,7 +88,7 @@ class _BoundedDecoder(BinaryDecoder):
     iter_map = iter_array
 
 
-def _read_decimal(data: bytes, schema: dict[str, Any], reader_schema: object = None) -> int | str:
+def _read_decimal(data: bytes, schema: Any, reader_schema: object = None) -> int | str:
     """An integer where the scale is 0, since NUMERIC columns hold ids. fastavro's is quadratic in the length."""
     if len(data) > MAX_DECIMAL_BYTES:
         raise BadInput(f"the Avro body has a decimal of over {MAX_DECIMAL_BYTES} bytes")

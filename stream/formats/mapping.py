@@ -1,7 +1,7 @@
 """A table of expressions, and one event as they see it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from detector.errors import BadInput, UsageError
@@ -84,6 +84,10 @@ class Event:
     def require(self, name: str) -> Any:
         if (found := self.find(name)) is not None:
             return found
+        if self.deletes_row and self.root.get("after") is None and self.root.get("before"):
+            # `after.id` is what people write, and a delete has no `after`.
+            row = {"after": self.root["before"]}
+            return replace(self, root=self.root | row | {"value": self.root["value"] | row}).require(name)
         table, value = self.mapping.table, self.root["value"]
         advice = f"Correct it, or leave such events out with {table}.skip_when"
         for part in _RECORD_PARTS:

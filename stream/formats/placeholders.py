@@ -33,21 +33,23 @@ def unavailable(setting: str) -> Problem:
 def remove_placeholders(value: Any, name: str) -> tuple[Any, set[str]]:
     """The value with each placeholder emptied, and the names of the fields that held one. `name` is its own."""
     lost: set[str] = set()
-    return _emptied(value, name, lost), lost
+    return _emptied(value, name, lost, in_json=False), lost
 
 
-def _emptied(value: Any, name: str, lost: set[str]) -> Any:
+def _emptied(value: Any, name: str, lost: set[str], *, in_json: bool) -> Any:
     # Empty rather than null, so that functions such as join() still accept it.
     if _is_placeholder(value):
         lost.add(name)
         return type(value)()
     if isinstance(value, dict):
-        return {field: _emptied(item, field, lost) for field, item in value.items()}
+        return {field: _emptied(item, field, lost, in_json=in_json) for field, item in value.items()}
     if isinstance(value, list):
-        return [_emptied(item, name, lost) for item in value]
-    if isinstance(value, str) and _WORD in value:
-        with suppress(BadInput, RecursionError):  # Prose that mentions the placeholder is judged like any other.
-            inner, lost_inside = remove_placeholders(jsontext.loads(value), name)
+        return [_emptied(item, name, lost, in_json=in_json) for item in value]
+    # A jsonb column is JSON in a string. One level only: writing each level back would double its backslashes.
+    if isinstance(value, str) and not in_json and _WORD in value:
+        with suppress(BadInput):  # Prose that mentions the placeholder is judged like any other.
+            lost_inside: set[str] = set()
+            inner = _emptied(jsontext.loads(value), name, lost_inside, in_json=True)
             if lost_inside:
                 lost.add(name)
                 return jsontext.dumps(inner).decode() if inner else ""

@@ -130,9 +130,9 @@ class ReviewInputSettings(Section):
     """The shape of the events. All but `native` take their fields from `reviews.map`."""
     map: ReviewMap = ReviewMap()
     """Where a review's fields are in an event."""
-    decisions: dict[str, Decision] = {}
+    decisions: dict[str, Decision] = Field(default={})
     """From the platform's decisions to `benign`, `harmful` or `retract`. Any other decision is skipped."""
-    reasons: dict[str, str] = {}
+    reasons: dict[str, str] = Field(default={})
     """From the platform's reasons to policy names. Any other reason is skipped."""
 
     @field_validator("decisions", "reasons")

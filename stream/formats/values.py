@@ -44,7 +44,7 @@ def objects(value: object, name: str) -> list[dict[str, Any]]:
 
 def as_parts(value: object) -> list[str]:
     """The strings of a nested list, less the empty ones. `false` is what `condition && part` leaves behind."""
-    if value is None or value is False or value == "":
+    if value is False or value in (None, "", {}):
         return []
     if isinstance(value, list):
         return [part for item in value for part in as_parts(item)]

@@ -1,0 +1,49 @@
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from stream.formats import InputSettings, PostDecoder
+from stream.records import Record
+
+HERE = Path(__file__).parent
+FOLDERS = {"bluesky": "bluesky-jetstream", "mapped": "custom-nested"}
+
+
+@pytest.fixture(scope="session")
+def documented():
+    """The TOML examples of docs/formats.md, by table and format."""
+    page = (HERE.parents[2] / "docs/formats.md").read_text(encoding="utf-8")
+    examples = [tomllib.loads(block) for block in re.findall(r"```toml\n(.*?)```", page, re.DOTALL)]
+    return {(name, table.get("format")): table for example in examples for name, table in example.items()}
+
+
+@pytest.fixture(scope="session")
+def samples():
+    def lines(format, file="events"):
+        return (HERE / "samples" / FOLDERS.get(format, format) / f"{file}.jsonl").read_bytes().splitlines()
+
+    return lines
+
+
+@pytest.fixture(scope="session")
+def record():
+    def make(value, key=None, headers=None):
+        data = value if value is None or isinstance(value, bytes) else json.dumps(value).encode()
+        return Record(data, key, tuple((name, text and text.encode()) for name, text in (headers or {}).items()))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def decode(documented, record):
+    """Decodes one value by the format's documented settings, with any entries of `map` replaced."""
+
+    async def run(format, value, key=None, headers=None, map=None, **changes):
+        table = documented.get(("input", format), {})
+        settings = InputSettings(**{**table, **changes, "map": table.get("map", {}) | (map or {})})
+        return await PostDecoder(settings).decode(record(value, key, headers))
+
+    return run
