@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import io
 import socket
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
@@ -46,10 +47,7 @@ class Fetcher:
         self._resolve = resolver or self._ask_system
         # In the loop's shared pool, a look-up would spend the image's deadline waiting behind other work.
         self._lookups = ThreadPoolExecutor(2 * settings.fetch_concurrency, "media-dns")
-        # A bare transport, unlike a client, reads no proxy variables, keeps no cookies and logs no URLs.
-        self._transport = httpx.AsyncHTTPTransport(
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        )
+        self._transport: httpx.AsyncHTTPTransport | None = None
 
     async def fetch(self, url: str) -> bytes:
         """The body at `url`, within the deadline and the size cap. Raises Unjudgeable."""
@@ -69,8 +67,17 @@ class Fetcher:
             ) from None
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        if self._transport:
+            await self._transport.aclose()
         self._lookups.shutdown(wait=False, cancel_futures=True)
+
+    def _open_transport(self) -> httpx.AsyncHTTPTransport:
+        # On first use, as loading the certificate authorities is slow and many runs fetch nothing.
+        # A bare transport, unlike a client, reads no proxy variables, keeps no cookies and logs no URLs.
+        if self._transport is None:
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+            self._transport = httpx.AsyncHTTPTransport(limits=limits)
+        return self._transport
 
     async def _follow(self, address: str) -> bytes:
         try:
@@ -102,7 +109,7 @@ class Fetcher:
         async def send(address: str, connect_s: float | None) -> httpx.Response:
             extensions = {"sni_hostname": host.rstrip("."), "timeout": {"connect": connect_s}}
             request = httpx.Request("GET", url.copy_with(host=address), headers=headers, extensions=extensions)
-            return await self._transport.handle_async_request(request)
+            return await self._open_transport().handle_async_request(request)
 
         for address in preferred:
             try:
@@ -153,13 +160,15 @@ async def _read_body(response: httpx.Response, max_bytes: int) -> bytes:
     # browser, we take any other value of the header for a mistake, and let the content tell.
     compressed = response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if compressed else None
-    body, received = bytearray(), 0
-    async for chunk in response.aiter_raw():
-        received += len(chunk)
-        try:
-            body += inflater.decompress(chunk, max_bytes + 1 - len(body)) if inflater else chunk
-        except zlib.error:
-            raise Unjudgeable(failures.FETCH_FAILED, "the server's compressed answer is damaged") from None
-        if max(received, len(body)) > max_bytes:
-            raise failures.too_many_bytes(max_bytes)
-    return bytes(body)
+    received = 0
+    # Closed on the way out, so that an error's traceback doesn't keep the bytes alive.
+    with io.BytesIO() as body:
+        async for chunk in response.aiter_raw():
+            received += len(chunk)
+            try:
+                body.write(inflater.decompress(chunk, max_bytes + 1 - body.tell()) if inflater else chunk)
+            except zlib.error:
+                raise Unjudgeable(failures.FETCH_FAILED, "the server's compressed answer is damaged") from None
+            if max(received, body.tell()) > max_bytes:
+                raise failures.too_many_bytes(max_bytes)
+        return body.getvalue()

@@ -2,7 +2,8 @@
 
 import io
 import re
-import struct
+from itertools import islice
+from typing import Any
 
 from PIL import ExifTags, Image
 from PIL.AvifImagePlugin import AvifImageFile
@@ -16,15 +17,10 @@ from pillow_heif import HeifImageFile
 from detector.errors import Unjudgeable
 from detector.media import failures
 
-# Chosen here, not by `Image.open`, so that no other parser ever sees a stranger's bytes.
-_READERS: list[tuple[bytes, type[ImageFile]]] = [
-    (rb"\xff\xd8\xff", JpegImageFile),
-    (rb"\x89PNG\r\n\x1a\n", PngImageFile),
-    (rb"GIF8[79]a", GifImageFile),
-    (rb"RIFF....WEBP", WebPImageFile),
-    (rb"....ftyp(avi[fs]|(mif1|msf1)(....){1,8}avi[fs])", AvifImageFile),
-    (rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", HeifImageFile),
-]
+MAX_JPEG_SCANS = 100
+"""Encoders write about ten. Each takes a pass over the whole image, however few bytes it has."""
+
+_JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -39,13 +35,27 @@ _TURNS = {
 
 def open_image(data: bytes, max_pixels: int) -> ImageFile:
     """The image with no pixel decoded yet. Raises Unjudgeable, or whatever the parser does on a damaged header."""
-    reader = next((reader for magic, reader in _READERS if re.match(magic, data, re.DOTALL)), None)
-    if reader is None:
+
+    def starts(magic: bytes) -> bool:
+        return re.match(magic, data, re.DOTALL) is not None
+
+    # Chosen here, not by `Image.open`, so that no other parser ever sees a stranger's bytes.
+    image: ImageFile
+    if starts(rb"\xff\xd8\xff"):
+        image = _open_jpeg(data)
+    elif starts(rb"\x89PNG\r\n\x1a\n"):
+        image = _open_png(data)
+    elif starts(rb"GIF8[79]a"):
+        image = _BoundedGif(data, max_pixels)
+    elif starts(rb"RIFF....WEBP"):
+        image = WebPImageFile(io.BytesIO(data))
+    elif starts(rb"....ftyp(avi[fs]|(mif1|msf1)(....){1,8}avi[fs])"):
+        image = AvifImageFile(io.BytesIO(data))
+    elif starts(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)"):
+        image = HeifImageFile(io.BytesIO(data))
+    else:
         cause = "it is not a JPEG, PNG, GIF, WebP, AVIF or HEIC image" if data else "it is empty"
         raise Unjudgeable(failures.UNSUPPORTED, cause)
-    if reader is PngImageFile:
-        return _open_png(data, max_pixels)
-    image = reader(io.BytesIO(data))
     check_size(image.size, max_pixels)
     return image
 
@@ -56,7 +66,7 @@ def check_size(size: tuple[int, int], max_pixels: int) -> None:
         raise Unjudgeable(
             failures.TOO_MANY_PIXELS, f"{width:,} × {height:,} pixels is more than media.max_pixels ({max_pixels:,})"
         )
-    # Only PNG can be longer. Its decoder's row pointers and the resampler's weights grow with the side alone.
+    # A decoder's row pointers and the resampler's weights grow with the side alone.
     if max(size) > 65_535:
         raise Unjudgeable(failures.TOO_MANY_PIXELS, f"{width:,} × {height:,} pixels has a side longer than 65,535")
 
@@ -69,13 +79,28 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
     return _TURNS.get(exif.get(ExifTags.Base.Orientation, 1))
 
 
-def _open_png(data: bytes, max_pixels: int) -> ImageFile:
-    # Opening an animated PNG already fills a canvas, so its size is checked first.
-    chunk, width, height, depth = struct.unpack_from(">4sIIB", data, 12)
-    if chunk == b"IHDR":
-        check_size((width, height), max_pixels)
+class _BoundedGif(GifImageFile):
+    """A GIF frame may enlarge the canvas, and Pillow fills that much memory before `seek` returns."""
+
+    def __init__(self, data: bytes, max_pixels: int) -> None:
+        self._max_pixels = max_pixels
+        super().__init__(io.BytesIO(data))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_size":
+            check_size(value, self._max_pixels)
+        super().__setattr__(name, value)
+
+
+def _open_jpeg(data: bytes) -> ImageFile:
+    if any(islice(_JPEG_SCAN.finditer(data), MAX_JPEG_SCANS, None)):
+        raise Unjudgeable(failures.UNSUPPORTED, f"it is a JPEG with more than {MAX_JPEG_SCANS} scans")
+    return JpegImageFile(io.BytesIO(data))
+
+
+def _open_png(data: bytes) -> ImageFile:
     image = PngImageFile(io.BytesIO(data))
-    check_size(image.size, max_pixels)
+    depth = data[24]
     # Pillow scales these samples to 8 bits, but not the colour key that they are compared with.
     key = image.info.get("transparency")
     if key is not None and image.mode == "L" and depth in (2, 4) and key < 2**depth:
