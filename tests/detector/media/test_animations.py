@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+FORMATS = ["GIF", "PNG", "WEBP", "AVIF"]
+BLANK = Image.new("RGB", (64, 64), "white")
+
+
+def bar(column):
+    """A frame that is known by where its black bar starts."""
+    frame = BLANK.copy()
+    frame.paste("black", (column, 0, column + 8, 64))
+    return frame
+
+
+def columns(content):
+    return [int(np.argmax(np.asarray(picture.open())[32, :, 0] < 128)) for picture in content.pictures]
+
+
+@pytest.fixture
+def animate(encode):
+    def animate(frames, format="GIF", duration=50, **options):
+        return encode(frames[0], format, save_all=True, append_images=frames[1:], duration=duration, **options)
+
+    return animate
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_blank_and_repeated_frames_are_skipped_without_a_warning(load, animate, format):
+    content = await load(animate([BLANK, bar(8), bar(40), BLANK, bar(8), bar(40)], format, lossless=True, quality=100))
+    assert (columns(content), content.warnings, content.unseen) == ([8, 40], (), ())
+
+
+async def test_an_animation_that_is_blank_throughout_gives_one_picture(load, animate):
+    content = await load(animate([BLANK, Image.new("RGB", (64, 64))]))
+    assert (len(content.pictures), content.unseen) == (1, ())
+
+
+async def test_sampling_is_a_warning_and_keeps_the_frame_that_stands_out(load, animate):
+    frames = [bar(1 + step % 9) for step in range(60)]
+    frames[37] = bar(50)
+    content = await load(animate(frames))
+    assert (len(set(columns(content))), content.unseen) == (4, ())
+    assert 50 in columns(content)
+    assert "4 of 60 frames" in content.warnings[0]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_flashes_do_not_crowd_out_the_frame_that_is_shown_longest(load, animate, format):
+    frames = [bar(column) for column in (2, 20, 22, 24, 40, 54)]
+    assert 22 in columns(await load(animate(frames, format, duration=[20, 20, 5000, 20, 20, 20]), max_frames=2))
+
+
+async def test_frames_that_differ_by_one_small_word_are_both_kept(load, animate):
+    frames = [Image.new("RGB", (1200, 1200), "white") for _ in range(2)]
+    for frame, word in zip(frames, ("I love them", "I lose them"), strict=True):
+        ImageDraw.Draw(frame).text((600, 600), word, "grey")
+    assert len((await load(animate(frames))).pictures) == 2
+
+
+@pytest.mark.parametrize("limit", [{"max_scanned_frames": 2}, {"max_scanned_pixels": 2 * 64 * 64}])
+async def test_frames_past_the_budget_are_unseen(load, animate, limit):
+    assert not (await load(animate([bar(8), bar(24)]), **limit)).unseen
+    content = await load(animate([bar(8), bar(24), bar(40)]), **limit)
+    assert (columns(content), content.unseen[0].code) == ([8, 24], "animation_too_long")
+    assert f"from frame 3 on, the animation is past media.{next(iter(limit))}" in content.unseen[0].message
+
+
+@pytest.mark.timeout(30)
+async def test_work_is_bounded_on_half_a_million_frames(load):
+    head = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff"
+    frame = b",\0\0\0\0\1\0\1\0\0\2\2\x44\1\0"
+    content = await load(head + frame * 500_000 + b";")
+    assert len(content.pictures) == 1
+    assert "from frame 2,001 on" in content.unseen[0].message
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG"])
+async def test_a_truncated_animation_gives_its_good_frames_and_is_unseen(load, animate, format):
+    content = await load(animate([bar(8), bar(24), bar(40)], format)[:-40])
+    assert (columns(content), content.unseen[0].code) == ([8, 24], "image_damaged")

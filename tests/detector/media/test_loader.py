@@ -1,0 +1,97 @@
+import asyncio
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from aiohttp import web
+from PIL import Image
+
+from detector.content import MAX_PICTURES, digest
+from detector.media import MediaSettings, failures
+from detector.media.decode import Seen
+from detector.messages import Post
+
+ROOT = Path(__file__).parents[3]
+
+
+async def test_the_rest_is_loaded_around_what_cannot_be_seen(load, png):
+    content = await load(b"<html>", png, "nowhere", text="hello")
+    assert (content.text, len(content.pictures)) == ("hello", 1)
+    assert content.sources == (digest(b"<html>"), digest(png), digest("nowhere"))
+    assert [problem.code for problem in content.unseen] == ["image_unsupported", "image_bad_reference"]
+    assert [problem.message[:7] for problem in content.unseen] == ["image 1", "image 3"]
+
+
+async def test_text_is_cut_only_past_the_limit(load):
+    text = "a\0\ud800😀ש"
+    whole, cut = await load(text=text, max_text_chars=5), await load(text=text, max_text_chars=4)
+    assert (whole.text, whole.unseen) == (text, ())
+    assert (cut.text, cut.unseen[0].code) == (text[:4], "text_too_long")
+
+
+async def test_text_is_never_taken_for_a_path_or_url(load, serve, png, tmp_path):
+    server = await serve(lambda request: web.Response(body=png))
+    (tmp_path / "a.png").write_bytes(png)
+    for text in (f"{server.url}/a.png", str(tmp_path / "a.png")):
+        content = await load(text=text, folder=tmp_path, allow_hosts=["cdn.test"])
+        assert (content.text, content.pictures, server.requests) == (text, (), [])
+
+
+async def test_images_past_the_limit_are_unseen_but_have_sources(load, png):
+    content = await load(png, png, "third", max_images=2)
+    assert (len(content.pictures), content.sources[2]) == (2, digest("third"))
+    assert [problem.code for problem in content.unseen] == ["too_many_images"]
+
+
+async def test_no_setting_gives_more_than_the_most_pictures(load, png):
+    content = await load(*[png] * 70, max_images=100)
+    assert (len(content.pictures), len(content.sources)) == (MAX_PICTURES, 70)
+    assert [problem.code for problem in content.unseen] == ["too_many_images"]
+
+
+async def test_many_animations_share_the_pictures(load, encode):
+    first, *rest = (Image.linear_gradient("L").resize((64, 64)).rotate(angle) for angle in range(0, 360, 60))
+    content = await load(*[encode(first, "GIF", save_all=True, append_images=rest)] * 20)
+    assert (len(content.pictures), len(content.warnings), content.unseen) == (60, 20, ())
+
+
+async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loader, serve, png, monkeypatch):
+    go, decoding = threading.Event(), []
+
+    def slow_decode(*arguments):
+        decoding.append(threading.get_ident())
+        go.wait(20)
+        return Seen()
+
+    monkeypatch.setattr("detector.media.loader.decode", slow_decode)
+    server = await serve(lambda request: web.Response(body=png))
+    loader = make_loader(allow_hosts=["cdn.test"], fetch_concurrency=5, decode_concurrency=2, fetch_deadline_s=1.5)
+    loads = asyncio.gather(*(loader.load(Post(id="p", images=[server.url])) for _ in range(64)))
+    await asyncio.sleep(1.7)
+    in_progress = len(server.requests), len(decoding)
+    go.set()
+    assert {(content.sources, content.unseen) for content in await loads} == {((digest(png),), ())}
+    assert in_progress == (5, 2)
+
+
+async def test_one_post_with_many_slow_images_does_not_hold_up_another(make_loader, serve, png):
+    server = await serve(lambda request: asyncio.sleep(60) if request.path == "/slow" else web.Response(body=png))
+    loader = make_loader(allow_hosts=["cdn.test"])
+    slow = asyncio.create_task(loader.load(Post(id="slow", images=[f"{server.url}/slow"] * 32)))
+    await asyncio.sleep(0.1)
+    assert (await asyncio.wait_for(loader.load(Post(id="fast", images=[server.url])), 5)).pictures
+    slow.cancel()
+    await asyncio.wait([slow])
+
+
+def test_the_settings_import_nothing_heavy():
+    script = "import sys, detector.media.settings; print({'PIL', 'numpy', 'httpx'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "set()\n"
+
+
+def test_the_manual_has_every_code_and_default():
+    manual = (ROOT / "docs/media.md").read_text()
+    rows = [f"| `{code}` |" for name, code in vars(failures).items() if name.isupper()]
+    rows += [f"| `{name}` | {value:,.0f} |" for name, value in MediaSettings() if name != "allow_hosts"]
+    assert [row for row in rows if row not in manual] == []

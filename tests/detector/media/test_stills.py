@@ -1,0 +1,190 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+from detector.media import MediaSettings, encode_picture
+from detector.media.decode import decode
+
+FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF"]
+GREY = (128, 128, 128)
+
+
+def card(size=(96, 64)):
+    """White, with a red top left quarter: every turn and mirror of it differs."""
+    image = Image.new("RGB", size, "white")
+    image.paste("red", (0, 0, size[0] // 2, size[1] // 2))
+    return image
+
+
+def only(content):
+    assert content.unseen == ()
+    (picture,) = content.pictures
+    return picture.open()
+
+
+def difference(one, other):
+    assert one.size == other.size
+    return np.abs(np.asarray(one, int) - np.asarray(other, int)).mean()
+
+
+def near(colour):
+    return pytest.approx(colour, abs=8)
+
+
+def raw_png(depth, colour_type, row, key):
+    """Bit depths that Pillow can't write: 64 × 64 pixels, each row alike, with a colour key."""
+    header = struct.pack(">IIBBBBB", 64, 64, depth, colour_type, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"tRNS" + key, b"IDAT" + zlib.compress((b"\0" + row) * 64), b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_each_format_is_told_by_content(load, encode, format):
+    assert difference(only(await load(encode(card(), format))), card()) < 4
+
+
+@pytest.mark.parametrize("format", ["TIFF", "BMP", "EPS", "PPM", "ICO"])
+async def test_other_formats_are_refused(load, encode, format):
+    assert (await load(encode(card(), format))).unseen[0].code == "image_unsupported"
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF"])
+async def test_every_orientation_comes_upright(load, encode, format):
+    stored_as = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_90"}
+    files = []
+    for orientation, turn in {**stored_as, 7: "TRANSVERSE", 8: "ROTATE_270"}.items():
+        exif = Image.Exif()
+        exif[274] = orientation
+        files.append(encode(card().transpose(Image.Transpose[turn]), format, exif=exif.tobytes()))
+    assert [difference(picture.open(), card()) < 4 for picture in (await load(*files)).pictures] == [True] * 7
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+async def test_damaged_exif_keeps_the_pixels_and_warns(load, encode, format):
+    content = await load(encode(card(), format, exif=b"Exif\0\0not a TIFF header"))
+    assert difference(only(content), card()) < 4
+    assert "EXIF data is damaged" in content.warnings[0]
+
+
+@pytest.mark.parametrize("longest_side", [256, 64])
+async def test_sixteen_bit_grey_is_scaled(load, encode, longest_side):
+    ramp = Image.linear_gradient("L")
+    seen = only(await load(encode(Image.fromarray(np.asarray(ramp, np.uint16) * 257)), longest_side=longest_side))
+    assert difference(seen, ramp.convert("RGB").resize(seen.size)) < 2
+
+
+@pytest.mark.parametrize("ink", [0, 128, 255])
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+async def test_text_on_transparency_shows(load, encode, ink, mode):
+    image = Image.new("RGBA", (200, 80), (ink, ink, ink, 0))
+    ImageDraw.Draw(image).text((10, 10), "HELLO", (ink, ink, ink, 255), font_size=48)
+    assert np.ptp(only(await load(encode(image.convert(mode))))) > 55
+
+
+@pytest.mark.parametrize("longest_side", [256, 64])
+@pytest.mark.parametrize(("mode", "format"), [("P", "PNG"), ("P", "GIF"), ("RGB", "PNG"), ("L", "PNG")])
+async def test_pixels_under_a_colour_key_stay_hidden(load, encode, mode, format, longest_side):
+    image = card((256, 256)).convert(mode)
+    seen = only(await load(encode(image, format, transparency=image.getpixel((0, 0))), longest_side=longest_side))
+    assert (seen.getpixel((5, 5)), seen.getpixel((5, seen.height - 5))) == (near(GREY), near((255, 255, 255)))
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "keyed", "key"),
+    [(2, 0, b"\x55", b"\0\1"), (4, 0, b"\x22", b"\0\2"), (16, 0, b"\x12\x34", None), (16, 2, b"\x12\x34" * 3, None)],
+)
+async def test_a_colour_key_at_other_bit_depths(load, depth, colour_type, keyed, key):
+    half = keyed * min(32, 4 * depth)
+    seen = only(await load(raw_png(depth, colour_type, half + b"\xff" * len(half), key or keyed)))
+    assert (seen.getpixel((5, 5)), seen.getpixel((60, 5))) == (near(GREY), near((255, 255, 255)))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_a_truncated_file_is_unseen(load, encode, format):
+    data = encode(Image.effect_mandelbrot((128, 128), (-2, -1, 1, 1), 50).convert("RGB"), format)
+    content = await load(data[: len(data) * 3 // 4])
+    assert (content.pictures, content.unseen[0].code) == ((), "image_damaged")
+
+
+async def test_a_jpeg_with_endless_scans_is_refused(load, encode):
+    data = encode(card(), "JPEG", progressive=True)
+    assert difference(only(await load(data)), card()) < 4
+    last_scan = data[data.rindex(b"\xff\xda") : -2]
+    assert "scans" in (await load(data[:-2] + last_scan * 200 + data[-2:])).unseen[0].message
+
+
+async def test_a_heic_thumbnail_never_stands_for_the_image(load, encode, monkeypatch):
+    monkeypatch.setattr("pillow_heif.HeifImageFile.draft", lambda *arguments: pytest.fail("chose a thumbnail"))
+    seen = only(await load(encode(card((512, 512)), "HEIF", thumbnails=[256]), longest_side=64))
+    assert difference(seen, card((64, 64))) < 4
+
+
+@pytest.mark.parametrize(
+    ("size", "seen"),
+    [
+        ((1, 1), (64, 64)),
+        ((100, 70), (100, 70)),
+        ((9000, 2), (1536, 64)),
+        ((3, 900), (64, 900)),
+        ((3200, 1600), (1536, 768)),
+    ],
+)
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+async def test_pictures_are_shrunk_or_padded_but_never_enlarged(load, encode, size, seen, format):
+    picture = only(await load(encode(Image.new("RGB", size, "white"), format)))
+    assert picture.size == seen
+    assert np.asarray(picture).max() > 240
+
+
+async def test_a_long_screenshot_is_cut_into_legible_parts(load, encode):
+    page = Image.linear_gradient("L").resize((400, 4000))
+    parts = [picture.open() for picture in (await load(encode(page))).pictures]
+    assert [part.width for part in parts] == [400] * 3
+    tops, bottoms = ([part.getpixel((0, row))[0] for part in parts] for row in (0, -1))
+    assert tops[0] < 3 < tops[1] < bottoms[0] < tops[2] < bottoms[1] < 252 < bottoms[2]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_the_pixel_cap_is_exact(load, encode, format):
+    data = encode(card(), format)
+    assert (await load(data, max_pixels=96 * 64)).pictures
+    assert (await load(data, max_pixels=96 * 64 - 1)).unseen[0].code == "image_too_many_pixels"
+
+
+def test_a_lossless_picture_keeps_every_pixel():
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8))
+    assert difference(encode_picture(noise, lossless=True).open(), noise) == 0
+    assert encode_picture(noise).data_uri.startswith("data:image/jpeg")
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_a_picture_has_no_metadata(lossless):
+    image = card()
+    image.info.update(comment=b"secret", icc_profile=b"secret")
+    assert not {"comment", "icc_profile"} & set(
+        Image.open(io.BytesIO(encode_picture(image, lossless=lossless).data)).info
+    )
+
+
+@pytest.fixture(scope="module")
+def files(encode):
+    more = {"save_all": True, "append_images": [card().rotate(180)]}
+    return [encode(card(), format) for format in FORMATS] + [encode(card(), format, **more) for format in FORMATS[1:5]]
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(st.data())
+def test_a_corrupted_file_gives_a_picture_or_a_problem(files, data):
+    file = bytearray(files[data.draw(st.integers(0, len(files) - 1))])
+    for place, byte in data.draw(st.lists(st.tuples(st.integers(0, len(file) - 1), st.integers(0, 255)), max_size=5)):
+        file[place] = byte
+    seen = decode(bytes(file[: len(file) - data.draw(st.integers(0, 30))]), MediaSettings(max_pixels=100_000), 4)
+    assert seen.pictures or seen.problem
