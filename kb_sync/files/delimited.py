@@ -10,12 +10,17 @@ from dataclasses import dataclass
 from itertools import islice
 
 from kb_sync.files.encoding import is_damaged, unmarked
+from kb_sync.files.labels import is_label
 from kb_sync.files.rows import Cells, Reject
 from kb_sync.files.tables import HEADER_WITHIN, Header, find_header
 
 _SEPARATORS = "\t,;|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[ ,;\t]*(?=[\r\n])', re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n?|\n")
+_FENCE = re.compile(r"```\w*")
+_NUMBERED = re.compile(r"([^\s\d]*+)\d++(\S*+)")
+_IMAGE = re.compile(r"\S+\.(?:jpe?g|png|gif|webp)", re.IGNORECASE)
+_CODE = re.compile(r"[\w-]{5,}", re.ASCII)
 _UNCLOSED = 'a quote is opened and not closed. Close it, and write a quote inside a cell as ""'
 
 
@@ -57,7 +62,7 @@ def split_rows(text: str, dialect: Dialect) -> Iterator[Cells | Reject]:
             yield Reject.undecodable(number, unmarked(raw))
         elif fault:
             yield Reject(number, fault, raw)
-        elif any(cell.strip() for cell in cells):
+        elif any(cell.strip() for cell in cells) and not _FENCE.fullmatch(raw):
             yield number, cells
         number += 1 + len(_LINE_END.findall(raw))
         position = end + (2 if text.startswith("\r\n", end) else 1)
@@ -73,12 +78,12 @@ class _Splitter:
     def row(self, text: str, start: int) -> tuple[list[str], int, str | None]:
         """The cells of the row at `start`, where it ends, and what is wrong with it."""
         cells, end, unclosed = self._cells(text, start, len(text))
-        first, *later = _LINE_END.split(text[start:end])
-        swallowed = self._count_rows(first, later) if later else 0
+        lines = _LINE_END.split(text[start:end])
+        swallowed = self._count_rows(cells, lines) if len(lines) > 1 else 0
         if swallowed == 1 and self._dialect.width == 2 and not self._by_tabs:
-            return cells, end, f"these {len(later) + 1} lines may be one row or two: check the quotes"
+            return cells, end, f"these {len(lines)} lines may be one row or two: check the quotes"
         if swallowed:
-            cells, end, unclosed = self._cells(text, start, start + len(first))
+            cells, end, unclosed = self._cells(text, start, start + len(lines[0]))
         # Tab-separated files are often written with no quoting at all, so there a stray quote is just text.
         return cells, end, _UNCLOSED if unclosed and not self._by_tabs else None
 
@@ -101,19 +106,32 @@ class _Splitter:
             position += 1
         return cells, position, unclosed
 
-    def _count_rows(self, first: str, later: list[str]) -> int:
-        """How many lines inside a quoted cell look like rows: two stray quotes can pair up across them."""
+    def _count_rows(self, cells: list[str], lines: list[str]) -> int:
+        """How many of a row's later lines look like rows of their own: two stray quotes can pair up across them."""
         width = self._dialect.width
-        opening = self._cells(first, 0, len(first))[0]
+        opening, *later = (self._cells(line, 0, len(line))[0] for line in lines if line.strip())
         if width < 2 or len(opening) < width:
             return 0
-        key = -1 if opening[0].startswith('"') else 0
-        rows = [self._cells(line, 0, len(line))[0] for line in later if line.strip()]
-        count = sum(len(cells) == width and (self._by_tabs or _alike(cells, opening, key)) for cells in rows)
-        return count if 2 * count > len(rows) else 0
+        # An outer cell that isn't the multi-line one shows what that column holds, however the quotes are read.
+        keys = [key for key in (0, -1) if not _LINE_END.search(cells[key]) and _alike(opening[key], cells[key])]
+        count = sum(len(row) >= width and any(_alike(row[key], cells[key]) for key in keys) for row in later)
+        return count if 2 * count >= len(later) else 0
 
 
-def _alike(cells: list[str], other: list[str], key: int) -> bool:
-    # Prose has a space or the line's end after a comma. A row has neither, and its key is shaped like its neighbour's.
-    is_prose = any(cell.startswith(" ") for cell in cells) or sum(map(bool, cells)) < 2
-    return not is_prose and cells[key].isdigit() == other[key].isdigit()
+def _alike(cell: str, other: str) -> bool:
+    """Whether two cells look like one column's: `p9` and `p10`, two labels, two images, or codes of one length."""
+    return bool(_shapes(cell) & _shapes(other))
+
+
+def _shapes(cell: str) -> set[str]:
+    if is_label(cell) and not cell.isdigit():
+        # Prose often starts a line with "No,", which is no sign of a row where the labels are other words.
+        return {"answer" if cell.strip().lower() in ("yes", "no") else "label"}
+    shapes = set()
+    if numbered := _NUMBERED.fullmatch(cell):
+        shapes.add(f"{numbered[1]}0{numbered[2]}")
+    if _IMAGE.fullmatch(cell):
+        shapes.add("image")
+    if _CODE.fullmatch(cell):
+        shapes.add(f"code of {len(cell)}")
+    return shapes

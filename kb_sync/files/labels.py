@@ -48,6 +48,9 @@ class LabelReader:
             raise BadInput(f"the labels {str(value)[:80]} disagree. Keep one, or change a meaning with --label")
         return labels.pop()
 
+    def knows(self, word: str) -> bool:
+        return _key(word) in self._meanings
+
     def _one(self, value: object) -> Label:
         word = "" if value is None else str(value).strip()
         if label := self._meanings.get(_key(word)):
@@ -62,3 +65,6 @@ class LabelReader:
 def _key(word: str) -> str:
     plain = unicodedata.normalize("NFKC", word).casefold().strip().removesuffix(".")
     return _ZERO_FRACTION.sub("", _JOINERS.sub(" ", plain))
+
+
+is_label = LabelReader(FileOptions()).knows

@@ -15,7 +15,8 @@ from kb_sync.files.rows import Reject
 
 def read_labels(path: Path, options: FileOptions) -> Iterator[tuple[str, Label] | Reject]:
     """Each post id with its label, but for rows of another policy. Raises BadInput if either column is missing."""
-    records = open_records(path, names_for(options, "id", "label") | {"policy"}, names_for(options, "label"))
+    wanted = [names_for(options, "id"), names_for(options, "label")]
+    records = open_records(path, names_for(options, "id", "label") | {"policy"}, wanted)
     columns = Columns(records.source.name, records.names, records.usual_names, options)
     # Where a row has both, as a review or a case does, `id` is the row's own.
     id_column, label_column = columns.find("id", {"id": "post_id"}), columns.find("label", {})

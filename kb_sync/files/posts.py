@@ -8,7 +8,7 @@ from typing import Any
 from detector import jsontext
 from detector.errors import BadInput
 from detector.messages import Post
-from kb_sync.files.columns import Columns, column_key, names_for
+from kb_sync.files.columns import Columns, column_key, mapped, names_for
 from kb_sync.files.ids import IdMaker, IdReader
 from kb_sync.files.images import image_folder, images_in_cell, locate
 from kb_sync.files.labels import LabelReader
@@ -23,8 +23,11 @@ def read_posts(path: Path, options: FileOptions, *, labelled: bool) -> "PostFile
 
     On a pipe it waits for the first post. A fault in one row comes later, as a Reject.
     """
-    content = names_for(options, "text", "images")
-    return PostFile(open_records(path, names_for(options, *FIELDS), content), options, labelled=labelled)
+    wanted = [names_for(options, "text", "images") | {"deleted"}]
+    wanted += [frozenset([column_key(column)]) for column in options.columns.values()]
+    if labelled:
+        wanted.append(names_for(options, "label"))
+    return PostFile(open_records(path, names_for(options, *FIELDS), wanted), options, labelled=labelled)
 
 
 class PostFile:
@@ -48,7 +51,9 @@ class PostFile:
         self.format = f"{records.format} ({layout.name})" if layout.name else records.format
         self.encoding = None if records.format == "xlsx" else records.source.encoding
         self.columns = self._choose_columns(options)
-        self._consumed = {*self.columns.values(), "label"}
+        self._mapped = mapped(options)
+        # Post itself joins `image` to `images`, should a row have both.
+        self._consumed = {*self.columns.values(), "label"} - ({"image"} - {*self._mapped.values()})
         if not labelled:
             self.columns.pop("label", None)
         self._is_native = all(
@@ -69,7 +74,7 @@ class PostFile:
                 continue
             number, raw = item
             # A pipe shows only now that its rows have ids.
-            maker = None if "id" in raw else maker
+            maker = maker if self._value(raw, "id") is None else None
             try:
                 post = self._post(raw, maker)
                 label = self._labels.read(self._value(raw, "label")) if self._labels else None
@@ -83,7 +88,9 @@ class PostFile:
         columns = Columns(records.source.name, records.names, records.usual_names, options)
         preferred = {"label": layout.label, **layout.columns} if layout.name else {}
         found = {field: columns.find(field, preferred) for field in ("id", "text", "images")}
-        if found["text"] is None and found["images"] is None and "deleted" not in records.names:
+        # A pipe may open with a deletion, which has no content.
+        only_deletions = not self._in_table and all(raw.get("deleted") for raw in records.sample)
+        if found["text"] is None and found["images"] is None and not only_deletions:
             raise columns.missing("text or image", "text", "images")
         if self._labels:
             found["label"] = columns.find("label", preferred)
@@ -99,11 +106,10 @@ class PostFile:
         return {field: column for field, column in found.items() if column is not None}
 
     def _value(self, raw: dict[str, Any], field: str) -> Any:
-        column = self.columns.get(field)
-        if column is not None and column in raw:
-            return raw[column]
         # Rows of JSON differ, and this one may use our name for a field that the first rows lacked.
-        return None if field in self.columns.values() else raw.get(field)
+        if not self._in_table and field in raw and field not in self._mapped and field not in self._mapped.values():
+            return raw[field]
+        return raw.get(self.columns[field]) if field in self.columns else None
 
     def _post(self, raw: dict[str, Any], maker: IdMaker | None) -> Post:
         fields = self._other_fields(raw)
@@ -149,10 +155,11 @@ class PostFile:
         if not self._is_native:
             return {}
         cells = {column_key(name): cell.strip() for name, cell in rest.items() if cell.strip()}
-        fields: dict[str, Any] = {name: cells[name] for name in ("version", "deleted", "image") if name in cells}
+        names = ["version", "deleted", *(["image"] if column_key(self.columns.get("images", "")) == "images" else [])]
+        fields: dict[str, Any] = {name: cells[name] for name in names if name in cells}
         if policies := cells.get("policies"):
-            names = (name.strip("[]'\" ") for name in policies.replace(";", ",").split(","))
-            fields["policies"] = [name for name in names if name]
+            listed = (name.strip("[]'\" ") for name in policies.replace(";", ",").split(","))
+            fields["policies"] = [name for name in listed if name]
         if meta := cells.get("meta"):
             try:
                 fields["meta"] = jsontext.loads(meta)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -54,11 +54,11 @@ class Records:
         return self.read()
 
 
-def open_records(path: Path, known: frozenset[str], wanted: frozenset[str] = frozenset()) -> Records:
+def open_records(path: Path, known: frozenset[str], wanted: Sequence[frozenset[str]]) -> Records:
     """Raises BadInput if the file as a whole can't be read.
 
-    `known` holds the column names that mark a header. JSON Lines on a pipe is sampled only up to the first object
-    that has one of the names in `wanted`, as the next may be long in coming.
+    `known` holds the column names that mark a header. JSON Lines on a pipe is sampled only until it has shown a
+    name from each set in `wanted`, as the next line may be long in coming.
     """
     source = Source(path)
     if source.head.startswith(b"PK\x03\x04"):
@@ -83,14 +83,14 @@ def open_records(path: Path, known: frozenset[str], wanted: frozenset[str] = fro
 def read_objects(path: Path) -> Iterator[Record | Reject]:
     """The objects of JSON Lines or a JSON array, each with its line. Raises BadInput if the file is neither."""
     source = Source(path)
-    if records := _json(source, frozenset()):
+    if records := _json(source, ()):
         return iter(records)
     if not source.text().strip():
         raise _empty(source)
     raise BadInput(f"{source.name} is neither JSON Lines nor a JSON array. Write one JSON object on each line.")
 
 
-def _json(source: Source, wanted: frozenset[str]) -> Records | None:
+def _json(source: Source, wanted: Sequence[frozenset[str]]) -> Records | None:
     for magic, what in _OTHER_FORMATS.items():
         if source.head.startswith(magic):
             raise BadInput(f"{source.name} is {what}. {_SAVE_AS}")
@@ -105,7 +105,8 @@ def _json(source: Source, wanted: frozenset[str]) -> Records | None:
     sample = []
     for _, fields in islice((item for item in read() if isinstance(item, tuple)), _SAMPLE):
         sample.append(fields)
-        if source.is_pipe and text is None and (not wanted or wanted.intersection(map(column_key, fields))):
+        wanted = [names for names in wanted if names.isdisjoint(map(column_key, fields))]
+        if source.is_pipe and text is None and not wanted:
             break
     if not sample:
         first = next(read(), None)

@@ -39,7 +39,7 @@ class Source:
     def text(self) -> str:
         data = self.data()
         if self.is_pipe and not self._wide:
-            self.encoding = self._narrow_encoding()
+            self.encoding = narrow_encoding(io.BytesIO(data))
         return data.decode(self.encoding, MARK_DAMAGE).lstrip("\ufeff")
 
     def data(self) -> bytes:
