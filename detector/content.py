@@ -6,10 +6,12 @@ import io
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
-
-from PIL import Image
+from typing import TYPE_CHECKING
 
 from detector.messages import Problem
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 MAX_PICTURES = 64
 """The most pictures that one post can yield, frames of animations included."""
@@ -31,7 +33,9 @@ class Picture:
 
     data: bytes
 
-    def open(self) -> Image.Image:
+    def open(self) -> "Image.Image":
+        from PIL import Image
+
         return Image.open(io.BytesIO(self.data)).convert("RGB")
 
     @property

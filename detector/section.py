@@ -1,6 +1,10 @@
 """The base of every component's settings."""
 
-from pydantic import BaseModel, ConfigDict
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 
 class Section(BaseModel):
@@ -9,3 +13,25 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Reads a file as any editor saves it. Raises ValueError with the cause."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it isn't UTF-8 (byte {error.start}), so save it as that") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"it isn't valid TOML: {error}") from None
+
+
+def split_names(value: object) -> object:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(split_names)]
+"""A list, or one string with commas."""

@@ -1,0 +1,104 @@
+"""Running work side by side, and gathering many callers' work into batches."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import Executor
+from typing import Any, Generic, TypeVar
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
+    """Cancels the tasks and waits until they have ended."""
+    tasks = list(tasks)
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def together(work: Iterable[Awaitable[Out]]) -> list[Out]:
+    """Like `asyncio.gather`, but the first failure cancels the rest, and it is raised as it is, not in a group."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        await cancel(tasks)
+        raise
+
+
+async def in_order(
+    work: Callable[[In], Coroutine[Any, Any, Out]], items: Iterable[In] | AsyncIterable[In], width: int
+) -> AsyncIterator[Out]:
+    """Yields `work(item)` in the items' order, with up to `width` running. A slow source holds back no result."""
+    slots = asyncio.Semaphore(width)
+    started: asyncio.Queue[asyncio.Task[Out] | None] = asyncio.Queue()
+    running: set[asyncio.Task[Out]] = set()
+
+    async def start(item: In) -> None:
+        await slots.acquire()
+        task = asyncio.create_task(work(item))
+        running.add(task)
+        started.put_nowait(task)
+
+    async def feed() -> None:
+        try:
+            if isinstance(items, AsyncIterable):
+                async for item in items:
+                    await start(item)
+            else:
+                for item in items:
+                    await start(item)
+        finally:
+            started.put_nowait(None)
+
+    feeder = asyncio.create_task(feed())
+    try:
+        while task := await started.get():
+            yield await task
+            running.discard(task)
+            slots.release()
+        await feeder
+    finally:
+        await cancel([feeder, *running])
+
+
+class Batcher(Generic[In, Out]):
+    """Runs a blocking function of a list on whatever has gathered while the last batch ran."""
+
+    def __init__(self, run: Callable[[list[In]], Sequence[Out]], executor: Executor, size: int) -> None:
+        self._run, self._executor, self._size = run, executor, size
+        self._waiting: deque[tuple[In, asyncio.Future[Out]]] = deque()
+        self._draining: asyncio.Task[None] | None = None
+
+    def submit(self, item: In) -> asyncio.Future[Out]:
+        result: asyncio.Future[Out] = asyncio.get_running_loop().create_future()
+        self._waiting.append((item, result))
+        if self._draining is None or self._draining.done():
+            self._draining = asyncio.create_task(self._drain())
+        return result
+
+    async def map(self, items: Iterable[In]) -> list[Out]:
+        return await together(self.submit(item) for item in items)
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            await self._settle([self._waiting.popleft() for _ in range(min(self._size, len(self._waiting)))])
+
+    async def _settle(self, batch: list[tuple[In, asyncio.Future[Out]]]) -> None:
+        if not (batch := [entry for entry in batch if not entry[1].done()]):
+            return
+        items = [item for item, _ in batch]
+        try:
+            outputs = await asyncio.get_running_loop().run_in_executor(self._executor, self._run, items)
+        except Exception as error:
+            if len(batch) > 1:  # One caller's item must not fail the others'.
+                for entry in batch:
+                    await self._settle([entry])
+            elif not batch[0][1].done():
+                batch[0][1].set_exception(error)
+            return
+        for (_, result), output in zip(batch, outputs, strict=True):
+            if not result.done():
+                result.set_result(output)

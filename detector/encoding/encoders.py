@@ -1,0 +1,78 @@
+"""Turning pictures and text into unit vectors, in batches across posts."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from cachetools import LRUCache
+
+from detector.concurrency import Batcher, together
+from detector.content import Content, Picture
+from detector.encoding.vectors import Vector, Vectors
+from detector.errors import Unavailable
+from detector.jsontext import well_formed
+from detector.models.loading import loading
+
+Item = str | Picture
+
+# Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
+OPENING_CHARS = 4000
+
+
+class Encoder(Protocol):
+    name: str
+
+    def encode(self, items: list[Item]) -> Sequence[Vector]:
+        """Blocks. Gives a unit vector for each item."""
+
+
+def as_input(item: Item) -> dict[str, Any]:
+    # sentence-transformers opens a bare string that looks like an image's URL or path. A user's text must stay text.
+    return {"text": well_formed(item[:OPENING_CHARS])} if isinstance(item, str) else {"image": item.open()}
+
+
+class SentenceEncoder:
+    """Any sentence-transformers model, on CUDA when present. Loads on first use."""
+
+    def __init__(self, name: str, setting: str) -> None:
+        self.name, self._setting = name, setting
+
+    @cached_property
+    def _model(self) -> Any:
+        with loading(self.name, self._setting):
+            from sentence_transformers import SentenceTransformer
+
+            return SentenceTransformer(self.name)
+
+    def encode(self, items: list[Item]) -> Sequence[Vector]:
+        inputs = [as_input(item) for item in items]
+        try:
+            vectors = self._model.encode(inputs, normalize_embeddings=True, show_progress_bar=False)
+        except ValueError as error:
+            raise Unavailable(f"{self.name} can't encode this kind of input ({error}): check {self._setting}") from None
+        if not np.isfinite(vectors).all():  # Milvus would accept them.
+            raise Unavailable(f"{self.name} gives vectors that aren't finite: check {self._setting}")
+        return [vector.astype(np.float32) for vector in vectors]
+
+
+class Encoders:
+    def __init__(self, image: Encoder, text: Encoder, thread: Executor) -> None:
+        self.name = f"{image.name} + {text.name}"
+        self._image, self._text = Batcher(image.encode, thread, 8), Batcher(text.encode, thread, 64)
+        self._nodes: LRUCache[str, Vector] = LRUCache(10_000)
+
+    async def embed(self, content: Content) -> Vectors:
+        image, text = await together(
+            [self._image.map(content.pictures), self._text.map([content.text] if content.has_text else [])]
+        )
+        return Vectors(tuple(image), tuple(text))
+
+    async def embed_nodes(self, nodes: Iterable[str]) -> dict[str, Vector]:
+        """Vectors for tree nodes. The same few recur, so they are cached."""
+        known = {node: self._nodes.get(node) for node in nodes}
+        missing = [node for node, vector in known.items() if vector is None]
+        fresh = dict(zip(missing, await self._text.map(missing), strict=True))
+        self._nodes.update(fresh)
+        return {node: fresh[node] if vector is None else vector for node, vector in known.items()}

@@ -1,0 +1,1 @@
+"""The PatMD method, a stage a module."""

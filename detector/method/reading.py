@@ -1,0 +1,49 @@
+"""What is worked out once for a post, whatever the number of policies."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from detector.concurrency import cancel
+from detector.content import Content
+from detector.encoding.encoders import Encoders
+from detector.encoding.vectors import Vectors
+from detector.errors import Unjudgeable
+from detector.messages import Post, TreePath
+from detector.method.tree import grow_tree
+from detector.models.protocol import Model
+from detector.settings import MethodSettings
+
+T = TypeVar("T")
+
+
+class Reading:
+    """A post with its embeddings and tree, each made on first demand."""
+
+    def __init__(self, post: Post, content: Content, encoders: Encoders, model: Model, settings: MethodSettings):
+        self.post, self.content = post, content
+        self.warnings: list[str] = []
+        self._encoders, self._model, self._settings = encoders, model, settings
+        self._work: dict[str, asyncio.Task[Any]] = {}
+
+    async def vectors(self) -> Vectors:
+        return await self._once("vectors", lambda: self._encoders.embed(self.content))
+
+    async def tree(self) -> list[TreePath]:
+        return await self._once("tree", self._grow)
+
+    async def aclose(self) -> None:
+        await cancel(self._work.values())
+
+    async def _grow(self) -> list[TreePath]:
+        try:
+            return await grow_tree(self._model, self.content, self._settings)
+        except Unjudgeable as error:  # The tree only orders the patterns. The post can be judged without it.
+            self.warnings.append(f"no harm tree, so patterns were ranked by content alone: {error}")
+            return []
+
+    async def _once(self, name: str, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if name not in self._work:
+            self._work[name] = asyncio.create_task(make())
+        result: T = await asyncio.shield(self._work[name])
+        return result

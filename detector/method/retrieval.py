@@ -1,0 +1,56 @@
+"""Bipartite retrieval: the nearest cases of each label, by each modality (the paper's §3.2.1)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from detector.concurrency import together
+from detector.encoding.vectors import MODALITIES, Modality, Vector
+from detector.messages import LABELS
+from detector.method import scoring
+from detector.method.reading import Reading
+from detector.policies import Policy
+from detector.store import cases
+from detector.store.cases import Case
+from detector.store.database import Database
+from detector.store.index import Index
+from detector.store.milvus import MOST_HITS, Search
+
+
+def is_own(case: Case, reading: Reading) -> bool:
+    """Whether the case is this very post, or a duplicate of it."""
+    return case.post_id == reading.post.id or case.fingerprint == reading.content.fingerprint
+
+
+@dataclass(frozen=True)
+class Retriever:
+    database: Database
+    index: Index
+    top_n: int
+    modalities: Sequence[Modality] = MODALITIES
+    hides_own: bool = False
+    """For evaluation, where a post's own case would give away its label."""
+
+    async def pool(self, reading: Reading, policy: Policy, revision: int) -> list[Case]:
+        if not await self.database.read(cases.any_guiding, policy.name, revision):
+            return []
+        vectors = await reading.vectors()
+        rankings = await together(
+            self._nearest(reading, Search(modality, policy.name, label, 2 * self.top_n), vectors.of(modality), revision)
+            for label, modality in product(LABELS, self.modalities)
+            if vectors.of(modality)
+        )
+        return scoring.pool(rankings, self.top_n)
+
+    async def _nearest(self, reading: Reading, search: Search, vectors: Sequence[Vector], revision: int) -> list[Case]:
+        """Asks for more until N cases are left: hits can be stale, hidden, or several pictures of one case."""
+        while True:
+            results = await together(self.index.search(search, vector) for vector in vectors)
+            # In rising order, so that each case keeps the cosine of its best pair.
+            cosines = dict(sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1]))
+            found = await self.database.read(cases.guiding, cosines, revision)
+            found = [case for case in found if not (self.hides_own and is_own(case, reading))]
+            exhausted = search.limit >= MOST_HITS or all(len(hits) < search.limit for hits in results)
+            if exhausted or len(found) >= self.top_n:
+                return sorted(found, key=lambda case: -cosines[case.revision])
+            search = Search(search.modality, search.policy, search.label, min(MOST_HITS, search.limit * 4))

@@ -1,0 +1,1 @@
+"""The language model: one protocol, and its two back ends."""

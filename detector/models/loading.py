@@ -1,0 +1,30 @@
+"""Loading models from a hub or a folder into this process."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from detector.errors import Unavailable
+
+log = structlog.get_logger()
+
+# transformers imports lazily and swaps torch's global state while it builds a model: one thread at a time.
+_one_at_a_time = threading.Lock()
+
+
+@contextmanager
+def loading(name: str, setting: str) -> Iterator[None]:
+    """Keeps the libraries quiet, and turns their many errors into one that names the setting."""
+    with _one_at_a_time:
+        log.info("loading a model; its first use downloads it", model=name)
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            yield
+        except Exception as error:
+            cause = (str(error).strip() or repr(error)).splitlines()[0]
+            raise Unavailable(f"can't load the model {name!r} ({cause}): check {setting} and the network") from error

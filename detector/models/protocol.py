@@ -1,0 +1,72 @@
+"""What every model back end offers."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic import BaseModel, ValidationError
+
+from detector import jsontext
+from detector.content import Picture
+from detector.errors import BadInput, Unjudgeable, describe_invalid
+
+
+class TooLong(Unjudgeable):
+    """The prompt doesn't fit the model. A smaller part of the post may."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("too_long", message)
+
+
+class InvalidOutput(Unjudgeable):
+    def __init__(self, cause: str) -> None:
+        super().__init__("invalid_output", f"the model's answer is unusable: {cause}")
+
+
+@dataclass(frozen=True)
+class Question:
+    pictures: tuple[Picture, ...]
+    prompt: str
+    schema: dict[str, Any]
+    """The JSON Schema that constrains decoding."""
+    form: type[BaseModel]
+    """What an answer must satisfy. Looser than `schema`, as some servers don't enforce lengths."""
+    max_tokens: int
+
+    @property
+    def wants_score(self) -> bool:
+        return "label" in self.schema["properties"]
+
+    def read(self, output: str) -> dict[str, Any]:
+        """The answer's fields, or InvalidOutput. A code fence or a remark around the object is passed over."""
+        try:
+            value = jsontext.loads(output[max(output.find("{"), 0) : output.rfind("}") + 1 or None])
+            return self.form.model_validate(value).model_dump()
+        except BadInput as error:
+            raise InvalidOutput(str(error)) from None
+        except ValidationError as error:
+            raise InvalidOutput(describe_invalid(error)) from None
+
+
+@dataclass(frozen=True)
+class Answer:
+    fields: dict[str, Any]
+    model: str
+    score: float | None = None
+    """The probability of `harmful`, if the question has a label and the back end gives probabilities."""
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0.0
+    """From sending to answer, without the wait for a free slot."""
+
+
+class Model(Protocol):
+    async def name(self) -> str:
+        """May raise Unavailable."""
+
+    async def ask(self, question: Question) -> Answer:
+        """Answers at temperature 0. Raises Unjudgeable if the question is at fault, otherwise Unavailable."""
+
+    async def check(self) -> None:
+        """Raises Unavailable unless a trivial question would be answered."""
+
+    async def aclose(self) -> None: ...

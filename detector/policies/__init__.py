@@ -1,0 +1,69 @@
+"""What counts as harmful. A policy is one TOML file."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from detector.errors import UsageError, describe_invalid
+from detector.section import Section, read_toml
+
+_BUILT_IN = Path(__file__).parent
+
+
+class Policy(Section):
+    name: str = Field(pattern=r"^[a-z0-9][a-z0-9_.-]{0,63}$")
+    version: str = Field(min_length=1, max_length=64)
+    definition: str = Field(min_length=1)
+
+
+def read_policy(path: Path) -> Policy:
+    try:
+        return Policy.model_validate({"name": path.stem.lower(), **read_toml(path)})
+    except ValidationError as error:
+        raise UsageError(f"the policy file {path} is wrong: {describe_invalid(error)}") from None
+    except ValueError as error:
+        raise UsageError(f"can't read the policy file {path}: {error}") from None
+
+
+class Policies:
+    """The enabled policies, and the built-in ones, which a post or review may ask for by name."""
+
+    def __init__(self, enabled: Sequence[str]) -> None:
+        """Each of `enabled` is a built-in policy's name or a file's path."""
+        self._known = {policy.name: policy for policy in map(read_policy, sorted(_BUILT_IN.glob("*.toml")))}
+        own: dict[str, Policy] = {}
+        names = []
+        for choice in enabled:
+            policy = self.choose(choice)
+            if choice.endswith(".toml") and own.setdefault(policy.name, policy) != policy:
+                raise UsageError(f"two policy files are named {policy.name!r}: give {choice} another `name`")
+            names.append(policy.name)
+        self.enabled = [self._known[name] for name in dict.fromkeys(names)]
+
+    def choose(self, choice: str) -> Policy:
+        """The policy that an operator named, by name or file. Never give it a string from a post."""
+        if choice.endswith(".toml"):
+            policy = read_policy(Path(choice).expanduser())
+            self._known[policy.name] = policy
+            return policy
+        if found := self.find(choice):
+            return found
+        raise UsageError(self.describe_unknown(choice))
+
+    def find(self, name: str) -> Policy | None:
+        return self._known.get(name.strip().lower())
+
+    def names_for(self, asked: Sequence[str]) -> list[str]:
+        """The policies for a post that asks for these. Up to ten unknown names are kept, each to get an error."""
+        names = dict.fromkeys(name.strip().lower()[:100] for name in asked)
+        unknown = [name for name in names if name not in self._known][:10]
+        return [name for name in names if name in self._known] + unknown or [policy.name for policy in self.enabled]
+
+    def describe_unknown(self, name: str) -> str:
+        near = difflib.get_close_matches(name[:100].lower(), self._known, n=1)
+        return (
+            f"unknown policy {name[:100]!r}{f' (did you mean {near[0]!r}?)' if near else ''}: "
+            f"use one of {', '.join(self._known)}, or add your own .toml file to the setting `policies`"
+        )

@@ -1,0 +1,39 @@
+"""The prompts, as templates. Each begins with `post.j2`, so that a server's prefix cache serves all of a post's."""
+
+import json
+import re
+from pathlib import Path
+
+import jinja2
+
+from detector.jsontext import well_formed
+
+# Chat templates mark turns and images with tokens such as <image>, <|im_end|> and [INST], and tokenizers honour them
+# wherever they stand.
+_MARKER = re.compile(r"<(?=[A-Za-z|｜/<])|\[(?=/?[A-Za-z_]+\])")
+
+
+def quote(text: str) -> str:
+    """The text as a JSON string on one line, which can neither end its quotation nor spell a special token."""
+    quoted = json.dumps(well_formed(text), ensure_ascii=False)
+    quoted = re.sub("[\x85\u2028\u2029]", _escape, quoted)
+    return _MARKER.sub(_escape, quoted)
+
+
+def _escape(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+    auto_reload=False,
+)
+_templates.filters["quote"] = quote
+
+
+def render(name: str, **values: object) -> str:
+    return _templates.get_template(f"{name}.j2").render(values).strip()

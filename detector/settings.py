@@ -1,0 +1,102 @@
+"""The settings of the detector's parts. Nothing heavy is imported here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from detector.section import Names, Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _web_address(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://, as in http://localhost:8000/v1")
+    return url.rstrip("/")
+
+
+WebAddress = Annotated[str, AfterValidator(_web_address)]
+
+
+class ModelSettings(Section):
+    url: WebAddress | None = None
+    """A vLLM or OpenAI-compatible server, ending in `/v1`. Unset means in process."""
+    model: str | None = None
+    """Unset means the one that the server lists or, in process, the trial model."""
+    api_key: SecretStr | None = None
+    """Sent as a bearer token."""
+    concurrency: int = Field(default=16, ge=1)
+    """Requests at once from each worker; in process, the batch size."""
+    timeout_seconds: float = Field(default=300, gt=0)
+    """For one request to a server."""
+    extra_body: dict[str, Any] = {}
+    """Added to each request, such as `{chat_template_kwargs = {enable_thinking = false}}` for a thinking model."""
+
+
+class EncoderSettings(Section):
+    image: str = "google/siglip2-base-patch16-224"
+    """A sentence-transformers model for pictures. After a change, run `patmd kb reindex`."""
+    text: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    """A sentence-transformers model for text and tree nodes. After a change, run `patmd kb reindex`."""
+
+
+class RerankerSettings(Section):
+    model: str | None = None
+    """A cross-encoder. With neither this nor `url`, the score is the cosine."""
+    url: WebAddress | None = None
+    """A vLLM that serves `/v1/rerank`, ending in `/v1`. Unset means in process."""
+    api_key: SecretStr | None = None
+    """Sent as a bearer token."""
+
+
+class RerankSettings(Section):
+    image: RerankerSettings = RerankerSettings()
+    text: RerankerSettings = RerankerSettings()
+
+
+class MethodSettings(Section):
+    top_n: int = Field(default=10, ge=1, le=1000)
+    """N: candidates for each label and modality."""
+    top_k: int = Field(default=2, ge=0)
+    """K: patterns shown to the judge."""
+    alpha: Share = 0.7
+    """α: the image score's weight against the text score's."""
+    beta: Share = 0.7
+    """β: the cosine above which two tree nodes match."""
+    gamma: Share = 0.1
+    """γ: the bonus for each matched level. At 0, posts get no tree."""
+    start_at_subject: bool = False
+    """Lets a run of matches start at the subject when the categories differ."""
+    categories: Names = Field(
+        default=[
+            "Nationality", "Gender", "Religion", "Race", "Animal", "Disability", "Child Exploitation", "Political",
+            "None",
+        ],
+        min_length=1,
+    )  # fmt: skip
+    """The top level of the harm tree."""
+    max_paths: int = Field(default=3, ge=1, le=3)
+    """The most paths in a tree."""
+    answer_chars: int = Field(default=400, ge=100)
+    """The longest analysis or pattern. A reflection gets half of it, a tree node a quarter."""
+    part_chars: int = Field(default=6000, ge=200)
+    """A longer text is judged in parts."""
+    part_pictures: int = Field(default=4, ge=1)
+    """More pictures are judged in parts."""
+
+
+class ThresholdSettings(Section):
+    block: Share | None = None
+    """A harmful post with at least this score is blocked. Unset means that only moderators block."""
+
+
+class MilvusSettings(Section):
+    uri: str | None = None
+    """A Milvus server, such as `http://milvus:19530`, or a folder for Milvus Lite. Unset means one under `data_dir`."""
+    token: SecretStr | None = None
+    """`user:password`, or an API key."""
+
+
+class LedgerSettings(Section):
+    retention_days: float = Field(default=30, gt=0)
+    """How long verdicts and their posts' content are kept."""

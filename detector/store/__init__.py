@@ -1,0 +1,1 @@
+"""SQL is the record, and Milvus an index of it."""

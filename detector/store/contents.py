@@ -1,0 +1,93 @@
+"""Posts' text, pictures and vectors, stored once by hash, apart from the cases and verdicts that point to them."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import numpy as np
+import sqlalchemy as sa
+
+from detector.content import Content, Picture
+from detector.encoding.vectors import Vectors
+from detector.messages import Problem
+from detector.store import tables
+from detector.store.database import chunks, upsert
+
+_FLOAT = np.dtype("<f4")
+
+
+def save(connection: sa.Connection, content: Content) -> None:
+    """Also locks the row until commit, so that it isn't dropped before the caller's reference to it is visible."""
+    now = datetime.now(UTC)
+    row = upsert(connection, tables.contents).values(
+        hash=content.hash,
+        text=content.text,
+        sources=content.sources,
+        unseen=[problem.model_dump() for problem in content.unseen],
+        used_at=now,
+    )
+    connection.execute(row.on_conflict_do_update(index_elements=["hash"], set_={"used_at": now}))
+    has_pictures = sa.exists().where(tables.pictures.c.content_hash == content.hash)
+    if content.pictures and not connection.scalar(sa.select(has_pictures)):
+        connection.execute(
+            sa.insert(tables.pictures),
+            [{"content_hash": content.hash, "position": i, "data": p.data} for i, p in enumerate(content.pictures)],
+        )
+
+
+def load(connection: sa.Connection, content_hash: str | None) -> Content | None:
+    row = connection.execute(sa.select(tables.contents).where(tables.contents.c.hash == content_hash)).first()
+    if row is None:
+        return None
+    stills = sa.select(tables.pictures.c.data).where(tables.pictures.c.content_hash == content_hash)
+    pictures = tuple(map(Picture, connection.scalars(stills.order_by(tables.pictures.c.position))))
+    return Content(row.text, pictures, tuple(row.sources), tuple(Problem(**problem) for problem in row.unseen))
+
+
+def texts(connection: sa.Connection, hashes: Iterable[str | None]) -> dict[str | None, str]:
+    query = sa.select(tables.contents.c.hash, tables.contents.c.text)
+    return {
+        row.hash: row.text
+        for chunk in chunks(hashes)
+        for row in connection.execute(query.where(tables.contents.c.hash.in_(chunk)))
+    }
+
+
+def save_vectors(connection: sa.Connection, content_hash: str, encoders: str, vectors: Vectors) -> None:
+    row = upsert(connection, tables.vectors).values(
+        content_hash=content_hash,
+        encoders=encoders,
+        text=b"".join(vector.astype(_FLOAT).tobytes() for vector in vectors.text),
+        images=b"".join(vector.astype(_FLOAT).tobytes() for vector in vectors.image),
+        pictures=len(vectors.image),
+    )
+    connection.execute(row.on_conflict_do_nothing())
+
+
+def load_vectors(connection: sa.Connection, hashes: Iterable[str | None], encoders: str) -> dict[str | None, Vectors]:
+    query = sa.select(tables.vectors).where(tables.vectors.c.encoders == encoders)
+    return {
+        row.content_hash: Vectors(
+            image=tuple(np.frombuffer(row.images, _FLOAT).reshape(row.pictures, -1)) if row.pictures else (),
+            text=(np.frombuffer(row.text, _FLOAT),) if row.text else (),
+        )
+        for chunk in chunks(hashes)
+        for row in connection.execute(query.where(tables.vectors.c.content_hash.in_(chunk)))
+    }
+
+
+def unused() -> sa.ColumnElement[bool]:
+    return sa.and_(
+        ~sa.exists().where(tables.verdicts.c.content_hash == tables.contents.c.hash),
+        ~sa.exists().where(tables.cases.c.content_hash == tables.contents.c.hash),
+    )
+
+
+def drop_unused(connection: sa.Connection, hashes: Iterable[str]) -> int:
+    """Deletes those that no case or verdict points to, with their pictures and vectors."""
+    dropped = 0
+    for chunk in chunks(sorted(set(hashes))):
+        among = tables.contents.c.hash.in_(chunk)
+        # Waits for a `save` in progress; the next statement then sees the reference that came with it.
+        connection.execute(sa.select(tables.contents.c.hash).where(among).with_for_update()).all()
+        dropped += connection.execute(sa.delete(tables.contents).where(among, unused())).rowcount
+    return dropped

@@ -1,0 +1,134 @@
+"""Transactions on SQLite or PostgreSQL, run off the event loop."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
+
+from detector.errors import Unavailable, UsageError
+from detector.store.migrations import upgrade
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Database:
+    """A transaction is a plain function of a connection, so none can wait on a model. Both kinds raise Unavailable."""
+
+    def __init__(self, url: str | Path) -> None:
+        """A path is a SQLite file."""
+        self.url = _address(url) if isinstance(url, str) else sa.URL.create("sqlite", database=str(url))
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self._engine = _sqlite(self.url) if self.is_sqlite else _postgresql(self.url)
+        self._readers = ThreadPoolExecutor(4, "sql-read")
+        self._writers = ThreadPoolExecutor(1 if self.is_sqlite else 4, "sql-write")
+
+    async def migrate(self) -> None:
+        await self.write(upgrade)
+
+    async def read(self, work: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs `work` on one snapshot of the database."""
+        return await self._run(self._readers, False, lambda connection: work(connection, *args, **kwargs))
+
+    async def write(self, work: Callable[Concatenate[sa.Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Commits if `work` returns. Once begun, it runs to its end even if the caller is cancelled."""
+        return await self._run(self._writers, True, lambda connection: work(connection, *args, **kwargs))
+
+    async def forget_deleted(self) -> bool:
+        """Empties SQLite's write-ahead log, which still holds deleted rows. False if a long reader prevented it."""
+
+        def checkpoint() -> bool:
+            with self._translated(), self._engine.connect() as connection:
+                return not connection.connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+        return not self.is_sqlite or await asyncio.get_running_loop().run_in_executor(self._writers, checkpoint)
+
+    async def aclose(self) -> None:
+        for threads in (self._readers, self._writers):
+            await asyncio.to_thread(threads.shutdown, cancel_futures=True)
+        self._engine.dispose()
+
+    async def _run(self, threads: ThreadPoolExecutor, writes: bool, work: Callable[[sa.Connection], T]) -> T:
+        def transaction() -> T:
+            with self._translated(), self._engine.connect() as connection:
+                if not (writes or self.is_sqlite):
+                    connection.execution_options(isolation_level="REPEATABLE READ")
+                with connection.execution_options(writes=writes).begin():
+                    return work(connection)
+
+        return await asyncio.get_running_loop().run_in_executor(threads, transaction)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.IntegrityError, sa.exc.DataError):
+            raise
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            cause = " ".join(str(getattr(error, "orig", error)).split())[:300]
+            where = self.url.set(query={}).render_as_string(hide_password=True)
+            raise Unavailable(f"can't use the database {where} ({cause}): check database_url") from None
+
+
+def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes `on_conflict_do_…`."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def chunks(values: Iterable[T], size: int = 500) -> Iterator[list[T]]:
+    """Lists short enough for an IN clause."""
+    remaining = iter(values)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
+
+
+def _address(url: str) -> sa.URL:
+    advice = "use sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE"
+    try:
+        address = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError(f"database_url is not a URL: {advice}") from None
+    if address.get_backend_name() in ("postgresql", "postgres"):
+        return address.set(drivername="postgresql+psycopg")
+    if address.get_backend_name() == "sqlite" and address.database not in (None, "", ":memory:"):
+        return address.set(drivername="sqlite")
+    raise UsageError(f"database_url is neither a SQLite file nor PostgreSQL: {advice}")
+
+
+def _postgresql(url: sa.URL) -> sa.Engine:
+    # A worker that freezes or loses its network must not hold the counter row, or wait on a dead socket, for ever.
+    defaults = {"connect_timeout": "10", "keepalives_idle": "20", "tcp_user_timeout": "60000"}
+    return sa.create_engine(
+        url.set(query={**defaults, **url.query}), pool_size=8, pool_pre_ping=True, hide_parameters=True
+    )
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
+    Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+    engine = sa.create_engine(url, connect_args={"timeout": 30, "isolation_level": None}, hide_parameters=True)
+
+    # The switch to WAL ignores the busy timeout, so processes that start together can collide on it.
+    @sa.event.listens_for(engine, "connect")
+    @retry(
+        retry=retry_if_exception_message("database is locked"),
+        wait=wait_random(0.01, 0.1),
+        stop=stop_after_delay(30),
+        reraise=True,
+    )
+    def configure(connection: Any, _record: Any) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    @sa.event.listens_for(engine, "begin")
+    def begin(connection: sa.Connection) -> None:
+        # A reader that turns writer fails at once if another process wrote meanwhile, so writers lock first.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options()["writes"] else "BEGIN")
+
+    return engine

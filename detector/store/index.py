@@ -1,0 +1,220 @@
+"""The vector index: it catches up from SQL's revisions, and can be deleted and rebuilt without a model."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+import structlog
+
+from detector.concurrency import Batcher
+from detector.encoding.vectors import MODALITIES, Vector, Vectors
+from detector.errors import Unavailable
+from detector.settings import MilvusSettings
+from detector.store import cases, contents, revisions
+from detector.store.cases import Case
+from detector.store.database import Database
+from detector.store.lite import LiteFolder
+from detector.store.milvus import Collections, Search
+
+log = structlog.get_logger()
+T = TypeVar("T")
+Hits = list[tuple[int, float]]
+
+_WINDOW = 2000
+
+
+class _Broken(Exception):
+    """Milvus failed, or its rows don't add up."""
+
+
+class Index:
+    """Holds the cases that guide the judge. Its hits may be stale, so callers check them in SQL."""
+
+    def __init__(
+        self, database: Database, encoders: str, settings: MilvusSettings, folder: Path, revision: int | None = None
+    ) -> None:
+        """With a `revision`, the index is a private one of the knowledge base as it was then."""
+        self._database, self._encoders, self._pinned = database, encoders, revision
+        self._token = settings.token.get_secret_value() if settings.token else ""
+        on_server = "://" in (settings.uri or "")
+        self._server = settings.uri if on_server and revision is None else None
+        self._folder_path = folder if on_server or not settings.uri else Path(settings.uri).expanduser()
+        self._folder: LiteFolder | None = None
+        self._collections: Collections | None = None
+        self._cursor = 0
+        self._writing = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "index")
+        self._searches = Batcher(self._search_batch, self._thread, 128)
+
+    async def catch_up(self) -> int:
+        """Brings the index level with the store, and returns the revision reached. Raises Unavailable."""
+        head = await self._database.read(revisions.head)
+        head.require(self._encoders)
+        target = head.revision if self._pinned is None else self._pinned
+        if target and not (self._collections and self._cursor >= target):
+            async with self._writing:
+                await self._mending(lambda: self._advance(head.store_id, target))
+        return target
+
+    async def search(self, search: Search, vector: Vector) -> Hits:
+        """The nearest states' revisions with their cosines, nearest first. Raises Unavailable."""
+        async with self._writing:  # Not while it is half rebuilt.
+            collections = self._collections
+        try:
+            return await self._searches.submit((search, vector))
+        except _Broken as error:
+            async with self._writing:
+                if self._collections is collections is not None:
+                    await self._discard(error)
+        await self.catch_up()
+        try:
+            return await self._searches.submit((search, vector))
+        except _Broken as error:
+            raise self._unavailable(error) from None
+
+    async def rebuild(self) -> bool:
+        """Builds it again from nothing. False if another process holds the folder, which was therefore left alone."""
+        head = await self._database.read(revisions.head)
+
+        async def afresh() -> None:
+            await self._call(self._open, head.store_id)
+            await self._call(self._clear)
+
+        async with self._writing:
+            await self._mending(afresh)
+        await self.catch_up()
+        return not (self._folder and self._folder.is_private)
+
+    async def aclose(self) -> None:
+        await self._call(self._close)
+        if self._folder:
+            await self._call(self._folder.release)
+            self._folder = None
+        self._thread.shutdown(wait=False)
+
+    async def _mending(self, work: Callable[[], Awaitable[None]]) -> None:
+        for last_try in (False, True):
+            try:
+                return await work()
+            except _Broken as error:
+                await self._discard(error)
+                if last_try:
+                    raise self._unavailable(error) from None
+
+    async def _discard(self, error: _Broken) -> None:
+        await self._call(self._close)
+        if self._folder:
+            log.warning("the index is damaged, and will be rebuilt", cause=str(error))
+            await self._call(self._folder.wipe)
+
+    async def _advance(self, store_id: str, target: int) -> None:
+        opened = self._collections is None
+        if opened:
+            await self._call(self._open, store_id)
+            # A database restored from a backup is behind its index, and will use those revisions again.
+            if self._cursor > (await self._database.read(revisions.head)).revision:
+                await self._call(self._clear)
+                await self._call(self._open, store_id)
+        had_rows = self._cursor > 0
+        while self._cursor < target:
+            end = min(self._cursor + _WINDOW, target)
+            added, removed, erased = await self._database.read(_changes, self._cursor, end, target, self._encoders)
+            if erased and self._folder and had_rows:
+                # Milvus Lite only marks a row as deleted. Its vector leaves the disk with the folder.
+                await self._call(self._clear)
+                return await self._advance(store_id, target)
+            await self._call(self._apply, added, removed, end, erased)
+        if opened and self._folder:
+            await self._verify()
+
+    async def _verify(self) -> None:
+        """Milvus Lite doesn't fsync, so after a power cut its cursor can be ahead of its rows."""
+        expected = await self._database.read(_expected_rows, self._cursor)
+        found = await self._call(lambda: [self._open_collections().count(modality) for modality in MODALITIES])
+        if found != expected:
+            raise _Broken(f"it has {found} image and text rows, where the store has {expected}")
+
+    async def _call(self, work: Callable[..., T], *args: object) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work, *args)
+        except Exception as error:
+            raise _Broken(repr(error)[:300]) from error
+
+    def _unavailable(self, error: _Broken) -> Unavailable:
+        return Unavailable(f"can't use the vector index ({error}): check milvus.uri, or run `patmd kb reindex`")
+
+    # The rest runs in the index's thread.
+
+    def _open(self, store_id: str) -> None:
+        self._close()
+        if not self._server:
+            self._folder = self._folder or LiteFolder(self._folder_path, private=self._pinned is not None)
+        uri = self._folder.start() if self._folder else str(self._server)
+        collections = Collections(uri, self._token, store_id, self._encoders, embedded=not self._server)
+        self._cursor = collections.cursor()
+        self._collections = collections
+
+    def _open_collections(self) -> Collections:
+        if self._collections is None or (self._folder and not self._folder.exists):
+            raise OSError("the index is gone")
+        return self._collections
+
+    def _apply(self, added: list[tuple[Case, Vectors]], removed: list[Case], cursor: int, erased: bool) -> None:
+        collections = self._open_collections()
+        if self._server:
+            collections.forget()
+        collections.apply(added, removed, cursor)
+        if erased and self._server:
+            collections.compact()
+        self._cursor = cursor
+
+    def _search_batch(self, requests: list[tuple[Search, Vector]]) -> list[Hits]:
+        places = defaultdict(list)
+        for place, (search, _) in enumerate(requests):
+            places[search].append(place)
+        results: dict[int, Hits] = {}
+        try:
+            for search, group in places.items():
+                found = self._open_collections().search(search, [requests[place][1] for place in group])
+                results.update(zip(group, found, strict=True))
+        except Exception as error:
+            raise _Broken(repr(error)[:300]) from error
+        return [results[place] for place in range(len(requests))]
+
+    def _clear(self) -> None:
+        if self._server:
+            self._open_collections().drop()
+        self._close()
+        if self._folder:
+            self._folder.wipe()
+
+    def _close(self) -> None:
+        collections, self._collections, self._cursor = self._collections, None, 0
+        if collections:
+            with suppress(Exception):
+                collections.close()
+
+
+def _changes(
+    connection: sa.Connection, start: int, end: int, target: int, encoders: str
+) -> tuple[list[tuple[Case, Vectors]], list[Case], bool]:
+    """For the revisions after `start` up to `end`: what to add, what to remove, and whether any was an erasure."""
+    begun = cases.select(connection, cases.column.revision.between(start + 1, end), cases.as_of(target))
+    ended = cases.select(connection, cases.column.until.between(start + 1, end))
+    guiding = [case for case in begun if case.guides]
+    vectors = contents.load_vectors(connection, {case.content_hash for case in guiding}, encoders)
+    added = [(case, vectors[case.content_hash]) for case in guiding if case.content_hash in vectors]
+    removed = [case for case in ended if case.guides or case.status == "erased"]
+    return added, removed, any(case.status == "erased" for case in begun)
+
+
+def _expected_rows(connection: sa.Connection, revision: int) -> list[int]:
+    state = cases.column
+    totals = sa.select(sa.func.sum(state.pictures), sa.func.sum(sa.cast(state.has_text, sa.Integer)))
+    guiding = totals.where(cases.as_of(revision), state.status == "active", state.pattern.is_not(None))
+    return [int(total or 0) for total in connection.execute(guiding).one()]

@@ -1,0 +1,147 @@
+"""The Milvus collections behind the index: one for each modality, and one for the cursor."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from detector.content import MAX_PICTURES, digest
+from detector.encoding.vectors import MODALITIES, Modality, Vector, Vectors
+from detector.messages import Label
+from detector.store.cases import Case
+
+_TIMEOUT = 60
+MOST_HITS = 16_384
+
+
+@dataclass(frozen=True)
+class Search:
+    modality: Modality
+    policy: str
+    label: Label
+    limit: int
+
+
+def _partition(policy: str, label: Label) -> str:
+    # Hashed, so that no user's string reaches Milvus.
+    return f"p{digest(policy)[:12]}_{label}"
+
+
+def _row_ids(case: Case, modality: Modality) -> range:
+    """A row is named by the state that it came from, so it never changes, and writing it twice does no harm."""
+    first = case.revision * MAX_PICTURES
+    return range(first, first + (case.pictures if modality == "image" else case.has_text))
+
+
+class Collections:
+    """Every method blocks, and raises whatever pymilvus does."""
+
+    def __init__(self, uri: str, token: str, store_id: str, encoders: str, embedded: bool) -> None:
+        import pymilvus  # It takes over a second, and most commands never open the index.
+
+        logging.getLogger("pymilvus").setLevel(logging.CRITICAL)  # It logs a traceback for each error that it raises.
+        self._client, self._types = pymilvus.MilvusClient(uri, token=token, timeout=10), pymilvus.DataType
+        self._embedded = embedded
+        self._family = f"patmd_{store_id[:12]}_"
+        self._prefix = f"{self._family}{digest(encoders)[:8]}_"
+        self._partitions: dict[str, set[str]] = {}
+
+    def cursor(self) -> int:
+        """The revision up to which the rows are complete."""
+        if not self._known("cursor"):
+            return 0
+        rows = self._client.get(self._prefix + "cursor", [0], output_fields=["revision"], timeout=_TIMEOUT)
+        return int(rows[0]["revision"]) if rows else 0
+
+    def apply(self, added: Iterable[tuple[Case, Vectors]], removed: Sequence[Case], cursor: int) -> None:
+        rows: dict[tuple[Modality, str], list[dict[str, Any]]] = defaultdict(list)
+        for case, vectors in added:
+            for modality in MODALITIES:
+                for row_id, vector in zip(_row_ids(case, modality), vectors.of(modality), strict=False):
+                    rows[modality, _partition(case.policy, case.label)].append({"id": row_id, "vector": vector})
+        changed: set[str] = {modality for modality, _ in rows}
+        for (modality, partition), batch in rows.items():
+            self._ensure(modality, len(batch[0]["vector"]), partition)
+            self._client.upsert(self._prefix + modality, batch, partition_name=partition, timeout=_TIMEOUT)
+        for modality in MODALITIES:
+            ids = [row_id for case in removed for row_id in _row_ids(case, modality)]
+            if ids and self._known(modality):
+                self._client.delete(self._prefix + modality, ids=ids, timeout=_TIMEOUT)
+                changed.add(modality)
+        # Milvus Lite searches unflushed rows ten times slower. A server flushes by itself, and rations requests to.
+        for name in changed if self._embedded else ():
+            self._client.flush(self._prefix + name, timeout=_TIMEOUT)
+        self._ensure("cursor", 2, "_default")
+        row = {"id": 0, "vector": [1.0, 0.0], "revision": cursor}
+        self._client.upsert(self._prefix + "cursor", [row], timeout=_TIMEOUT)
+
+    def search(self, search: Search, vectors: Sequence[Vector]) -> list[list[tuple[int, float]]]:
+        """For each vector, the nearest states' revisions with their cosines."""
+        partition = _partition(search.policy, search.label)
+        if partition not in self._known(search.modality):
+            return [[] for _ in vectors]
+        results = self._client.search(
+            self._prefix + search.modality,
+            list(vectors),
+            limit=search.limit,
+            partition_names=[partition],
+            search_params={"metric_type": "IP", "params": {"ef": max(128, search.limit)}},
+            timeout=_TIMEOUT,
+        )
+        return [[(hit["id"] // MAX_PICTURES, hit["distance"]) for hit in hits] for hits in results]
+
+    def count(self, modality: Modality) -> int:
+        if not self._known(modality):
+            return 0
+        rows = self._client.query(self._prefix + modality, filter="", output_fields=["count(*)"], timeout=_TIMEOUT)
+        return int(rows[0]["count(*)"])
+
+    def compact(self) -> None:
+        for modality in filter(self._known, MODALITIES):
+            self._client.compact(self._prefix + modality, timeout=_TIMEOUT)
+
+    def drop(self) -> None:
+        """Drops this store's collections, those of its earlier encoders too. The cursor goes first."""
+        for name in sorted(self._client.list_collections(timeout=_TIMEOUT)):
+            if name.startswith(self._family):
+                self._client.drop_collection(name, timeout=_TIMEOUT)
+        self.forget()
+
+    def forget(self) -> None:
+        """Other workers on a server may have made collections or partitions since we looked."""
+        self._partitions.clear()
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _known(self, name: str) -> set[str]:
+        """The collection's partitions, once it is loaded; none if it doesn't exist."""
+        if name not in self._partitions:
+            collection, partitions = self._prefix + name, []
+            if self._client.has_collection(collection, timeout=_TIMEOUT):
+                if not self._client.list_indexes(collection, timeout=_TIMEOUT):
+                    index = self._client.prepare_index_params()
+                    index.add_index("vector", "HNSW", metric_type="IP", params={"M": 16, "efConstruction": 200})
+                    self._client.create_index(collection, index, timeout=_TIMEOUT)
+                self._client.load_collection(collection, timeout=_TIMEOUT)
+                partitions = self._client.list_partitions(collection, timeout=_TIMEOUT)
+            self._partitions[name] = set(partitions)
+        return self._partitions[name]
+
+    def _ensure(self, name: str, dimensions: int, partition: str) -> None:
+        """If another worker gets there first this raises, and the caller's next try finds the work done."""
+        if not self._known(name):
+            schema = self._client.create_schema(auto_id=False)
+            schema.add_field("id", self._types.INT64, is_primary=True)
+            schema.add_field("vector", self._types.FLOAT_VECTOR, dim=dimensions)
+            if name == "cursor":
+                schema.add_field("revision", self._types.INT64)
+            # A server's default lets a search miss the last seconds' writes, such as the correction just learned.
+            self._client.create_collection(
+                self._prefix + name, schema=schema, consistency_level="Strong", timeout=_TIMEOUT
+            )
+            del self._partitions[name]
+        if partition not in self._known(name):
+            self._client.create_partition(self._prefix + name, partition, timeout=_TIMEOUT)
+            self._partitions[name].add(partition)

@@ -1,0 +1,34 @@
+"""Letting go of the ledger's old verdicts and content. Cases are kept."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from detector.store import contents, revisions, tables
+
+_BATCH = 500
+
+
+def expire(connection: sa.Connection, ledger: str, before: datetime) -> int:
+    """Deletes one batch of what is older, and returns how many rows went. Call it until that is 0."""
+    verdict, post, content = tables.verdicts.c, tables.posts.c, tables.contents.c
+    old = connection.execute(
+        sa.select(verdict.id, verdict.seq)
+        .where(verdict.ledger == ledger, verdict.judged_at < before)
+        .where(~sa.exists().where(tables.outbox.c.verdict_id == verdict.id))
+        .order_by(verdict.judged_at)
+        .limit(_BATCH)
+    ).all()
+    if old:
+        revisions.raise_seq_floor(connection, max(row.seq for row in old))
+        return connection.execute(sa.delete(tables.verdicts).where(verdict.id.in_([row.id for row in old]))).rowcount
+
+    idle = sa.and_(post.ledger == ledger, post.seen_at < before)
+    judged = sa.exists().where(verdict.post_id == post.post_id, verdict.ledger == ledger)
+    ids = connection.scalars(sa.select(post.post_id).where(idle, ~judged).limit(_BATCH)).all()
+    if ids:
+        return connection.execute(sa.delete(tables.posts).where(idle, post.post_id.in_(ids))).rowcount
+
+    connection.execute(sa.delete(tables.attempts).where(tables.attempts.c.started_at < before))
+    stale = sa.select(content.hash).where(content.used_at < before, contents.unused()).limit(_BATCH)
+    return contents.drop_unused(connection, connection.scalars(stale).all())

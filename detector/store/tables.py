@@ -1,0 +1,194 @@
+"""The tables. A change here needs a migration, and a test fails until it has one."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+from detector.store.columns import JsonText, UserText, UtcTime
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+def _required(name: str, kind: Any, index: bool = False) -> Column[Any]:
+    return Column(name, kind, nullable=False, index=index)
+
+
+def _part_of(name: str, owner: str) -> Column[Any]:
+    return Column(name, Text, ForeignKey(owner, ondelete="CASCADE"), primary_key=True)
+
+
+# One row. Locking it until commit makes revisions commit in order.
+head = Table(
+    "head",
+    metadata,
+    Column("store_id", Text, primary_key=True),
+    _required("revision", BigInteger),
+    Column("encoders", Text),
+    _required("seq_floor", BigInteger),
+)
+
+contents = Table(
+    "contents",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    _required("text", UserText),
+    _required("sources", JsonText),
+    _required("unseen", JsonText),
+    _required("used_at", UtcTime, index=True),
+)
+
+pictures = Table(
+    "pictures",
+    metadata,
+    _part_of("content_hash", "contents.hash"),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    _required("data", LargeBinary),
+)
+
+vectors = Table(
+    "vectors",
+    metadata,
+    _part_of("content_hash", "contents.hash"),
+    Column("encoders", Text, primary_key=True),
+    _required("text", LargeBinary),
+    _required("images", LargeBinary),
+    _required("pictures", Integer),
+)
+
+# A row is one state of a case, current from `revision` up to but not including `until`.
+cases = Table(
+    "cases",
+    metadata,
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    Column("until", BigInteger, index=True),
+    _required("changed_at", UtcTime),
+    _required("id", Text, index=True),
+    _required("policy", Text),
+    _required("policy_version", UserText),
+    Column("post_id", UserText, nullable=False, index=True),
+    Column("author", UserText, index=True),
+    Column("content_hash", Text, index=True),
+    Column("fingerprint", Text, index=True),
+    _required("pictures", Integer),
+    _required("has_text", Boolean),
+    _required("label", Text),
+    _required("status", Text),
+    Column("imported_label", Text),
+    Column("review_id", Text),
+    _required("wants_pattern", Boolean),
+    Column("wrong_rationale", UserText),
+    Column("note", UserText),
+    _required("tree", JsonText),
+    Column("pattern", UserText),
+    Column("written_by", UserText),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("case_id", Text, index=True),
+    _required("policy", Text),
+    _required("post_id", UserText, index=True),
+    Column("label", Text),
+    _required("authority", BigInteger),
+    _required("reviewed_at", UtcTime),
+    Column("reviewer", UserText),
+    Column("note", UserText),
+    Column("verdict_id", UserText),
+    _required("precedent", Boolean),
+)
+
+pattern_queue = Table(
+    "pattern_queue",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    _required("not_before", UtcTime),
+)
+
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    _required("erased_at", UtcTime),
+)
+
+# The ledger. `ledger` is the consumer group, so that a shadow run can share the database.
+posts = Table(
+    "posts",
+    metadata,
+    Column("post_id", UserText, primary_key=True),
+    Column("ledger", Text, primary_key=True),
+    Column("author", UserText, index=True),
+    Column("version", BigInteger),
+    _required("deleted", Boolean),
+    _required("seen_at", UtcTime, index=True),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("post_id", UserText),
+    _required("ledger", Text),
+    _required("policy", UserText),
+    _required("seq", BigInteger),
+    Column("record_id", Text),
+    Column("posted_at", UtcTime),
+    _required("content_hash", Text, index=True),
+    _required("action", Text),
+    _required("decided_by", Text),
+    _required("judged_at", UtcTime, index=True),
+    _required("body", LargeBinary),
+    UniqueConstraint("post_id", "ledger", "policy", "seq"),
+)
+
+citations = Table(
+    "citations",
+    metadata,
+    _part_of("verdict_id", "verdicts.id"),
+    Column("case_id", Text, primary_key=True, index=True),
+)
+
+outbox = Table("outbox", metadata, _part_of("verdict_id", "verdicts.id"))
+
+waiting_reviews = Table(
+    "waiting_reviews",
+    metadata,
+    Column("record_id", Text, primary_key=True),
+    Column("ledger", Text, primary_key=True),
+    _required("post_id", UserText),
+    _required("review", JsonText),
+    _required("record", JsonText),
+    _required("since", UtcTime),
+    _required("tried_at", UtcTime),
+    Index(None, "post_id"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("record_id", Text, primary_key=True),
+    Column("ledger", Text, primary_key=True),
+    _required("count", Integer),
+    _required("started_at", UtcTime),
+)

@@ -1,0 +1,72 @@
+"""Finding the post, the edit and the policy that a review is about."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from detector.content import Content
+from detector.errors import BadInput
+from detector.messages import Review
+from detector.policies import Policies, Policy
+from detector.store import cases, contents, tables
+from detector.store.ledger import Entry, Ledger
+
+
+class PostNotFound(BadInput):
+    """The review's post may yet arrive."""
+
+    def __init__(self, review: Review) -> None:
+        what = f"verdict {review.verdict_id[:100]!r} of post" if review.verdict_id else "post"
+        super().__init__(f"the ledger has no {what} {review.post_id!r}: send its content in the review's `post`")
+
+
+@dataclass(frozen=True)
+class Found:
+    content: Content
+    author: str | None
+
+
+def find_policy(review: Review, entries: list[Entry], policies: Policies) -> Policy:
+    named = next((entry.verdict.policy for entry in entries if entry.verdict.id == review.verdict_id), None)
+    if name := review.policy or named:
+        if policy := policies.find(name):
+            return policy
+        raise BadInput(policies.describe_unknown(name))
+    if len(policies.enabled) == 1:
+        return policies.enabled[0]
+    if review.verdict_id and not review.post:
+        raise PostNotFound(review)
+    raise BadInput(f"the review needs a `policy`, as several are enabled: {', '.join(p.name for p in policies.enabled)}")
+
+
+def find_post(connection: sa.Connection, ledger: Ledger, review: Review, policy: Policy, at: datetime) -> Found | None:
+    """From the ledger or, once that has let go of the post, from its case."""
+    entries = ledger.entries(connection, review.post_id)
+    content_hash = None
+    if review.verdict_id:
+        content_hash = next((e.verdict.content_hash for e in entries if e.verdict.id == review.verdict_id), None)
+    elif review.retract:
+        content_hash = _last_reviewed(connection, review, policy)
+    if entries and not (content_hash or review.verdict_id):
+        # The moderator can't have seen an edit that came after the review.
+        earlier = [entry for entry in entries if entry.posted_at and entry.posted_at <= at]
+        content_hash = max(earlier or entries, key=lambda entry: entry.verdict.judged_at).verdict.content_hash
+    if content := contents.load(connection, content_hash):
+        known = tables.posts.c
+        author = sa.select(known.author).where(known.post_id == review.post_id, known.ledger == ledger.name)
+        return Found(content, connection.scalar(author))
+    if review.post or entries:
+        return None
+    own = cases.select(connection, cases.column.post_id == review.post_id, cases.as_of(None))
+    case = max(own, key=lambda each: (each.policy == policy.name, each.revision), default=None)
+    content = contents.load(connection, case.content_hash) if case else None
+    return Found(content, case.author) if case and content else None
+
+
+def _last_reviewed(connection: sa.Connection, review: Review, policy: Policy) -> str | None:
+    stored = tables.reviews.c
+    last = sa.select(stored.case_id).where(stored.post_id == review.post_id, stored.policy == policy.name)
+    case_id = connection.scalar(last.order_by(stored.reviewed_at.desc()).limit(1))
+    case = cases.get(connection, case_id) if case_id else None
+    return case.content_hash if case else None

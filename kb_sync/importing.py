@@ -1,0 +1,65 @@
+"""A labelled post becomes a case. Importing the same post again changes nothing, so an import can resume."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import sqlalchemy as sa
+
+from detector.encoding.encoders import Encoders
+from detector.errors import BadInput
+from detector.media import MediaLoader
+from detector.messages import Label, Post, TreePath
+from detector.policies import Policy
+from detector.store import cases, erasures, revisions
+from detector.store.cases import Case
+from detector.store.database import Database
+from kb_sync.material import Material
+
+
+@dataclass(frozen=True)
+class Written:
+    """A tree and a pattern that come with the post."""
+
+    tree: tuple[TreePath, ...]
+    pattern: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    outcome: Literal["added", "updated", "unchanged", "erased"]
+    case: Case | None = None
+
+
+@dataclass(frozen=True)
+class Importer:
+    database: Database
+    media: MediaLoader
+    encoders: Encoders
+
+    async def add(
+        self, post: Post, label: Label, policy: Policy, folder: Path | None, written: Written | None = None
+    ) -> Imported:
+        """Raises BadInput if any of the post can't be seen, as the label may be about that part."""
+        content = await self.media.load(post, folder)
+        if content.unseen or content.is_empty:
+            raise BadInput("; ".join(problem.message for problem in content.unseen) or "it has no text and no image")
+        case = replace(Case.of(policy, post.id, post.author, content, label), imported_label=label, wants_pattern=True)
+        if written:
+            case = replace(case, tree=written.tree, pattern=written.pattern, written_by=written.by)
+        return await self.database.write(_store, case, await Material.of(content, self.database, self.encoders))
+
+
+def _store(connection: sa.Connection, case: Case, material: Material) -> Imported:
+    revisions.lock(connection)
+    if erasures.erased_at(connection, case.post_id, case.author):
+        return Imported("erased")
+    if old := cases.get(connection, case.id):
+        if old.imported_label == case.label:
+            return Imported("unchanged", old)
+        # A moderator's label outranks a file's.
+        updated = old if old.review_id else replace(old.relabelled(case.label), policy_version=case.policy_version)
+        return Imported("updated", cases.put(connection, replace(updated, imported_label=case.label, wants_pattern=True)))
+    material.save(connection)
+    return Imported("added", cases.put(connection, case))

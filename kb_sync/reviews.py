@@ -1,0 +1,158 @@
+"""A review becomes a case and, if it changes the action, a moderator's verdict. No model is asked."""
+
+import uuid
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import sqlalchemy as sa
+
+from detector import jsontext
+from detector.content import Content, digest
+from detector.decision import MODERATOR_ACTIONS, Subject
+from detector.encoding.encoders import Encoders
+from detector.errors import BadInput
+from detector.media import MediaLoader
+from detector.messages import Post, Problem, Review, Verdict
+from detector.policies import Policies, Policy
+from detector.store import cases, erasures, revisions, tables
+from detector.store.cases import Case
+from detector.store.database import Database, upsert
+from detector.store.ledger import Arrival, Ledger
+from kb_sync import pattern_queue
+from kb_sync.finding import Found, PostNotFound, find_policy, find_post
+from kb_sync.material import Material
+from kb_sync.standing import StoredReview, standing
+
+
+@dataclass(frozen=True)
+class Taken:
+    outcome: Literal["learned", "unchanged", "erased"]
+    case: Case | None = None
+    verdict: Verdict | None = None
+    """It waits in the ledger's outbox."""
+
+
+@dataclass(frozen=True)
+class ReviewIntake:
+    database: Database
+    ledger: Ledger
+    policies: Policies
+    media: MediaLoader
+    encoders: Encoders
+
+    async def take(self, review: Review, arrival: Arrival, folder: Path | None = None) -> Taken:
+        """Raises PostNotFound, BadInput or Unavailable, and then has stored nothing. Safe to repeat."""
+        at = review.reviewed_at or arrival.time
+        if await self.database.read(erasures.erased_at, review.post_id, review.post and review.post.author, at):
+            return Taken("erased")
+        policy = find_policy(review, await self.database.read(self.ledger.entries, review.post_id), self.policies)
+        # The id leaves out which edit was found, so that a redelivery can't land on a later one.
+        said = jsontext.dumps(review.model_dump(exclude={"post", "policy"}))
+        review_id = digest(policy.name, said, "" if review.reviewed_at else arrival.id)
+        if earlier := await self.database.read(_case_of, review_id):
+            return Taken("unchanged", earlier)
+
+        found = await self.database.read(find_post, self.ledger, review, policy, at) or await self._carried(review, folder)
+        stored = StoredReview(
+            id=review_id,
+            case_id=cases.case_id(policy.name, review.post_id, found.content.hash),
+            policy=policy.name,
+            reviewed_at=at,
+            **review.model_dump(include={"post_id", "label", "authority", "reviewer", "note", "verdict_id", "precedent"}),
+        )
+        material = await Material.of(found.content, self.database, self.encoders)
+        return await self.database.write(self._store, stored, policy, found.author, material)
+
+    async def _carried(self, review: Review, folder: Path | None) -> Found:
+        if review.post is None:
+            raise PostNotFound(review)
+        content = await self.media.load(review.post, folder)
+        if folder and content.unseen:  # A file can be mended and read again; a record on a topic can't.
+            raise BadInput(content.unseen[0].message)
+        return Found(content, review.post.author)
+
+    def _store(
+        self, connection: sa.Connection, review: StoredReview, policy: Policy, author: str | None, material: Material
+    ) -> Taken:
+        self.ledger.lock(connection, review.post_id)
+        revisions.lock(connection)
+        if erasures.erased_at(connection, review.post_id, author, review.reviewed_at):
+            return Taken("erased")
+        connection.execute(upsert(connection, tables.reviews).values(vars(review)).on_conflict_do_nothing())
+        rows = connection.execute(sa.select(tables.reviews).where(tables.reviews.c.case_id == review.case_id))
+        winner = standing(StoredReview(**row) for row in rows.mappings())
+        old = cases.get(connection, review.case_id)
+        if (winner and winner.id) == (old and old.review_id):
+            return Taken("unchanged", old)
+
+        content = material.content
+        entries = self.ledger.entries(connection, review.post_id, tables.verdicts.c.policy == policy.name)
+        verdicts = [entry.verdict for entry in entries]
+        if winner and winner.label:
+            case = old or Case.of(policy, review.post_id, author, content, winner.label)
+            case = _reviewed(case, winner, policy, [v for v in verdicts if v.content_hash == content.hash])
+        else:
+            assert old
+            case = _unreviewed(old)
+        case = replace(case, wants_pattern=case.wants_pattern and not content.is_empty)
+        material.save(connection)
+        case = cases.put(connection, case)
+        if case.lacks_pattern:
+            pattern_queue.add(connection, case.id)
+        verdict = _new_verdict(case, content, verdicts)
+        return Taken("learned", case, verdict and self.ledger.append(connection, verdict, None))
+
+
+def _case_of(connection: sa.Connection, review_id: str) -> Case | None:
+    case_id = connection.scalar(sa.select(tables.reviews.c.case_id).where(tables.reviews.c.id == review_id))
+    return cases.get(connection, case_id) if case_id else None
+
+
+def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[Verdict]) -> Case:
+    """A review that contradicts the verdict, or has none, earns a pattern."""
+    assert review.label
+    ours = next((verdict for verdict in reversed(verdicts) if verdict.decided_by != "moderator"), None)
+    contradicts = ours is None or ours.label != review.label or verdicts[-1].label not in (None, review.label)
+    misjudged = ours is not None and ours.judge is not None and ours.label not in (None, review.label)
+    case = case.relabelled(review.label)
+    return replace(
+        case,
+        status="active",
+        policy_version=policy.version,
+        review_id=review.id,
+        note=review.note,
+        wants_pattern=case.wants_pattern or contradicts,
+        wrong_rationale=ours.rationale if ours and misjudged else case.wrong_rationale,
+    )
+
+
+def _unreviewed(case: Case) -> Case:
+    case = replace(case, review_id=None, note=None)
+    if case.imported_label is None:
+        return replace(case, status="retired")
+    return replace(case.relabelled(case.imported_label), wants_pattern=True)
+
+
+def _new_verdict(case: Case, content: Content, verdicts: list[Verdict]) -> Verdict | None:
+    """What the change to the case means for the post, unless it has been edited since."""
+    latest = verdicts[-1] if verdicts else None
+    if latest and latest.content_hash != content.hash:
+        return None
+    post = Post(id=case.post_id, text="", meta=latest.meta if latest else {})
+    subject = Subject(post, content, case.policy, case.policy_version)
+    source = {"source": latest and latest.source}
+    if case.review_id:
+        if latest and latest.action == MODERATOR_ACTIONS[case.label]:
+            return None
+        return subject.by_moderator(case.label, case.note, case.revision).model_copy(update=source)
+    if not (latest and latest.decided_by == "moderator"):
+        return None
+    for earlier in reversed(verdicts):
+        if earlier.content_hash == content.hash and earlier.decided_by != "moderator":
+            warnings = [*dict.fromkeys([*earlier.warnings, "given again, as a moderator's review was withdrawn"])]
+            again = {"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), "warnings": warnings}
+            return earlier.model_copy(update=again)
+    withdrawn = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
+    return subject.by_error(withdrawn, case.revision).model_copy(update=source)

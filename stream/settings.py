@@ -1,0 +1,83 @@
+"""The `[kafka]` and `[worker]` tables."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, StringConstraints, model_validator
+
+from detector.section import Names, Section
+
+Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+_AnyCase = BeforeValidator(lambda word: word.upper() if isinstance(word, str) else word)
+
+
+class Topics(Section):
+    posts: Topic = "posts"
+    """Read by the detect role."""
+    verdicts: Topic = "verdicts"
+    """Written by both roles."""
+    reviews: Topic = "reviews"
+    """Read by the sync role."""
+    dead_letters: Topic = "dead_letters"
+    """Records that couldn't be used."""
+
+    @model_validator(mode="after")
+    def _feed_no_loop(self) -> Self:
+        if {self.verdicts, self.dead_letters} & {self.posts, self.reviews}:
+            raise ValueError("a topic that patmd writes must not be one that it reads")
+        return self
+
+
+class Security(Section):
+    protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _AnyCase] = "PLAINTEXT"
+    """As Kafka's `security.protocol`."""
+    mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _AnyCase] = "PLAIN"
+    """For SASL."""
+    username: str | None = None
+    """For SASL."""
+    password: SecretStr | None = None
+    """For SASL."""
+    ca_file: Path | None = None
+    """A PEM file of the authorities to trust, in place of the system's."""
+    cert_file: Path | None = None
+    """Our certificate in PEM, for mutual TLS."""
+    key_file: Path | None = None
+    """Its private key, if that is a separate file."""
+    key_password: SecretStr | None = None
+    """For an encrypted key."""
+
+    @model_validator(mode="after")
+    def _fits_protocol(self) -> Self:
+        if self.protocol.startswith("SASL") != bool(self.username and self.password):
+            raise ValueError("`username` and `password` go with the protocol SASL_SSL or SASL_PLAINTEXT, which need both")
+        if (self.ca_file or self.cert_file) and not self.protocol.endswith("SSL"):
+            raise ValueError("certificates need the protocol SSL or SASL_SSL")
+        return self
+
+
+class KafkaSettings(Section):
+    brokers: Names = Field(default=["127.0.0.1:9092"], min_length=1)
+    """Bootstrap servers, as `host:port`."""
+    group: str = Field(default="patmd", min_length=1)
+    """The consumer group for posts, and the ledger's name. Reviews are read by `GROUP-sync`."""
+    start_from: Literal["earliest", "latest"] = "earliest"
+    """Where a new group starts."""
+    create_topics: bool = True
+    """Creates the topics that are missing."""
+    partitions: int = Field(default=6, ge=1)
+    """For a topic that patmd creates. No more workers than that can share it."""
+    session_timeout_seconds: float = Field(default=15, ge=1, le=300)
+    """How long a dead worker's partitions wait for another."""
+    topics: Topics = Topics()
+    security: Security = Security()
+
+
+class WorkerSettings(Section):
+    in_flight: int = Field(default=64, ge=1)
+    """Records that each role works on at once."""
+    drain_seconds: float = Field(default=25, ge=0)
+    """How long records in flight may take to finish after SIGTERM. The rest are redelivered."""
+    stall_seconds: float = Field(default=900, gt=0)
+    """With work waiting, healthy dependencies and no progress for this long, the worker exits with 1."""
+    review_wait_seconds: float = Field(default=86_400, ge=0)
+    """How long a review waits for its post before it becomes a dead letter."""
