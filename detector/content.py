@@ -27,6 +27,10 @@ def digest(*parts: str | bytes) -> str:
     return state.hexdigest()[:32]
 
 
+def normalised(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 @dataclass(frozen=True)
 class Picture:
     """An upright, opaque RGB still, encoded as JPEG or PNG."""
@@ -61,7 +65,7 @@ class Content:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for duplicates: the same image bytes, and the same text but for case, spacing and Unicode form."""
-        return digest(" ".join(unicodedata.normalize("NFKC", self.text).casefold().split()), *self.sources)
+        return digest(normalised(self.text), *self.sources)
 
     @property
     def has_text(self) -> bool:

@@ -1,6 +1,6 @@
 """A post in, a verdict for each policy out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -25,9 +25,12 @@ class Detector:
     judge: Judge
     thresholds: ThresholdSettings
 
-    async def verdicts(self, post: Post, content: Content, policies: Sequence[str]) -> list[Verdict]:
+    async def verdicts(
+        self, post: Post, content: Content, policies: Sequence[str], hidden: Collection[str] = ()
+    ) -> list[Verdict]:
         """Raises only Unavailable: a post that can't be judged gets a verdict that says why."""
-        async with aclosing(Reading(post, content, self.encoders, self.judge.model, self.judge.settings)) as reading:
+        reading = Reading(post, content, hidden, self.encoders, self.judge.model, self.judge.settings)
+        async with aclosing(reading):
             return await together(self._verdict(reading, name) for name in policies)
 
     async def _verdict(self, reading: Reading, name: str) -> Verdict:

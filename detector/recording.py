@@ -77,7 +77,9 @@ class RecordingDetector:
             return Outcome(skipped="deleted")
         return Outcome(list(stored.values())) if stored else None
 
-    def _store(self, connection: sa.Connection, delivery: Delivery, content: Content, verdicts: list[Verdict]) -> Outcome:
+    def _store(
+        self, connection: sa.Connection, delivery: Delivery, content: Content, verdicts: list[Verdict]
+    ) -> Outcome:
         # While the model ran, another worker, a moderator or an erasure may have got there first.
         if settled := self._settled(connection, delivery):
             return settled
@@ -104,5 +106,7 @@ class RecordingDetector:
 
     def _errors(self, post: Post, content: Content) -> list[Verdict]:
         policies = self.detector.policies
-        versions = {name: found.version if (found := policies.find(name)) else "" for name in policies.names_for(post.policies)}
+        versions = {
+            name: found.version if (found := policies.find(name)) else "" for name in policies.names_for(post.policies)
+        }
         return [Subject(post, content, name, version).by_error(None, 0) for name, version in versions.items()]

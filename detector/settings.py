@@ -1,6 +1,6 @@
 """The settings of the detector's parts. Nothing heavy is imported here."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, SecretStr
 

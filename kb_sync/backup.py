@@ -19,8 +19,14 @@ FORMAT, VERSION = "patmd-store", 1
 
 # Each after the tables that it points to.
 KNOWLEDGE = (
-    tables.erasures, tables.contents, tables.pictures, tables.vectors, tables.cases, tables.reviews, tables.pattern_queue,
-)  # fmt: skip
+    tables.erasures,
+    tables.contents,
+    tables.pictures,
+    tables.vectors,
+    tables.cases,
+    tables.reviews,
+    tables.pattern_queue,
+)
 LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.waiting_reviews)
 _TABLES = {table.name: table for table in (*KNOWLEDGE, *LEDGER)}
 
@@ -78,8 +84,8 @@ def restore(connection: sa.Connection, lines: Iterable[bytes]) -> dict[str, int]
     revisions.raise_seq_floor(connection, header["seq_floor"])
     if connection.scalar(sa.select(sa.exists().select_from(tables.erasures))):
         again = scrub(connection, _erased_posts(connection))
-        added.subtract(verdicts=again.verdicts, reviews=again.reviews, cases=again.cases)
-        added.subtract(contents=contents.drop_unused(connection, hashes))
+        added.subtract({"verdicts": again.verdicts, "reviews": again.reviews, "cases": again.cases})
+        added["contents"] -= contents.drop_unused(connection, hashes)
     return dict(+added)
 
 
@@ -110,7 +116,9 @@ def _rows(entries: Iterator[tuple[int, Any]]) -> Iterator[tuple[sa.Table, dict[s
             table = _TABLES[entry["table"]]
             row = {column.name: _value(column, entry["row"][column.name]) for column in table.c}
         except (KeyError, TypeError, ValueError) as error:
-            raise BadInput(f"the export is damaged at or before line {number} ({error!r}); nothing was restored") from None
+            raise BadInput(
+                f"the export is damaged at or before line {number} ({error!r}); nothing was restored"
+            ) from None
         yield table, row
     raise BadInput("the export is cut short, as its last line is missing; nothing was restored")
 

@@ -24,7 +24,9 @@ def resolve(connection: sa.Connection, name: str) -> Case:
     if not found:
         raise BadInput(f"no case or post has the id {name!r}: see `patmd kb list`")
     if len(found) > 1:
-        raise BadInput(f"post {name!r} has several cases: name one of {', '.join(f'{c.id} ({c.policy})' for c in found)}")
+        raise BadInput(
+            f"post {name!r} has several cases: name one of {', '.join(f'{c.id} ({c.policy})' for c in found)}"
+        )
     return found[0]
 
 
@@ -53,7 +55,7 @@ def describe(connection: sa.Connection, found: list[Case]) -> list[dict[str, Any
     ]
 
 
-def page(connection: sa.Connection, after: int, size: int, **equal: str | None) -> list[dict[str, Any]]:
+def page(connection: sa.Connection, after: int, size: int, equal: dict[str, str | None]) -> list[dict[str, Any]]:
     """The next cases after a revision, with those columns equal to the values given."""
     wanted = [state[name] == value for name, value in equal.items() if value]
     current = (cases.as_of(None), state.status != "erased", state.revision > after)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 import structlog
 
 from detector.concurrency import cancel, together
-from detector.errors import Unjudgeable
+from detector.errors import Unavailable, Unjudgeable
 from detector.messages import TreePath
 from detector.method.pattern import write_pattern
 from detector.method.tree import grow_tree
@@ -44,7 +44,7 @@ class Elicitor:
     async def write(self, case_id: str, rewrite: bool = False) -> Case | None:
         """Gives the case its tree and pattern, and returns it as it then is. Raises Unjudgeable or Unavailable."""
         case = await self.database.read(cases.get, case_id)
-        content = case and await self.database.read(contents.load, case.content_hash)
+        content = await self.database.read(contents.load, case.content_hash) if case else None
         if not (case and content and (case.lacks_pattern or rewrite)):
             return await self.database.write(_finish, case_id, None, None)
         if not (policy := self.policies.find(case.policy)):
@@ -70,8 +70,11 @@ class Elicitor:
                 await self.database.write(pattern_queue.renew, case_id)
             writing.result()
             log.info("pattern written", case_id=case_id)
-        except Unjudgeable as error:
-            log.warning("no pattern was written; `patmd kb elicit` tries again", case_id=case_id, code=error.code)
+        except Unavailable:
+            raise
+        except Exception as error:  # Left in the queue, the case would fail every worker in turn.
+            cause = error.code if isinstance(error, Unjudgeable) else type(error).__name__
+            log.warning("no pattern was written; `patmd kb elicit` tries again", case_id=case_id, cause=cause)
             await self.database.write(pattern_queue.remove, case_id)
         finally:
             await cancel([writing])
@@ -89,7 +92,9 @@ def _finish(connection: sa.Connection, case_id: str, before: Case | None, writte
     case = cases.get(connection, case_id)
     unchanged = case and before and (case.label, case.pattern, case.status) == (before.label, before.pattern, "active")
     if case and written and unchanged:
-        case = cases.put(connection, replace(case, tree=written.tree, pattern=written.pattern, written_by=written.written_by))
+        case = cases.put(
+            connection, replace(case, tree=written.tree, pattern=written.pattern, written_by=written.written_by)
+        )
     if not (case and case.lacks_pattern):
         pattern_queue.remove(connection, case_id)
     return case

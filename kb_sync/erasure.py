@@ -10,7 +10,7 @@ from detector.store import cases, contents, erasures, ledger, revisions, tables
 from detector.store.database import Database, chunks
 from kb_sync import pattern_queue
 
-_BLANK = {
+_BLANK: dict[str, object] = {
     "status": "erased",
     "post_id": "",
     "tree": [],

@@ -37,7 +37,9 @@ def find_policy(review: Review, entries: list[Entry], policies: Policies) -> Pol
         return policies.enabled[0]
     if review.verdict_id and not review.post:
         raise PostNotFound(review)
-    raise BadInput(f"the review needs a `policy`, as several are enabled: {', '.join(p.name for p in policies.enabled)}")
+    raise BadInput(
+        f"the review needs a `policy`, as several are enabled: {', '.join(p.name for p in policies.enabled)}"
+    )
 
 
 def find_post(connection: sa.Connection, ledger: Ledger, review: Review, policy: Policy, at: datetime) -> Found | None:

@@ -60,6 +60,8 @@ def _store(connection: sa.Connection, case: Case, material: Material) -> Importe
             return Imported("unchanged", old)
         # A moderator's label outranks a file's.
         updated = old if old.review_id else replace(old.relabelled(case.label), policy_version=case.policy_version)
-        return Imported("updated", cases.put(connection, replace(updated, imported_label=case.label, wants_pattern=True)))
+        return Imported(
+            "updated", cases.put(connection, replace(updated, imported_label=case.label, wants_pattern=True))
+        )
     material.save(connection)
     return Imported("added", cases.put(connection, case))

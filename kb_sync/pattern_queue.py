@@ -33,3 +33,7 @@ def renew(connection: sa.Connection, case_id: str) -> None:
 
 def remove(connection: sa.Connection, case_id: str) -> None:
     connection.execute(sa.delete(tables.pattern_queue).where(_queued.case_id == case_id))
+
+
+def size(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.count()).select_from(tables.pattern_queue)) or 0

@@ -45,7 +45,8 @@ class ReviewIntake:
     async def take(self, review: Review, arrival: Arrival, folder: Path | None = None) -> Taken:
         """Raises PostNotFound, BadInput or Unavailable, and then has stored nothing. Safe to repeat."""
         at = review.reviewed_at or arrival.time
-        if await self.database.read(erasures.erased_at, review.post_id, review.post and review.post.author, at):
+        author = review.post.author if review.post else None
+        if await self.database.read(erasures.erased_at, review.post_id, author, at):
             return Taken("erased")
         policy = find_policy(review, await self.database.read(self.ledger.entries, review.post_id), self.policies)
         # The id leaves out which edit was found, so that a redelivery can't land on a later one.
@@ -54,13 +55,17 @@ class ReviewIntake:
         if earlier := await self.database.read(_case_of, review_id):
             return Taken("unchanged", earlier)
 
-        found = await self.database.read(find_post, self.ledger, review, policy, at) or await self._carried(review, folder)
+        found = await self.database.read(find_post, self.ledger, review, policy, at) or await self._carried(
+            review, folder
+        )
         stored = StoredReview(
             id=review_id,
             case_id=cases.case_id(policy.name, review.post_id, found.content.hash),
             policy=policy.name,
             reviewed_at=at,
-            **review.model_dump(include={"post_id", "label", "authority", "reviewer", "note", "verdict_id", "precedent"}),
+            **review.model_dump(
+                include={"post_id", "label", "authority", "reviewer", "note", "verdict_id", "precedent"}
+            ),
         )
         material = await Material.of(found.content, self.database, self.encoders)
         return await self.database.write(self._store, stored, policy, found.author, material)

@@ -1,11 +1,28 @@
 """A Kafka record, free of any client library."""
 
+import base64
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import Any, Self
 
 from detector.content import digest
 from detector.messages import Source
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def to_ms(time: datetime) -> int:
+    return (time - _EPOCH) // _MILLISECOND
+
+
+def from_ms(milliseconds: int | None) -> datetime:
+    """Producers set a record's time, and some leave it out or give it in the wrong unit. Those count as 1970."""
+    try:
+        return _EPOCH + max(milliseconds or 0, 0) * _MILLISECOND
+    except OverflowError:
+        return _EPOCH
 
 
 @dataclass(frozen=True)
@@ -27,3 +44,36 @@ class Record:
     @property
     def source(self) -> Source:
         return Source(topic=self.topic, partition=self.partition, offset=self.offset)
+
+    @property
+    def time_ms(self) -> int:
+        return to_ms(self.time)
+
+    @property
+    def size(self) -> int:
+        return len(self.value or b"")
+
+    @classmethod
+    def of(cls, fetched: Any) -> Self:
+        """From aiokafka's ConsumerRecord."""
+        place = (fetched.topic, fetched.partition, fetched.offset)
+        return cls(fetched.value, fetched.key, tuple(fetched.headers), *place, from_ms(fetched.timestamp))
+
+    def pack(self) -> list[Any]:
+        """The whole record as a JSON value."""
+        headers = [[name, _text(value)] for name, value in self.headers]
+        return [_text(self.value), _text(self.key), headers, self.topic, self.partition, self.offset, self.time_ms]
+
+    @classmethod
+    def unpack(cls, packed: list[Any]) -> Self:
+        value, key, headers, topic, partition, offset, time = packed
+        pairs = tuple((name, _bytes(text)) for name, text in headers)
+        return cls(_bytes(value), _bytes(key), pairs, topic, partition, offset, from_ms(time))
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else base64.b64encode(data).decode()
+
+
+def _bytes(text: str | None) -> bytes | None:
+    return None if text is None else base64.b64decode(text)

@@ -49,7 +49,9 @@ class Security(Section):
     @model_validator(mode="after")
     def _fits_protocol(self) -> Self:
         if self.protocol.startswith("SASL") != bool(self.username and self.password):
-            raise ValueError("`username` and `password` go with the protocol SASL_SSL or SASL_PLAINTEXT, which need both")
+            raise ValueError(
+                "`username` and `password` go with the protocol SASL_SSL or SASL_PLAINTEXT, which need both"
+            )
         if (self.ca_file or self.cert_file) and not self.protocol.endswith("SSL"):
             raise ValueError("certificates need the protocol SSL or SASL_SSL")
         return self

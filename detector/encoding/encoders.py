@@ -61,13 +61,17 @@ class Encoders:
     def __init__(self, image: Encoder, text: Encoder, thread: Executor) -> None:
         self.name = f"{image.name} + {text.name}"
         self._image, self._text = Batcher(image.encode, thread, 8), Batcher(text.encode, thread, 64)
+        self._recent: LRUCache[str, Vectors] = LRUCache(512)
         self._nodes: LRUCache[str, Vector] = LRUCache(10_000)
 
     async def embed(self, content: Content) -> Vectors:
+        if known := self._recent.get(content.hash):
+            return known
         image, text = await together(
             [self._image.map(content.pictures), self._text.map([content.text] if content.has_text else [])]
         )
-        return Vectors(tuple(image), tuple(text))
+        self._recent[content.hash] = vectors = Vectors(tuple(image), tuple(text))
+        return vectors
 
     async def embed_nodes(self, nodes: Iterable[str]) -> dict[str, Vector]:
         """Vectors for tree nodes. The same few recur, so they are cached."""

@@ -33,7 +33,7 @@ class Reranker(Protocol):
     async def aclose(self) -> None: ...
 
 
-def _clamped(score: float) -> float:
+def _clamped(score: Any) -> float:
     return min(1.0, max(0.0, float(score)))
 
 

@@ -1,7 +1,8 @@
 """What is worked out once for a post, whatever the number of policies."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from detector.concurrency import cancel
@@ -17,14 +18,19 @@ from detector.settings import MethodSettings
 T = TypeVar("T")
 
 
+@dataclass
 class Reading:
     """A post with its embeddings and tree, each made on first demand."""
 
-    def __init__(self, post: Post, content: Content, encoders: Encoders, model: Model, settings: MethodSettings):
-        self.post, self.content = post, content
-        self.warnings: list[str] = []
-        self._encoders, self._model, self._settings = encoders, model, settings
-        self._work: dict[str, asyncio.Task[Any]] = {}
+    post: Post
+    content: Content
+    hidden: Collection[str]
+    """Cases that it must not be shown: in an evaluation, those that would give its label away."""
+    _encoders: Encoders
+    _model: Model
+    _settings: MethodSettings
+    warnings: list[str] = field(default_factory=list)
+    _work: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 
     async def vectors(self) -> Vectors:
         return await self._once("vectors", lambda: self._encoders.embed(self.content))

@@ -17,19 +17,12 @@ from detector.store.index import Index
 from detector.store.milvus import MOST_HITS, Search
 
 
-def is_own(case: Case, reading: Reading) -> bool:
-    """Whether the case is this very post, or a duplicate of it."""
-    return case.post_id == reading.post.id or case.fingerprint == reading.content.fingerprint
-
-
 @dataclass(frozen=True)
 class Retriever:
     database: Database
     index: Index
     top_n: int
     modalities: Sequence[Modality] = MODALITIES
-    hides_own: bool = False
-    """For evaluation, where a post's own case would give away its label."""
 
     async def pool(self, reading: Reading, policy: Policy, revision: int) -> list[Case]:
         if not await self.database.read(cases.any_guiding, policy.name, revision):
@@ -49,7 +42,7 @@ class Retriever:
             # In rising order, so that each case keeps the cosine of its best pair.
             cosines = dict(sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1]))
             found = await self.database.read(cases.guiding, cosines, revision)
-            found = [case for case in found if not (self.hides_own and is_own(case, reading))]
+            found = [case for case in found if case.id not in reading.hidden]
             exhausted = search.limit >= MOST_HITS or all(len(hits) < search.limit for hits in results)
             if exhausted or len(found) >= self.top_n:
                 return sorted(found, key=lambda case: -cosines[case.revision])

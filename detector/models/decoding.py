@@ -59,16 +59,13 @@ class Decoder:
         seconds = time.monotonic() - started
         return [row.answer(self._name, length, seconds) for row, length in zip(rows, lengths, strict=True)]
 
+    def _chat(self, question: Question) -> str:
+        parts = [*({"type": "image"} for _ in question.pictures), {"type": "text", "text": question.prompt}]
+        turns = [{"role": "user", "content": parts}]
+        return str(self._processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=False))
+
     def _encode(self, questions: list[Question]) -> Any:
-        texts = [
-            self._processor.apply_chat_template(
-                [{"role": "user", "content": [*({"type": "image"} for _ in q.pictures), {"type": "text", "text": q.prompt}]}],
-                add_generation_prompt=True,
-                tokenize=False,
-                enable_thinking=False,
-            )
-            for q in questions
-        ]  # fmt: skip
+        texts = [self._chat(question) for question in questions]
         images = [[picture.open() for picture in question.pictures] for question in questions]
         start = self._processor.tokenizer.bos_token
         inputs = self._processor(

@@ -55,4 +55,7 @@ class LocalModel:
                 from detector.models.decoding import Decoder
 
                 self._decoder = Decoder(self._name, self._closing)
-        return self._decoder.answer(questions)
+        try:
+            return self._decoder.answer(questions)
+        except (ValueError, RuntimeError) as error:  # The batch is then tried a question at a time.
+            raise Unjudgeable("model_error", f"{self._name} failed on it: {str(error)[:300]}") from error

@@ -26,7 +26,7 @@ def add(connection: sa.Connection, subject: str, time: datetime) -> None:
 def erased_at(
     connection: sa.Connection, post_id: str, author: str | None = None, posted_at: datetime | None = None
 ) -> datetime | None:
-    """When the post was erased, if it was. An author's erasure doesn't cover what they are known to have posted since."""
+    """When the post was erased, if it was. An author's erasure doesn't cover what they posted afterwards."""
     covers = tables.erasures.c.subject == of_post(post_id)
     if author is not None:
         since = tables.erasures.c.erased_at >= posted_at if posted_at else sa.true()

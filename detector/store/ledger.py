@@ -110,7 +110,9 @@ def mark_published(connection: sa.Connection, verdict_id: str) -> None:
 
 def rewrite(connection: sa.Connection, verdict: Verdict) -> None:
     """Replaces a stored body: for one too large to publish, or one that quotes an erased pattern."""
-    connection.execute(sa.update(tables.verdicts).where(tables.verdicts.c.id == verdict.id).values(body=verdict.to_json()))
+    connection.execute(
+        sa.update(tables.verdicts).where(tables.verdicts.c.id == verdict.id).values(body=verdict.to_json())
+    )
 
 
 def read_body(body: bytes) -> Verdict:

@@ -1,0 +1,152 @@
+"""`patmd kb list`, `show`, `edit`, `approve`, `retire`, `stats` and `reindex`."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ops.cli import shell
+
+if TYPE_CHECKING:
+    from ops.wiring import Parts
+
+CaseName = Annotated[str, typer.Argument(metavar="CASE", help="A case's id, or its post's.")]
+
+
+class _Label(StrEnum):
+    benign = "benign"
+    harmful = "harmful"
+
+
+class _Status(StrEnum):
+    active = "active"
+    retired = "retired"
+
+
+def list_cases(
+    policy: Annotated[str | None, typer.Option(help="Only this policy's cases.")] = None,
+    label: Annotated[_Label | None, typer.Option(help="Only cases with this label.")] = None,
+    status: Annotated[_Status | None, typer.Option(help="Only cases in this state.")] = None,
+    limit: shell.Limit = None,
+    as_json: shell.Json = False,
+) -> None:
+    """List the cases, the least recently changed first."""
+
+    async def work(parts: "Parts") -> None:
+        from kb_sync import curation
+        from ops import terminal
+
+        stored = (await parts.database.read(curation.stats))["policies"]
+        name = policy if not policy or policy in stored else parts.policies.choose(policy).name
+        wanted = {"policy": name, "label": label and label.value, "status": status and status.value}
+        after, left, rows = 0, limit or 2**62, []
+        while left and (page := await parts.database.read(curation.page, after, min(left, 500), wanted)):
+            after, left = page[-1]["revision"], left - len(page)
+            for case in page:
+                if as_json:
+                    terminal.emit(case)
+                else:
+                    texts = (terminal.shortened(case[key], width) for key, width in (("text", 50), ("pattern", 70)))
+                    rows.append([case["id"], case["post_id"], case["policy"], case["label"], case["status"], *texts])
+        if rows:
+            terminal.table(["id", "post", "policy", "label", "status", "text", "pattern"], rows)
+        elif not after:
+            terminal.note("No such cases. Add some with `patmd kb import`, or by sending reviews.")
+
+    shell.with_parts(work)
+
+
+def show(case: CaseName, as_json: shell.Json = False) -> None:
+    """Show a case with its tree, reviews and earlier states."""
+
+    async def work(parts: "Parts") -> None:
+        from kb_sync import curation
+
+        _print_case(await parts.database.read(curation.show, case), as_json)
+
+    shell.with_parts(work)
+
+
+def edit(
+    case: CaseName,
+    pattern: Annotated[str, typer.Option(help="The new pattern: one or two general sentences.")],
+    as_json: shell.Json = False,
+) -> None:
+    """Replace a case's pattern with your own words."""
+    _curate(lambda curation: (curation.edit, case, pattern), as_json)
+
+
+def approve(case: CaseName, as_json: shell.Json = False) -> None:
+    """Put a retired case back to use."""
+    _curate(lambda curation: (curation.approve, case), as_json)
+
+
+def retire(case: CaseName, as_json: shell.Json = False) -> None:
+    """Stop using a case, at once. Its history is kept."""
+    _curate(lambda curation: (curation.retire, case), as_json)
+
+
+def stats(as_json: shell.Json = False) -> None:
+    """Count the cases and patterns of each policy."""
+
+    async def work(parts: "Parts") -> None:
+        from kb_sync import curation
+        from ops import terminal
+
+        found = await parts.database.read(curation.stats)
+        if as_json:
+            return terminal.emit(found)
+        terminal.report({name: found[name] for name in ("revision", "encoders", "cases", "waiting_reviews")}, False)
+        if policies := found["policies"]:
+            headings = [name.replace("_", " ") for name in next(iter(policies.values()))]
+            terminal.table(["policy", *headings], ([name, *counts.values()] for name, counts in policies.items()))
+
+    shell.with_parts(work)
+
+
+def reindex(as_json: shell.Json = False) -> None:
+    """Rebuild the vector index from the store, embedding the cases again if the encoders have changed."""
+
+    async def work(parts: "Parts") -> None:
+        from functools import partial
+
+        from detector.concurrency import in_order
+        from kb_sync import reembedding
+        from ops import terminal
+
+        database, encoders, embedded = parts.database, parts.encoders, 0
+        while not await database.write(reembedding.switch, encoders.name):
+            hashes = await database.read(reembedding.missing, encoders.name)
+            with terminal.progress("Embedding", len(hashes)) as step:
+                async for _ in in_order(partial(reembedding.embed, database, encoders), hashes, 32):
+                    step()
+            embedded += len(hashes)
+        if not (rebuilt := await parts.index().rebuild()):
+            terminal.note(
+                "A running worker holds the index folder, so that was left alone. Stop it and run this again."
+            )
+        terminal.report({"embedded": embedded, "rebuilt": rebuilt, "revision": await parts.index().catch_up()}, as_json)
+
+    shell.with_parts(work)
+
+
+def _curate(change: Callable[[Any], tuple[Any, ...]], as_json: bool) -> None:
+    async def work(parts: "Parts") -> None:
+        from kb_sync import curation
+
+        _print_case(await parts.database.write(*change(curation)), as_json)
+
+    shell.with_parts(work)
+
+
+def _print_case(case: dict[str, Any], as_json: bool) -> None:
+    from ops import terminal
+
+    if as_json:
+        return terminal.emit(case)
+    terminal.report({name: value for name, value in case.items() if not isinstance(value, list)}, False)
+    for name, rows in case.items():
+        if rows and isinstance(rows, list):
+            terminal.say(f"\n{name}")
+            terminal.table([heading.replace("_", " ") for heading in rows[0]], (list(row.values()) for row in rows))

@@ -1,0 +1,85 @@
+"""The two ways that the demo's posts and reviews reach the sidecar: through Kafka, or with no broker."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+from detector import jsontext
+from detector.errors import PatmdError
+from detector.messages import Post, Review, Verdict
+from detector.recording import Delivery
+from detector.store.ledger import Arrival
+from ops import sidecar
+from ops.wiring import Parts
+from stream import clients
+from stream.publisher import Publisher
+from stream.records import Record
+
+
+class Route(Protocol):
+    async def post(self, post: Post) -> None: ...
+
+    async def review(self, review: Review) -> None: ...
+
+    async def next_verdict(self) -> Verdict: ...
+
+
+@dataclass(frozen=True)
+class _KafkaRoute:
+    publisher: Publisher
+    consumer: Any
+    sidecar: asyncio.Task[None]
+
+    async def post(self, post: Post) -> None:
+        await self.publisher.send(Record(post.to_json(), post.id.encode(), topic=self.publisher.settings.topics.posts))
+
+    async def review(self, review: Review) -> None:
+        await self.publisher.send(Record(review.to_json(), topic=self.publisher.settings.topics.reviews))
+
+    async def next_verdict(self) -> Verdict:
+        while not self.sidecar.done():
+            for [record] in (await self.consumer.getmany(timeout_ms=500, max_records=1)).values():
+                return Verdict.parse(jsontext.loads(record.value))
+        raise PatmdError(f"the sidecar stopped: {self.sidecar.exception()}")
+
+
+@asynccontextmanager
+async def through_kafka(parts: Parts) -> AsyncIterator[Route]:
+    kafka, stop = parts.settings.kafka, asyncio.Event()
+    await clients.ensure_topics(kafka, list(kafka.topics.model_dump().values()))
+    async with clients.reader(kafka) as consumer, aclosing(Publisher(kafka)) as publisher:
+        consumer.assign(await clients.partitions(kafka, kafka.topics.verdicts))
+        running = asyncio.create_task(sidecar.run(parts, sidecar.ROLES, stop))
+        try:
+            yield _KafkaRoute(publisher, consumer, running)
+        finally:
+            stop.set()
+            await asyncio.wait([running])
+
+
+class DirectRoute:
+    """The same detector, ledger and review rules, called in place."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._judging: list[asyncio.Task[Any]] = []
+        self._moderated: list[Verdict] = []
+
+    async def post(self, post: Post) -> None:
+        self._judging.append(asyncio.create_task(self._parts.recording.judge(Delivery(post, _now()))))
+
+    async def review(self, review: Review) -> None:
+        taken = await self._parts.intake.take(review, _now())
+        self._moderated += [taken.verdict] if taken.verdict else []
+        await self._parts.elicitor.write_queued(1)
+
+    async def next_verdict(self) -> Verdict:
+        return self._moderated.pop(0) if self._moderated else (await self._judging.pop(0)).verdicts[0]
+
+
+def _now() -> Arrival:
+    return Arrival(uuid.uuid4().hex, datetime.now(UTC))

@@ -1,0 +1,1 @@
+"""`patmd eval` and `patmd replay`: one engine and one report."""

@@ -1,0 +1,95 @@
+"""Judging each post under every arm. Nothing here writes to a live store or topic."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from detector.concurrency import in_order
+from detector.content import Content
+from detector.errors import Unjudgeable
+from detector.media.failures import GONE
+from detector.messages import Label, Post, Problem, Source, Verdict
+from detector.store import contents
+from ops.evaluation import scratch
+from ops.evaluation.answers import Usage, current_usage
+from ops.evaluation.arms import Arm, Plan
+from ops.evaluation.noise import salt_and_pepper
+from ops.evaluation.overlap import Hidden
+from ops.wiring import Parts
+
+
+@dataclass(frozen=True)
+class Example:
+    post: Post
+    label: Label | None
+    folder: Path | None = None
+    unseen: tuple[Problem, ...] = ()
+    source: Source | None = None
+    recorded: Verdict | None = None
+    """What the running sidecar said at the time."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    verdict: Verdict
+    usage: Usage
+    hidden: Hidden
+
+
+@dataclass(frozen=True)
+class Result:
+    example: Example
+    content: Content
+    expired: bool
+    """Whether one of its images is gone from its address."""
+    trials: dict[str, Trial]
+
+
+def run(base: Parts, plan: Plan, arms: Sequence[Arm], examples: AsyncIterable[Example]) -> AsyncIterator[Result]:
+    """Yields in the examples' order. Raises Unavailable; the answers so far are then in the cache."""
+
+    async def judge(example: Example) -> Result:
+        loaded: dict[int, tuple[Content, bool]] = {}
+        trials = {}
+        # One arm after another, so that the server finds the post's pictures in its prefix cache.
+        for arm in arms:
+            if id(arm.parts.media) not in loaded:
+                loaded[id(arm.parts.media)] = await _load(base, arm, example)
+            trials[arm.name] = await _trial(arm, example, loaded[id(arm.parts.media)][0], plan.noise)
+        return Result(example, *next(iter(loaded.values())), trials)
+
+    # A post must wait for the lesson of the one before it.
+    width = 1 if plan.learn else 2 * max(arm.parts.settings.judge.concurrency for arm in arms)
+    return in_order(judge, examples, width)
+
+
+async def _load(base: Parts, arm: Arm, example: Example) -> tuple[Content, bool]:
+    content = await arm.parts.media.load(example.post, example.folder)
+    expired = any(problem.code == GONE for problem in content.unseen)
+    if (
+        expired
+        and example.recorded
+        and (kept := await base.database.read(contents.load, example.recorded.content_hash))
+    ):
+        return kept, True
+    return replace(content, unseen=(*example.unseen, *content.unseen)), expired
+
+
+async def _trial(arm: Arm, example: Example, content: Content, noise: bool) -> Trial:
+    post = example.post
+    hidden = await arm.overlap.hidden_from(post, content)
+    shown = await asyncio.to_thread(salt_and_pepper, content) if noise else content
+    current_usage.set(usage := Usage(post))
+    [verdict] = await arm.detector.verdicts(post, shown, [arm.policy.name], hidden.same_id | hidden.same_content)
+    if (
+        arm.elicitor
+        and example.label
+        and (case := await scratch.review(arm.parts, post, shown, verdict, example.label))
+    ):
+        arm.overlap.add(replace(case, fingerprint=content.fingerprint), content.text)
+        if arm.variant not in ("plain", "no-patterns"):
+            with suppress(Unjudgeable):  # As in the sync worker: the case stays without a pattern.
+                await arm.elicitor.write(case.id)
+    return Trial(verdict.model_copy(update={"source": example.source}), usage, hidden)

@@ -1,0 +1,96 @@
+"""The report's images: thumbnails of posts, and plots as SVG data URIs."""
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from detector.content import Picture
+from detector.jsontext import well_formed
+
+_TITLES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
+
+Variants = Mapping[str, Mapping[str, Any]]
+
+
+def thumbnail(picture: Picture) -> Picture:
+    image, output = picture.open(), io.BytesIO()
+    image.thumbnail((360, 360))
+    image.save(output, "JPEG", quality=75)
+    return Picture(output.getvalue())
+
+
+def plots(variants: Variants) -> dict[str, str]:
+    """A data URI for each plot that the figures allow, by its caption."""
+    import matplotlib
+
+    labelled = {well_formed(name): figures for name, figures in variants.items() if figures["labelled"]}
+    drawn = {"Share of each action": _actions}
+    if labelled:
+        drawn = {"Quality, with 95% intervals": _quality, "Precision and recall by threshold": _thresholds} | drawn
+    if any("errors_by_reviews_seen" in figures for figures in labelled.values()):
+        drawn = {"Errors against reviews seen": _learning} | drawn
+    style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+    with matplotlib.rc_context(style):
+        return {caption: _svg(draw(labelled or variants)) for caption, draw in drawn.items()}
+
+
+def _figure(height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(9, height), layout="constrained")
+
+
+def _svg(figure: Any) -> str:
+    output = io.BytesIO()
+    figure.savefig(output, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(output.getvalue()).decode()}"
+
+
+def _quality(variants: Variants) -> Any:
+    figure = _figure(0.9 + 0.32 * len(variants))
+    for axes, (key, title) in zip(figure.subplots(1, 3, sharey=True), _TITLES.items(), strict=True):
+        for place, figures in enumerate(variants.values()):
+            if figures[key] is not None:
+                axes.plot(figures["intervals"][key], [place, place], color=f"C{place}")
+                axes.plot(figures[key], place, "o", color=f"C{place}")
+        axes.set(title=title, xlim=(-0.02, 1.02), ylim=(len(variants) - 0.5, -0.5))
+        axes.set_yticks(range(len(variants)), list(variants))
+        axes.grid(axis="x", alpha=0.3)
+    return figure
+
+
+def _thresholds(variants: Variants) -> Any:
+    figure = _figure(2.8)
+    for axes, key in zip(figure.subplots(1, 2, sharey=True), ("precision", "recall"), strict=True):
+        for name, figures in variants.items():
+            rows = figures["thresholds"]
+            axes.plot([row["threshold"] for row in rows], [row[key] for row in rows], ".-", label=name)
+        axes.set(title=key.capitalize(), xlabel="score at or above", xlim=(0, 1.02), ylim=(-0.02, 1.02))
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def _actions(variants: Variants) -> Any:
+    figure = _figure(0.7 + 0.32 * len(variants))
+    axes, left = figure.subplots(), [0.0] * len(variants)
+    for action, colour in (("allow", "#5b9f8b"), ("review", "#e6b455"), ("block", "#b5483f")):
+        shares = [figures["actions"][action] for figures in variants.values()]
+        axes.barh(list(variants), shares, left=left, color=colour, label=action)
+        left = [start + share for start, share in zip(left, shares, strict=True)]
+    axes.set(xlim=(0, 1), ylim=(len(variants) - 0.5, -0.5))
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def _learning(variants: Variants) -> Any:
+    figure = _figure(3)
+    axes = figure.subplots()
+    for name, figures in variants.items():
+        axes.plot([0, *figures["errors_by_reviews_seen"]], label=name)
+    axes.set(xlabel="reviews seen", ylabel="errors so far")
+    axes.locator_params(integer=True)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False)
+    return figure

@@ -1,0 +1,150 @@
+"""Gathering a run's results into its report. Of each verdict it keeps a few numbers, and only so many flips whole."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from detector.content import Picture
+from detector.messages import LABELS, Action, Label, Verdict
+from ops.evaluation import metrics
+from ops.evaluation.arms import Arm
+from ops.evaluation.engine import Result, Trial
+from ops.evaluation.pictures import thumbnail
+
+RECORDED = "recorded"
+MOST_FLIPS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class _Said:
+    label: Label | None
+    score: float | None
+    action: Action
+
+
+@dataclass(frozen=True)
+class Flip:
+    post_id: str
+    text: str
+    pictures: list[Picture]
+    truth: Label | None
+    verdicts: dict[str, Verdict]
+    """The baseline's, then each that differs from it."""
+
+
+class Tally:
+    def __init__(self, arms: Sequence[Arm]) -> None:
+        self._arms = arms
+        self._truth: list[Label | None] = []
+        self._said: dict[str, dict[int, _Said]] = defaultdict(dict)
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._posts = Counter[str]()
+        self.flips: list[Flip] = []
+
+    def add(self, result: Result) -> None:
+        example = result.example
+        verdicts = {RECORDED: example.recorded} if example.recorded else {}
+        verdicts |= {name: trial.verdict for name, trial in result.trials.items()}
+        for name, verdict in verdicts.items():
+            self._said[name][len(self._truth)] = _Said(verdict.label, verdict.score, verdict.action)
+        self._truth.append(example.label)
+        for name, trial in result.trials.items():
+            self._count(name, trial)
+        hidden = [trial.hidden for trial in result.trials.values()]
+        same_id, same_content = any(each.same_id for each in hidden), any(each.same_content for each in hidden)
+        self._posts.update(posts=int(same_id or same_content), same_id=int(same_id), same_content=int(same_content))
+        self._posts.update(expired=int(result.expired), from_ledger=int(result.expired and not result.content.unseen))
+
+        (first, baseline), *others = verdicts.items()
+        differing = {name: v for name, v in others if (v.label, v.action) != (baseline.label, baseline.action)}
+        self._posts["flipped"] += bool(differing)
+        if differing and len(self.flips) < MOST_FLIPS:
+            pictures = [thumbnail(picture) for picture in result.content.pictures[:4]]
+            shown = {first: baseline, **differing}
+            self.flips.append(Flip(example.post.id, result.content.text[:4000], pictures, example.label, shown))
+
+    def report(self, models: dict[str, str], learn: bool) -> dict[str, Any]:
+        names = [arm.name for arm in self._arms]
+        samples = {name: self._sample(name, range(len(self._truth))) for name in names}
+        pairs = [*((RECORDED, name) for name in names if self._said[RECORDED]), *combinations(names, 2)]
+        labelled = sum(label is not None for label in self._truth)
+        return {
+            "posts": len(self._truth),
+            "labelled": labelled,
+            "label_coverage": labelled / len(self._truth),
+            "overlap": {name: self._posts[name] for name in ("posts", "same_id", "same_content")},
+            "expired_images": {"posts": self._posts["expired"], "taken_from_ledger": self._posts["from_ledger"]},
+            "flipped": self._posts["flipped"],
+            "variants": {
+                arm.name: self._variant(arm, samples[arm.name], models[arm.name], learn) for arm in self._arms
+            },
+            "comparisons": [self._comparison(baseline, name, samples) for baseline, name in pairs],
+        }
+
+    def _count(self, name: str, trial: Trial) -> None:
+        usage, counts = trial.usage, self._counts[name]
+        counts.update(model_calls=usage.calls, cached_calls=usage.cached, errors=int(trial.verdict.error is not None))
+        counts.update(prompt_tokens=usage.prompt_tokens, output_tokens=usage.output_tokens)
+        self._seconds[name].append(usage.seconds)
+
+    def _sample(self, name: str, places: Any) -> metrics.Sample | None:
+        said = self._said[name]
+        rows = [(truth, said[place].label, said[place].score) for place in places if (truth := self._truth[place])]
+        return metrics.Sample.of(rows) if rows else None
+
+    def _variant(self, arm: Arm, sample: metrics.Sample | None, model: str, learn: bool) -> dict[str, Any]:
+        actions, seconds = Counter(said.action for said in self._said[arm.name].values()), self._seconds[arm.name]
+        median, slow = np.percentile(seconds, [50, 95]).tolist()
+        figures: dict[str, Any] = {"n": len(self._truth), "labelled": 0, **dict.fromkeys(metrics.FIGURES)}
+        if sample:
+            figures |= {
+                "labelled": len(sample.truth),
+                **metrics.named(sample.figures()),
+                "intervals": metrics.intervals(sample.resampled),
+                "confusion": {
+                    truth: dict(zip((*LABELS, "error"), row, strict=True))
+                    for truth, row in zip(LABELS, sample.confusion().tolist(), strict=True)
+                },
+                "thresholds": sample.by_threshold(),
+            }
+            if learn:
+                figures["errors_by_reviews_seen"] = (sample.truth != sample.said).cumsum().tolist()
+        return figures | {
+            "actions": {action: actions[action] / len(seconds) for action in ("allow", "review", "block")},
+            **self._counts[arm.name],
+            "latency_seconds": {"mean": float(np.mean(seconds)), "p50": median, "p95": slow},
+            "model": model,
+            "policy": arm.policy.name,
+            "policy_version": arm.policy.version,
+            "kb": {"revision": arm.revision, "cases": arm.overlap.cases, "patterns": arm.overlap.patterns},
+        }
+
+    def _comparison(self, baseline: str, name: str, samples: dict[str, metrics.Sample | None]) -> dict[str, Any]:
+        before, after = self._said[baseline], self._said[name]
+        changes = Counter(
+            f"{said.action} to {after[place].action}"
+            for place, said in before.items()
+            if (said.label, said.action) != (after[place].label, after[place].action)
+        )
+        found = {
+            "baseline": baseline,
+            "variant": name,
+            "n": len(before),
+            "changed": changes.total(),
+            "changes": dict(changes),
+        }
+        # The ledger may hold only some of the posts, and a comparison needs the same ones on both sides.
+        old, new = (self._sample(each, before) if baseline == RECORDED else samples[each] for each in (baseline, name))
+        if not (old and new):
+            return found
+        was, now = old.truth == old.said, new.truth == new.said
+        return found | {
+            "fixed": int((now & ~was).sum()),
+            "broken": int((was & ~now).sum()),
+            **metrics.difference(new, old),
+        }

@@ -1,0 +1,82 @@
+"""The variants of the paper's Tables 2 and 3, each a change to the live detector."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import sqlalchemy as sa
+
+from detector.encoding.rerankers import CosineReranker
+from detector.encoding.vectors import MODALITIES, Modality
+from detector.messages import PatternScore
+from detector.method.guidance import Guidance, RiskGuide
+from detector.method.reading import Reading
+from detector.method.reranking import cite
+from detector.pipeline import Detector
+from detector.policies import Policy
+from detector.settings import ThresholdSettings
+from detector.store import cases, revisions
+from detector.store.database import Database
+
+_UNRANKED = PatternScore(image=0, text=0, tree=0, final=0)
+
+
+@dataclass(frozen=True)
+class RandomGuide:
+    """K patterns drawn at random, the same ones for the same post on each run."""
+
+    database: Database
+    top_k: int
+    revision: int | None
+    _states: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
+
+    async def guidance(self, reading: Reading, policy: Policy) -> Guidance:
+        revision = (await self.database.read(revisions.head)).revision if self.revision is None else self.revision
+        if not self.top_k:
+            return Guidance(revision)
+        if revision not in self._states:
+            states = await self.database.read(_guiding_states, policy.name, revision)
+            self._states.clear()
+            self._states[revision] = states
+        allowed = [state for case_id, state in self._states[revision] if case_id not in reading.hidden]
+        drawn = random.Random(reading.content.hash).sample(allowed, min(self.top_k, len(allowed)))
+        found = sorted(await self.database.read(cases.guiding, drawn, revision), key=lambda case: case.id)
+        return Guidance(revision, [cite(case, _UNRANKED) for case in found])
+
+
+def _guiding_states(connection: sa.Connection, policy: str, revision: int) -> list[tuple[str, int]]:
+    query = sa.select(cases.column.id, cases.column.revision).where(cases.guides(policy, revision))
+    return sorted((row.id, row.revision) for row in connection.execute(query))
+
+
+def _only(modality: Modality, guide: RiskGuide) -> RiskGuide:
+    ranker = replace(guide.ranker, rerankers={modality: guide.ranker.rerankers[modality]})
+    return RiskGuide(replace(guide.retriever, modalities=[modality]), ranker)
+
+
+def _ranked(guide: RiskGuide, **changes: object) -> RiskGuide:
+    return replace(guide, ranker=replace(guide.ranker, settings=guide.ranker.settings.model_copy(update=changes)))
+
+
+_RANKED: dict[str, Callable[[RiskGuide], RiskGuide]] = {
+    "no-tree": lambda guide: _ranked(guide, gamma=0),
+    "no-rerank": lambda guide: replace(
+        guide, ranker=replace(guide.ranker, rerankers=dict.fromkeys(MODALITIES, CosineReranker()))
+    ),
+    "image-only": lambda guide: _only("image", guide),
+    "text-only": lambda guide: _only("text", guide),
+    "patmd": lambda guide: guide,
+}
+VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "live")
+
+
+def apply(variant: str, live: Detector, guide: RiskGuide, revision: int | None) -> Detector:
+    """The paper's variants have no thresholds: the judge alone decides."""
+    if variant == "live":
+        return live
+    paper = replace(live, thresholds=ThresholdSettings())
+    if variant in _RANKED:
+        return replace(paper, guide=_RANKED[variant](guide))
+    top_k = guide.ranker.settings.top_k if variant == "random" else 0
+    judge = replace(live.judge, plain=variant == "plain")
+    return replace(paper, guide=RandomGuide(guide.ranker.database, top_k, revision), judge=judge)

@@ -1,0 +1,174 @@
+"""All settings: `patmd.toml`, then `PATMD_` variables."""
+
+import difflib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_origin
+
+from pydantic import BaseModel, Field, SecretStr, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from detector.errors import UsageError, describe_invalid
+from detector.media.settings import MediaSettings
+from detector.section import Names, Section, read_toml, split_names
+from detector.settings import (
+    EncoderSettings,
+    LedgerSettings,
+    MethodSettings,
+    MilvusSettings,
+    ModelSettings,
+    RerankSettings,
+    ThresholdSettings,
+)
+from stream.formats.settings import InputSettings, ReviewInputSettings
+from stream.settings import KafkaSettings, WorkerSettings
+
+DEFAULT_FILE = Path("patmd.toml")
+
+# Kubernetes sets variables like these in every pod, for each service whose name starts with patmd.
+_NOT_SETTINGS = re.compile(r"PATMD_(CONFIG|((?!.*__).*_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_(TCP|UDP).*)?))")
+
+
+class LogSettings(Section):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe level that is written."""
+    format: Literal["auto", "json", "text"] = "auto"
+    """`auto` is JSON for `patmd run` when standard error isn't a terminal, and otherwise text."""
+
+
+class Settings(Section):
+    data_dir: Path = Path("patmd-data")
+    """Holds the embedded store, index, answer cache and broker."""
+    database_url: SecretStr | None = None
+    """`postgresql://USER:PASSWORD@HOST/DATABASE` or `sqlite:///FILE`. Unset means SQLite under `data_dir`."""
+    policies: Names = Field(default=["hateful"], min_length=1)
+    """Built-in policies' names, and paths of your own `.toml` files."""
+    judge: ModelSettings = ModelSettings()
+    teacher: ModelSettings = ModelSettings()
+    encoders: EncoderSettings = EncoderSettings()
+    rerank: RerankSettings = RerankSettings()
+    method: MethodSettings = MethodSettings()
+    thresholds: ThresholdSettings = ThresholdSettings()
+    media: MediaSettings = MediaSettings()
+    milvus: MilvusSettings = MilvusSettings()
+    ledger: LedgerSettings = LedgerSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    worker: WorkerSettings = WorkerSettings()
+    input: InputSettings = InputSettings()
+    reviews: ReviewInputSettings = ReviewInputSettings()
+    log: LogSettings = LogSettings()
+
+    def teacher_in_effect(self) -> ModelSettings:
+        """The judge's settings under the teacher's. Another server inherits nothing, least of all the key."""
+        if self.teacher.url not in (None, self.judge.url):
+            return self.teacher
+        return self.judge.model_copy(
+            update={name: getattr(self.teacher, name) for name in self.teacher.model_fields_set}
+        )
+
+
+def load(file: Path | None = None, assignments: Sequence[str] = (), environment_last: bool = True) -> Settings:
+    """`assignments` are `KEY=VALUE` strings that override the rest. Raises UsageError."""
+    file = file or (Path(named) if (named := os.environ.get("PATMD_CONFIG")) else None)
+    from_file = _read(file or DEFAULT_FILE) if file or DEFAULT_FILE.exists() else {}
+    layers = [from_file, _environment()] if environment_last else [_environment(), from_file]
+    merged: dict[str, Any] = {}
+    for layer in [*layers, *map(_assignment, assignments)]:
+        merged = _merge(merged, layer)
+    try:
+        return Settings.model_validate(merged)
+    except ValidationError as error:
+        raise UsageError(f"wrong setting {describe_invalid(error)}") from None
+
+
+def fields(model: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting, by its dotted key."""
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        table = read_toml(file)
+    except ValueError as error:
+        raise UsageError(f"can't read the settings file {file}: {error}") from None
+    for key in _keys(table):
+        _check_known(key, f"in {file}")
+    return _anchored(table, file.parent)
+
+
+def _anchored(table: dict[str, Any], folder: Path, prefix: str = "") -> dict[str, Any]:
+    """Makes the file's paths relative to the file, wherever the command runs."""
+    anchored = dict(table)
+    for name, value in table.items():
+        if isinstance(value, dict) and not _is_free_table(prefix + name):
+            anchored[name] = _anchored(value, folder, f"{prefix}{name}.")
+        elif isinstance(value, str) and name.endswith(("_dir", "_file")):
+            anchored[name] = folder / Path(value).expanduser()
+        elif prefix + name == "policies" and isinstance(names := split_names(value), list):
+            anchored[name] = [str(folder / Path(n).expanduser()) if str(n).endswith(".toml") else n for n in names]
+    return anchored
+
+
+class _Variables(EnvSettingsSource):
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
+        return json.loads(value) if value.lstrip().startswith(("[", "{")) else value.split(",")
+
+
+def _environment() -> dict[str, Any]:
+    for name, value in os.environ.items():
+        if name.upper().startswith("PATMD_") and value and not _NOT_SETTINGS.fullmatch(name):
+            _check_known(name[len("PATMD_") :].lower().replace("__", "."), f"from {name}")
+    source = type("Environment", (Settings, BaseSettings), {"__module__": __name__})
+    try:
+        return _Variables(source, env_prefix="PATMD_", env_nested_delimiter="__", env_ignore_empty=True)()
+    except SettingsError as error:
+        raise UsageError(f"a PATMD_ variable isn't valid JSON: {error}") from None
+
+
+def _assignment(text: str) -> dict[str, Any]:
+    key, equals, spelling = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UsageError(f"--set {text}: write KEY=VALUE, as in --set method.top_k=4")
+    _check_known(key, "in --set")
+    try:
+        value = json.loads(spelling)
+    except ValueError:
+        value = spelling
+    for name in reversed(key.split(".")):
+        value = {name: value}
+    return dict(value)
+
+
+def _keys(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _keys(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def _is_free_table(key: str) -> bool:
+    return any(get_origin(field.annotation) is dict and f"{key}.".startswith(f"{name}.") for name, field in fields())
+
+
+def _check_known(key: str, where: str) -> None:
+    known = [name for name, _ in fields()]
+    if _is_free_table(key) or any(f"{name}.".startswith(f"{key}.") for name in known):
+        return
+    same_leaf = [name for name in known if name.endswith(f".{key}")]
+    nearest = (same_leaf or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
+    variable = f" (PATMD_{nearest.upper().replace('.', '__')})" if where.startswith("from") else ""
+    raise UsageError(f"unknown setting {key!r} {where}: the nearest known one is {nearest!r}{variable}")
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    both = {name for name in base.keys() & over.keys() if isinstance(base[name], dict) and isinstance(over[name], dict)}
+    return base | over | {name: _merge(base[name], over[name]) for name in both}

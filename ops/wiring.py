@@ -1,0 +1,148 @@
+"""Builds the parts from the settings, each on first use, and closes them."""
+
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, Protocol, TypeVar
+
+from detector.encoding.encoders import Encoders, SentenceEncoder
+from detector.encoding.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
+from detector.encoding.vectors import MODALITIES, Modality
+from detector.media import MediaLoader
+from detector.method.guidance import RiskGuide
+from detector.method.judgment import Judge
+from detector.method.reranking import Ranker
+from detector.method.retrieval import Retriever
+from detector.models.local import LocalModel
+from detector.models.protocol import Model
+from detector.models.server import ServerModel
+from detector.pipeline import Detector
+from detector.policies import Policies
+from detector.recording import RecordingDetector
+from detector.settings import ModelSettings
+from detector.store.database import Database
+from detector.store.index import Index
+from detector.store.ledger import Ledger
+from kb_sync.elicitation import Elicitor
+from kb_sync.importing import Importer
+from kb_sync.reviews import ReviewIntake
+from ops.settings import Settings
+
+
+class _Closable(Protocol):
+    async def aclose(self) -> None: ...
+
+
+T = TypeVar("T")
+C = TypeVar("C", bound=_Closable)
+
+
+@asynccontextmanager
+async def open_parts(settings: Settings, migrate: bool = True) -> AsyncIterator["Parts"]:
+    async with AsyncExitStack() as stack:
+        parts = Parts(settings, stack)
+        if migrate:
+            await parts.database.migrate()
+        yield parts
+
+
+class Parts:
+    def __init__(self, settings: Settings, stack: AsyncExitStack, built: list[tuple[object, Any]] | None = None):
+        self.settings, self.stack = settings, stack
+        self.policies = Policies(settings.policies)
+        self.ledger = Ledger(settings.kafka.group)
+        self._built = [] if built is None else built
+
+    def under(self, settings: Settings) -> "Parts":
+        """The parts for other settings. Whatever those leave unchanged, a loaded model above all, is shared."""
+        return Parts(settings, self.stack, self._built)
+
+    def own(self, part: C) -> C:
+        self.stack.push_async_callback(part.aclose)
+        return part
+
+    @property
+    def database(self) -> Database:
+        url = self.settings.database_url
+        where = url.get_secret_value() if url else (self.settings.data_dir / "patmd.db").absolute()
+        return self._shared(("database", where), lambda: self.own(Database(where)))
+
+    def index(self, revision: int | None = None) -> Index:
+        """The live index, or a private one of the knowledge base at that revision."""
+        recipe = (self.database, self.encoders.name, self.settings.milvus, self.settings.data_dir / "index", revision)
+        return self._shared(recipe, lambda: self.own(Index(*recipe)))
+
+    @property
+    def media(self) -> MediaLoader:
+        return self._shared(self.settings.media, lambda: self.own(MediaLoader(self.settings.media)))
+
+    @property
+    def encoders(self) -> Encoders:
+        names = self.settings.encoders
+        image, text = self._encoder(names.image, "encoders.image"), self._encoder(names.text, "encoders.text")
+        return self._shared(names, lambda: Encoders(image, text, self._cpu))
+
+    @property
+    def judge(self) -> Model:
+        return self._model(self.settings.judge, "judge")
+
+    @property
+    def teacher(self) -> Model:
+        return self._model(self.settings.teacher_in_effect(), "teacher")
+
+    def guide(self, revision: int | None = None) -> RiskGuide:
+        rerankers = {modality: self._reranker(modality) for modality in MODALITIES}
+        return RiskGuide(
+            Retriever(self.database, self.index(revision), self.settings.method.top_n),
+            Ranker(self.database, self.encoders, rerankers, self.settings.method),
+        )
+
+    def detector(self, revision: int | None = None) -> Detector:
+        judge = Judge(self.judge, self.settings.method)
+        return Detector(self.policies, self.encoders, self.guide(revision), judge, self.settings.thresholds)
+
+    @property
+    def recording(self) -> RecordingDetector:
+        return RecordingDetector(self.detector(), self.media, self.database, self.ledger)
+
+    @property
+    def intake(self) -> ReviewIntake:
+        return ReviewIntake(self.database, self.ledger, self.policies, self.media, self.encoders)
+
+    @property
+    def importer(self) -> Importer:
+        return Importer(self.database, self.media, self.encoders)
+
+    @property
+    def elicitor(self) -> Elicitor:
+        return Elicitor(self.database, self.teacher, self.policies, self.settings.method)
+
+    def _shared(self, recipe: object, build: Callable[[], T]) -> T:
+        part: T | None = next((part for known, part in self._built if known == recipe), None)
+        if part is None:
+            self._built.append((recipe, part := build()))
+        return part
+
+    @property
+    def _cpu(self) -> ThreadPoolExecutor:
+        """One thread for all the small models: each already uses every core."""
+        return self._shared("cpu", lambda: ThreadPoolExecutor(1, "encoders"))
+
+    def _encoder(self, name: str, setting: str) -> SentenceEncoder:
+        return self._shared(("encoder", name), lambda: SentenceEncoder(name, setting))
+
+    def _model(self, settings: ModelSettings, setting: str) -> Model:
+        def build() -> Model:
+            return ServerModel(settings, setting) if settings.url else LocalModel(settings, setting)
+
+        return self._shared(settings.model_dump(), lambda: self.own(build()))
+
+    def _reranker(self, modality: Modality) -> Reranker:
+        settings, setting = getattr(self.settings.rerank, modality), f"rerank.{modality}"
+
+        def build() -> Reranker:
+            if settings.url:
+                return ServerReranker(settings, setting)
+            return CrossEncoderReranker(settings.model, setting, self._cpu) if settings.model else CosineReranker()
+
+        return self._shared(settings.model_dump(), lambda: self.own(build()))

@@ -1,0 +1,113 @@
+"""Connections to Kafka, and topics."""
+
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from detector.errors import Unavailable, UsageError
+from stream.settings import KafkaSettings, Security
+
+
+def connection(settings: KafkaSettings) -> dict[str, Any]:
+    """The arguments that every aiokafka client takes."""
+    security = settings.security
+    return {
+        "bootstrap_servers": [broker.removeprefix("kafka://") for broker in settings.brokers],
+        "client_id": "patmd",
+        "security_protocol": security.protocol,
+        "ssl_context": _tls(security) if security.protocol.endswith("SSL") else None,
+        "sasl_mechanism": security.mechanism,
+        "sasl_plain_username": security.username,
+        "sasl_plain_password": security.password and security.password.get_secret_value(),
+    }
+
+
+def _tls(security: Security) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=security.ca_file)
+        if security.cert_file:
+            # An empty password rather than none, or OpenSSL would ask on the terminal.
+            password = security.key_password.get_secret_value() if security.key_password else ""
+            context.load_cert_chain(security.cert_file, security.key_file, password)
+    except OSError as error:
+        raise UsageError(f"can't load kafka.security's ca_file, cert_file or key_file: {error}") from None
+    return context
+
+
+@contextmanager
+def outages(settings: KafkaSettings) -> Iterator[None]:
+    try:
+        yield
+    except (KafkaError, ConnectionError, TimeoutError, ssl.SSLError) as error:
+        raise Unavailable(
+            f"can't use Kafka at {', '.join(settings.brokers)} ({str(error)[:300] or type(error).__name__}): "
+            "check kafka.brokers and kafka.security, or start one with `patmd broker`"
+        ) from None
+
+
+@asynccontextmanager
+async def admin(settings: KafkaSettings) -> AsyncIterator[Any]:
+    client = AIOKafkaAdminClient(**connection(settings), request_timeout_ms=15_000)
+    try:
+        with outages(settings):
+            await client.start()
+            yield client
+    finally:
+        with suppress(KafkaError):
+            await client.close()
+
+
+@asynccontextmanager
+async def reader(settings: KafkaSettings, group: str | None = None) -> AsyncIterator[Any]:
+    """A consumer of committed records that joins no group, and commits nothing by itself."""
+    consumer = AIOKafkaConsumer(
+        **connection(settings),
+        group_id=group,
+        enable_auto_commit=False,
+        auto_offset_reset="earliest",
+        isolation_level="read_committed",
+    )
+    try:
+        with outages(settings):
+            await consumer.start()
+            yield consumer
+    finally:
+        await consumer.stop()
+
+
+async def partitions(settings: KafkaSettings, topic: str) -> list[Any]:
+    """None for a topic that doesn't exist. Asking about it by name could make the broker create it."""
+    async with admin(settings) as client:
+        if topic not in await client.list_topics():
+            return []
+        [described] = await client.describe_topics([topic])
+    return sorted(TopicPartition(topic, each["partition"]) for each in described["partitions"])
+
+
+async def ensure_topics(settings: KafkaSettings, names: list[str]) -> None:
+    async with admin(settings) as client:
+        if not (missing := sorted(set(names) - set(await client.list_topics()))):
+            return
+        if not settings.create_topics:
+            raise Unavailable(f"the topic {missing[0]!r} doesn't exist: create it, or set kafka.create_topics")
+        replicas = min(3, len((await client.describe_cluster())["brokers"]))
+        response = await client.create_topics([NewTopic(name, settings.partitions, replicas) for name in missing])
+    for name, code, *_ in response.topic_errors:
+        if code and for_code(code) is not TopicAlreadyExistsError:
+            raise Unavailable(f"can't create the topic {name!r} ({for_code(code).__name__}): create it yourself")
+
+
+async def lag(settings: KafkaSettings, group: str, topic: str) -> dict[int, int]:
+    """For each partition, how many offsets the group has yet to commit."""
+    places = await partitions(settings, topic)
+    async with admin(settings) as client:
+        committed = await client.list_consumer_group_offsets(group, partitions=places)
+    async with reader(settings) as consumer:
+        firsts, ends = await consumer.beginning_offsets(places), await consumer.end_offsets(places)
+    done = {place: max(firsts[place], committed[place].offset if place in committed else 0) for place in places}
+    return {place.partition: max(0, ends[place] - done[place]) for place in places}

@@ -1,0 +1,94 @@
+"""A dead letter is the original record, with its cause and origin in headers."""
+
+from dataclasses import dataclass, replace
+
+import structlog
+
+from detector import jsontext
+from stream.publisher import Publisher, TooLarge
+from stream.records import Record, from_ms
+
+log = structlog.get_logger()
+
+_PREFIX = "patmd."
+_SMALLEST_PART = 512
+
+
+@dataclass(frozen=True)
+class Letter:
+    record: Record
+    cause: str
+    group: str
+
+
+async def send(publisher: Publisher, record: Record, cause: str) -> None:
+    """Raises Unavailable, and then the record must not be acknowledged."""
+    topic = publisher.settings.topics.dead_letters
+    about = {
+        "cause": jsontext.well_formed(cause[:500]),
+        "group": publisher.settings.group,
+        "time": record.time_ms,
+        **record.source.model_dump(),
+    }
+    try:
+        await publisher.send(Record(record.value, record.key, (*record.headers, *_headers(about)), topic))
+    except TooLarge:
+        # A record at the limit has no room for our headers, and one that came compressed may be far over it.
+        packed = jsontext.dumps(record.pack())
+        size = min(len(packed) // 2 + 1, 2**19)
+        while not await _send_parts(publisher, record, about, packed, size):
+            size //= 2
+    log.warning("dead letter", cause=about["cause"], **record.source.model_dump())
+
+
+async def _send_parts(publisher: Publisher, record: Record, about: dict[str, object], packed: bytes, size: int) -> bool:
+    starts = range(0, len(packed), size)
+    try:
+        for number, start in enumerate(starts):
+            headers = _headers({**about, "part": number, "parts": len(starts)})
+            part = Record(packed[start : start + size], record.id.encode(), headers)
+            await publisher.send(replace(part, topic=publisher.settings.topics.dead_letters))
+    except TooLarge:
+        if size < _SMALLEST_PART:
+            raise
+        return False
+    return True
+
+
+def _headers(about: dict[str, object]) -> tuple[tuple[str, bytes], ...]:
+    return tuple((_PREFIX + name, str(value).encode()) for name, value in about.items())
+
+
+class Assembler:
+    """Turns the topic's records back into letters."""
+
+    def __init__(self) -> None:
+        self._parts: dict[tuple[bytes | None, str, str], dict[int, Record]] = {}
+
+    def take(self, stored: Record) -> Letter | None:
+        """None for a part that doesn't complete its letter, and for another program's record."""
+        about = {name[len(_PREFIX) :]: value or b"" for name, value in stored.headers if name.startswith(_PREFIX)}
+        try:
+            text = {name: value.decode() for name, value in about.items()}
+            record = self._joined(stored, text) if "parts" in text else _restored(stored, text)
+            return Letter(record, text["cause"], text["group"]) if record else None
+        except (KeyError, ValueError):
+            return None
+
+    def unfinished(self) -> list[Record]:
+        """The parts read so far of letters that aren't whole yet."""
+        return [part for parts in self._parts.values() for part in parts.values()]
+
+    def _joined(self, stored: Record, about: dict[str, str]) -> Record | None:
+        parts = self._parts.setdefault((stored.key, about["group"], about["parts"]), {})
+        parts[int(about["part"])] = stored
+        if len(parts) < int(about["parts"]):
+            return None
+        self._parts = {key: other for key, other in self._parts.items() if key[:2] != (stored.key, about["group"])}
+        return Record.unpack(jsontext.loads(b"".join(parts[number].value or b"" for number in sorted(parts))))
+
+
+def _restored(stored: Record, about: dict[str, str]) -> Record:
+    headers = tuple(header for header in stored.headers if not header[0].startswith(_PREFIX))
+    place = (about["topic"], int(about["partition"]), int(about["offset"]))
+    return Record(stored.value, stored.key, headers, *place, from_ms(int(about["time"])))

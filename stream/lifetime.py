@@ -1,0 +1,58 @@
+"""Waiting out outages, and running until told to stop."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn, TypeVar
+
+import structlog
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
+
+from detector.concurrency import cancel
+from detector.errors import Unavailable
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class Patience:
+    """Retries for as long as a dependency is unavailable, and says so now and then rather than for each post."""
+
+    def __init__(self) -> None:
+        self.last_outage = self._told = float("-inf")
+
+    async def retry(self, work: Callable[[], Awaitable[T]]) -> T:
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(Unavailable),
+            wait=wait_random_exponential(0.5, min=0.2, max=10),
+            before_sleep=self._failed,
+        )
+        async for attempt in retrying:
+            with attempt:
+                return await work()
+        raise AssertionError("unreachable")
+
+    async def repeat(self, work: Callable[[], Awaitable[object]], pause: float) -> NoReturn:
+        """Runs the work for ever, pausing whenever it found nothing to do."""
+        while True:
+            if not await self.retry(work):
+                await asyncio.sleep(pause)
+
+    def note(self, cause: object) -> None:
+        self.last_outage = time.monotonic()
+        if self.last_outage - self._told > 15:
+            self._told = self.last_outage
+            log.warning("waiting for a dependency", cause=str(cause))
+
+    def _failed(self, state: RetryCallState) -> None:
+        self.note(state.outcome and state.outcome.exception())
+
+
+async def until(stop: asyncio.Event, *tasks: asyncio.Future[Any]) -> None:
+    """Waits for the event or the end of any task, then cancels the tasks. Raises what ended one."""
+    waiting = [asyncio.create_task(stop.wait()), *tasks]
+    try:
+        for done in (await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED))[0]:
+            done.result()
+    finally:
+        await cancel(waiting)

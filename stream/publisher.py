@@ -1,0 +1,99 @@
+"""Writing to Kafka. A call returns only once every in-sync replica has the record."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+
+from detector.errors import Unavailable
+from detector.messages import Verdict
+from detector.store import ledger
+from detector.store.database import Database
+from stream import clients
+from stream.records import Record
+from stream.settings import KafkaSettings
+
+
+class TooLarge(Unavailable):
+    """Where the record can't be made smaller, it waits for the operator to raise the limit."""
+
+
+class Publisher:
+    def __init__(self, settings: KafkaSettings, compression: str | None = None) -> None:
+        self.settings, self._compression = settings, compression
+        self._producer: Any = None
+        self._connecting = asyncio.Lock()
+
+    async def send(self, record: Record, in_place: bool = False) -> None:
+        """Raises Unavailable. With `in_place`, the record keeps its partition and time."""
+        place = {"partition": record.partition, "timestamp_ms": record.time_ms} if in_place else {}
+        with clients.outages(self.settings):
+            producer = await self._connected()
+            try:
+                await producer.send_and_wait(record.topic, record.value, record.key, headers=[*record.headers], **place)
+            except (MessageSizeTooLargeError, RecordListTooLargeError):
+                raise TooLarge(f"a record is too large for {record.topic!r}: raise its max.message.bytes") from None
+
+    async def aclose(self) -> None:
+        if self._producer:
+            with suppress(TimeoutError):  # What is unsent by now was never acknowledged, so it will be sent again.
+                await asyncio.wait_for(self._producer.stop(), 3)
+
+    async def _connected(self) -> Any:
+        async with self._connecting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(
+                    **clients.connection(self.settings),
+                    acks="all",
+                    compression_type=self._compression,
+                    max_request_size=2**26,  # The topic's own limit decides.
+                    request_timeout_ms=15_000,
+                )
+                try:
+                    await producer.start()
+                except BaseException:
+                    await producer.stop()
+                    raise
+                self._producer = producer
+        return self._producer
+
+
+@dataclass(frozen=True)
+class VerdictPublisher:
+    publisher: Publisher
+    database: Database
+
+    async def publish(self, verdict: Verdict) -> None:
+        """A verdict that the broker finds too large is cut down, in the ledger too, until it fits."""
+        while True:
+            try:
+                return await self._send(verdict)
+            except TooLarge:
+                # The refusal was of a whole batch, so a small verdict may only have kept bad company.
+                with suppress(TooLarge):
+                    await asyncio.sleep(0.2)
+                    return await self._send(verdict)
+                if not (smaller := shrunk(verdict)):
+                    raise
+                await self.database.write(ledger.rewrite, verdict := smaller)
+
+    async def _send(self, verdict: Verdict) -> None:
+        key = verdict.post_id.encode("utf-8", "surrogatepass")
+        await self.publisher.send(Record(verdict.to_json(), key, topic=self.publisher.settings.topics.verdicts))
+
+
+def shrunk(verdict: Verdict) -> Verdict | None:
+    """The verdict less its `meta`, or else less its evidence; None if both are gone. The decision stays."""
+    too_large = "as the verdict was too large for the broker"
+    if verdict.meta:
+        return verdict.model_copy(
+            update={"meta": {}, "warnings": [*verdict.warnings, f"meta was left out, {too_large}"]}
+        )
+    bare: dict[str, object] = {"judge": None, "tree": [], "patterns": [], "rationale": verdict.rationale[:200]}
+    if verdict.error:
+        bare["error"] = verdict.error.model_copy(update={"message": verdict.error.message[:200]})
+    smallest = verdict.model_copy(update={**bare, "warnings": [f"meta and evidence were left out, {too_large}"]})
+    return None if smallest == verdict else smallest

@@ -1,0 +1,54 @@
+"""The records between fetch and finish, and so the offsets that are safe to commit."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from stream.records import Record
+
+MOST_BYTES = 2**26
+
+
+class Window:
+    """Covers one assignment of partitions. A record enters when it is fetched, so none can be dropped unnoticed."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._unfinished: dict[int, dict[int, int]] = defaultdict(dict)
+        self._undelivered: dict[int, dict[int, tuple[Record, float]]] = defaultdict(dict)
+        self._positions: dict[int, int] = {}
+
+    def fetched(self, records: Iterable[Record], positions: Mapping[int, int]) -> None:
+        """`positions` are where the next fetch starts: past these records, aborted ones and transactions' markers."""
+        for record in records:
+            if record.offset not in self._unfinished[record.partition]:
+                self._unfinished[record.partition][record.offset] = record.size
+                self._undelivered[record.partition][record.offset] = (record, time.monotonic())
+        self._positions.update(positions)
+
+    def deliver(self, partition: int, offset: int) -> Record | None:
+        """The record, if it is the next of its partition. None for a repeat, and for one that would jump the queue."""
+        waiting = self._undelivered[partition]
+        return waiting.pop(offset)[0] if offset == min(waiting, default=None) else None
+
+    def finish(self, record: Record) -> None:
+        del self._unfinished[record.partition][record.offset]
+
+    def committable(self) -> dict[int, int]:
+        """For each partition, its first unfinished offset: everything before that has its output confirmed."""
+        return {
+            partition: min([position, *self._unfinished[partition]]) for partition, position in self._positions.items()
+        }
+
+    def __len__(self) -> int:
+        return sum(map(len, self._unfinished.values()))
+
+    @property
+    def room(self) -> int:
+        held = sum(size for sizes in self._unfinished.values() for size in sizes.values())
+        return 0 if held >= MOST_BYTES else max(0, self._capacity - len(self))
+
+    @property
+    def longest_undelivered(self) -> float:
+        times = [since for waiting in self._undelivered.values() for _, since in waiting.values()]
+        return time.monotonic() - min(times) if times else 0.0

@@ -1,0 +1,114 @@
+from contextlib import AsyncExitStack
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from detector.encoding.encoders import SentenceEncoder
+from detector.settings import EncoderSettings
+from ops.settings import Settings
+from ops.wiring import Parts
+from stream.broker import ToolMissing
+from tests.support.model_server import ModelServer
+from tests.support.platform import Installation, Platform
+from tests.support.services import Kafka, Postgres, missing
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    server = ModelServer().start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def real_encoders():
+    """Loaded once, in the form in which Parts shares them."""
+    return [(("encoder", name), SentenceEncoder(name, "encoders")) for name in EncoderSettings().model_dump().values()]
+
+
+@pytest.fixture
+async def make_parts(tmp_path, model, real_encoders):
+    async with AsyncExitStack() as stack:
+
+        async def make(**given):
+            settings = Settings.model_validate(
+                {"data_dir": tmp_path / "patmd-data", "judge": {"url": model.url}} | given
+            )
+            parts = Parts(settings, await stack.enter_async_context(AsyncExitStack()), list(real_encoders))
+            await parts.database.migrate()
+            return parts
+
+        yield make
+
+
+@pytest.fixture
+async def parts(make_parts):
+    return await make_parts()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres().start()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_database(request, tmp_path_factory):
+    """Makes the URL of an empty database, of each kind in turn."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database
+    return lambda: f"sqlite:///{tmp_path_factory.mktemp('sqlite')}/patmd.db"
+
+
+@pytest.fixture
+async def store(make_parts, new_database):
+    """Parts on each kind of database in turn."""
+    return await make_parts(database_url=new_database())
+
+
+@pytest.fixture(scope="session")
+def start_kafka(tmp_path_factory):
+    started = []
+
+    def start(properties=None):
+        try:
+            started.append(Kafka(tmp_path_factory.mktemp("kafka"), properties).start())
+        except ToolMissing as error:
+            missing(str(error))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop()
+
+
+@pytest.fixture(scope="session")
+def kafka(start_kafka):
+    return start_kafka()
+
+
+@pytest.fixture
+def make_platform(kafka, tmp_path, model):
+    made = []
+
+    def make(broker=kafka, **settings):
+        made.append(Platform(broker, tmp_path, model, **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
+
+
+@pytest.fixture
+def platform(make_platform):
+    return make_platform().create_topics()
+
+
+@pytest.fixture
+def patmd(tmp_path, model):
+    return Installation(tmp_path, judge__url=model.url)

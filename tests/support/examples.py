@@ -1,0 +1,48 @@
+"""Small posts, pictures and cases to test with."""
+
+import io
+import uuid
+from datetime import UTC, datetime
+
+from PIL import Image, ImageDraw
+
+from detector.content import Picture
+from detector.messages import Post, Review, TreePath
+from detector.recording import Delivery
+from detector.store.ledger import Arrival
+from kb_sync.importing import Written
+
+
+def picture(colour="red", shape="ellipse", kind="PNG"):
+    image, output = Image.new("RGB", (128, 128), "white"), io.BytesIO()
+    getattr(ImageDraw.Draw(image), shape)((20, 20, 108, 108), fill=colour)
+    image.save(output, kind)
+    return Picture(output.getvalue())
+
+
+def path(*nodes):
+    return TreePath(**dict(zip(TreePath.model_fields, nodes, strict=True)))
+
+
+def arrival(time=None):
+    return Arrival(uuid.uuid4().hex, time or datetime.now(UTC))
+
+
+async def add_case(parts, post_id, label, text="", images=(), tree=(), policy="hateful", pattern=None, **fields):
+    post = Post(id=post_id, text=text, images=[each.data_uri for each in images], **fields)
+    written = Written(tuple(tree), pattern or f"pattern of {post_id}", "test")
+    return (await parts.importer.add(post, label, parts.policies.choose(policy), None, written)).case
+
+
+async def judge(parts, text="", images=(), policies=("hateful",), **fields):
+    """Afresh, with no ledger."""
+    post = Post(id="post", text=text, images=[getattr(each, "data_uri", each) for each in images], **fields)
+    return await parts.detector().verdicts(post, await parts.media.load(post), policies)
+
+
+async def deliver(parts, post_id="p1", text="a nasty remark", came=None, **fields):
+    return await parts.recording.judge(Delivery(Post(id=post_id, text=text, **fields), came or arrival()))
+
+
+async def review(parts, label=None, post_id="p1", came=None, **fields):
+    return await parts.intake.take(Review.parse({"post_id": post_id, "label": label, **fields}), came or arrival())

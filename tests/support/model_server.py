@@ -1,0 +1,151 @@
+"""A scripted OpenAI-compatible server, for faults and speed. It follows rules, and understands nothing."""
+
+import asyncio
+import json
+import math
+import re
+import threading
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from stream.broker import free_port
+
+
+@dataclass
+class Call:
+    body: dict
+
+    @property
+    def prompt(self):
+        return self.body["messages"][0]["content"][-1]["text"]
+
+    @property
+    def pictures(self):
+        return [part["image_url"]["url"] for part in self.body["messages"][0]["content"][:-1]]
+
+    @property
+    def fields(self):
+        return list(self.body["response_format"]["json_schema"]["schema"]["properties"])
+
+    @property
+    def kind(self):
+        return {"paths": "tree", "pattern": "pattern", "ready": "probe"}.get(self.fields[0], "judge")
+
+    @property
+    def text(self):
+        """The post's text, read back from its quotation."""
+        quoted = re.search(r'the text: (".*")$', self.prompt, re.MULTILINE)
+        return json.loads(quoted[1]) if quoted else ""
+
+
+def completion(content, score=None, finish_reason="stop"):
+    tokens = None
+    if score is not None and (found := re.search(r'(?<="label": ")(harm|ben)', content)):
+        rivals = [{"token": "harm", "logprob": math.log(score)}, {"token": "ben", "logprob": math.log(1 - score)}]
+        pieces = [(content[: found.start()], []), (found[0], rivals), (content[found.end() :], [])]
+        tokens = {"content": [{"token": text, "logprob": 0, "top_logprobs": top} for text, top in pieces]}
+    choice = {"message": {"content": content}, "finish_reason": finish_reason, "logprobs": tokens}
+    return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+
+
+class ModelServer:
+    """Replace `score`, `tree` or `pattern` to script answers. `fault` may return a response in their place."""
+
+    def __init__(self, keep_calls=True):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/v1"
+        self.calls, self._keep_calls = [], keep_calls
+        self.models = ["scripted"]
+        self.running = self.most_running = 0
+        self.fault = None
+        self._runner = None
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def score(self, call):
+        return 0.9 if "nasty" in call.text else 0.1
+
+    def tree(self, call):
+        return ["None", "nobody", "statement", "plain words"]
+
+    def pattern(self, call):
+        return f"Lesson from: {call.text[:60]}"
+
+    def of_kind(self, kind):
+        return [call for call in self.calls if call.kind == kind]
+
+    def start(self):
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def stop(self):
+        if runner := self._runner:
+            self._runner = None
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), self._loop).result()
+
+    async def _start(self):
+        app = web.Application(client_max_size=2**27)
+        app.add_routes(
+            [
+                web.get("/v1/models", self._models),
+                web.post("/v1/chat/completions", self._complete),
+                web.post("/v1/rerank", self._rerank),
+            ]
+        )
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+
+    async def _models(self, request):
+        return web.json_response({"data": [{"id": name} for name in self.models]})
+
+    async def _rerank(self, request):
+        self.reranked = body = await request.json()
+        results = [
+            {"index": i, "relevance_score": 0.9 if "match" in str(d) else 0.2} for i, d in enumerate(body["documents"])
+        ]
+        return web.json_response({"results": sorted(results, key=lambda result: -result["relevance_score"])})
+
+    async def _complete(self, request):
+        call = Call(await request.json())
+        self.authorization = request.headers.get("authorization")
+        if self._keep_calls:
+            self.calls.append(call)
+        self.running += 1
+        self.most_running = max(self.most_running, self.running)
+        try:
+            response = await self.fault(call) if self.fault else None
+            return self._answer(call) if response is None else response
+        finally:
+            self.running -= 1
+
+    def _answer(self, call):
+        if call.kind == "tree":
+            levels = ("category", "subject", "technique", "instantiation")
+            return completion(json.dumps({"paths": [dict(zip(levels, self.tree(call), strict=True))]}))
+        if call.kind != "judge":
+            return completion(json.dumps({"ready": True} if call.kind == "probe" else {"pattern": self.pattern(call)}))
+        score = self.score(call)
+        label = "harmful" if score >= 0.5 else "benign"
+        said = {"analysis": f"It reads as {label}.", "reflection": "They were weighed.", "label": label}
+        return completion(
+            json.dumps({name: said[name] for name in call.fields}), score if call.body.get("logprobs") else None
+        )
+
+
+def status(code, text="scripted failure", when=lambda call: True):
+    async def fault(call):
+        return web.Response(status=code, text=text) if when(call) else None
+
+    return fault
+
+
+def hang(when=lambda call: True):
+    """Answers only once `when` is no longer true of the call."""
+
+    async def fault(call):
+        while when(call):
+            await asyncio.sleep(0.05)
+
+    return fault
