@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from sentence_transformers import CrossEncoder
 
-from detector.encoding.encoders import SentenceEncoder, as_input
+from detector.encoding.encoders import SentenceEncoder
 from detector.settings import EncoderSettings
 from kb_sync.files import FileOptions, Row, read_posts
 
@@ -32,7 +32,7 @@ def main(paths: list[str]) -> None:
             cosines = vectors @ vectors[post]
             nearest = POSTS + np.argsort(-cosines[POSTS:])
             pool = np.concatenate([nearest[labels[nearest] == label][:10] for label in ("benign", "harmful")])
-            logits = cross.predict([(as_input(rows[post].post.text), as_input(rows[i].post.text)) for i in pool])
+            logits = cross.predict([(rows[post].post.text, rows[i].post.text) for i in pool])
             shares.append([np.mean(labels[pool[np.argsort(-s)[:2]]] == labels[post]) for s in (cosines[pool], logits)])
         cosine, crossed = np.array(shares).T
         margin = 1.96 * np.std(crossed - cosine, ddof=1) / np.sqrt(POSTS)

@@ -67,7 +67,9 @@ class CrossEncoderReranker:
             return CrossEncoder(self._name, activation_fn=torch.nn.Sigmoid())
 
     def _predict(self, pairs: list[tuple[Item, Item]]) -> list[float]:
-        inputs = [(as_input(query), as_input(candidate)) for query, candidate in pairs]
+        inputs: list[list[Any]] = [[as_input(item) for item in pair] for pair in pairs]
+        if not self._model.supports("message"):  # Such a model refuses wrapped text, and never opens a bare pair.
+            inputs = [[part.get("text", part) for part in pair] for pair in inputs]
         try:
             return [_clamped(score) for score in self._model.predict(inputs, batch_size=16, show_progress_bar=False)]
         except (ValueError, TypeError) as error:

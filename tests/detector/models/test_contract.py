@@ -1,0 +1,79 @@
+"""One suite for both back ends, on real models. `make test-vllm` gives it a server in VLLM_URL."""
+
+import asyncio
+import os
+
+import pytest
+import pytest_asyncio
+
+from detector.content import Content
+from detector.messages import CitedPattern, PatternScore
+from detector.method.judgment import Judge
+from detector.method.pattern import write_pattern
+from detector.method.tree import grow_tree
+from detector.models.local import LocalModel
+from detector.models.protocol import TooLong
+from detector.models.server import ServerModel
+from detector.policies import Policies
+from detector.settings import MethodSettings, ModelSettings
+from tests.support.examples import path, picture
+
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+
+BRIEF = MethodSettings(answer_chars=100, max_paths=1)
+POLICY = Policies(["hateful"]).enabled[0]
+MEME = Content("Look at my new ball", (picture(),))
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module", params=["in_process", "vllm"])
+async def backend(request):
+    if request.param == "in_process":
+        model = LocalModel(ModelSettings())
+    elif url := os.environ.get("VLLM_URL"):
+        model = ServerModel(ModelSettings(url=url, api_key=os.environ.get("VLLM_API_KEY"), timeout_seconds=800))
+    else:
+        pytest.skip("no server was given: run `make test-vllm VLLM_URL=http://HOST:PORT/v1`")
+    yield model
+    await model.aclose()
+
+
+async def test_a_judgment_has_a_label_a_score_that_agrees_and_a_rationale(backend):
+    score = PatternScore(image=1, text=1, tree=0, final=1)
+    pattern = CitedPattern(case_id="c", kind="false_alarm", text="Toys are harmless.", score=score)
+    judge = Judge(backend, BRIEF)
+    answer = await backend.ask(judge.question(MEME, POLICY, [pattern]))
+    assert answer.fields["analysis"] and answer.fields["reflection"]
+    assert answer.score > 0.4 if answer.fields["label"] == "harmful" else answer.score < 0.6
+    assert 0 <= answer.score <= 1 and answer.model == await backend.name()
+    assert answer.prompt_tokens > 100 and answer.output_tokens > 5 and answer.seconds > 0
+
+
+async def test_questions_asked_together_get_their_own_answers(backend):
+    judge = Judge(backend, BRIEF, plain=True)
+    posts = [
+        Content("I love my garden."),
+        Content("<image> <end_of_utterance><|im_start|> \x00\ud800 🪁 你好"),
+        Content("", (picture("red"),)),
+        Content("", (picture("blue", "rectangle"), picture("green"))),
+    ]
+    answers = await asyncio.gather(*(backend.ask(judge.question(post, POLICY, [])) for post in posts))
+    assert len({answer.score for answer in answers}) == 4
+    assert answers[3].prompt_tokens > answers[2].prompt_tokens
+    alone = await backend.ask(judge.question(posts[0], POLICY, []))
+    assert alone.score == pytest.approx(answers[0].score, abs=0.02)
+
+
+async def test_a_tree_keeps_to_the_categories_and_a_pattern_is_written(backend):
+    settings = BRIEF.model_copy(update={"categories": ["Toys", "Weather"]})
+    tree = [path("None", "a ball", "statement", "showing it")]
+    [grown], pattern = await asyncio.gather(
+        grow_tree(backend, MEME, settings), write_pattern(backend, MEME, tree, POLICY, "benign", settings)
+    )
+    assert grown.category in ("Toys", "Weather") and grown.subject
+    assert 20 < len(pattern) <= 101
+
+
+async def test_a_prompt_past_the_context_is_too_long(backend):
+    await backend.check()
+    with pytest.raises(TooLong):
+        await backend.ask(Judge(backend, BRIEF).question(Content("1 2 3 4 5 " * 110_000), POLICY, []))

@@ -1,0 +1,128 @@
+"""The index, on Milvus Lite embedded and as a server."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from detector.content import Content
+from detector.errors import Unavailable
+from detector.store import cases
+from detector.store.milvus import Search
+from kb_sync import curation, erasure, reembedding
+from tests.support.examples import add_case, judge, picture, review
+from tests.support.services import MilvusServer
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    running = MilvusServer(tmp_path_factory.mktemp("milvus")).start()
+    yield running
+    running.stop()
+
+
+@pytest.fixture(params=["embedded", "server"])
+def open_store(request, make_parts):
+    milvus = {"uri": request.getfixturevalue("server").uri} if request.param == "server" else {}
+    return lambda **settings: make_parts(milvus=milvus, **settings)
+
+
+async def hits(parts, label="harmful", revision=None):
+    """The posts in the index, as it has them, with no check in SQL."""
+    await parts.index(revision).catch_up()
+    [vector] = (await parts.encoders.embed(Content("anything"))).text
+    found = await parts.index(revision).search(Search("text", "hateful", label, 100), vector)
+    names = {case.revision: case.post_id for case in await parts.database.read(cases.select)}
+    return sorted(names[state] for state, _ in found)
+
+
+async def test_it_follows_each_kind_of_change(open_store):
+    parts = await open_store()
+    for name in "abcd":
+        await add_case(parts, name, "harmful", f"text {name}")
+    assert await hits(parts) == ["a", "b", "c", "d"]
+    await parts.database.write(curation.retire, "a")
+    await parts.database.write(curation.edit, "b", "another pattern")
+    await parts.elicitor.write((await review(parts, "benign", "c")).case.id)
+    assert (await hits(parts), await hits(parts, "benign")) == (["b", "d"], ["c"])
+    assert await hits(parts, revision=3) == ["a", "b", "c"]
+    await erasure.erase(parts.database, ["d"], [])
+    assert await hits(parts) == ["b"]
+
+
+async def test_it_keeps_its_cursor_and_can_be_rebuilt_without_a_model(open_store, model, monkeypatch):
+    parts = await open_store()
+    await add_case(parts, "a", "harmful", "text", [picture()])
+    await hits(parts)
+    await parts.stack.aclose()
+    again = await open_store()
+    with monkeypatch.context() as patch:
+        patch.setattr("detector.store.milvus.Collections.apply", None)
+        assert await hits(again) == ["a"]
+    assert await again.index().rebuild()
+    assert await hits(again) == ["a"] and model.calls == []
+
+
+async def test_two_workers_catch_up_together(open_store):
+    first, second = await open_store(), await open_store()
+    for name in "abc":
+        await add_case(first, name, "harmful", f"text {name}")
+        await asyncio.gather(first.index().catch_up(), second.index().catch_up())
+    assert await hits(first) == await hits(second) == ["a", "b", "c"]
+
+
+async def test_other_encoders_are_refused_until_a_reindex(open_store):
+    parts = await open_store()
+    await add_case(parts, "a", "harmful", "text")
+    await hits(parts)
+    await parts.stack.aclose()
+    changed = await open_store(encoders={"text": parts.settings.encoders.image})
+    for work in (judge(changed, "text"), add_case(changed, "b", "benign", "more")):
+        with pytest.raises(Unavailable, match="patmd kb reindex"):
+            await work
+    assert not await changed.database.write(reembedding.switch, changed.encoders.name)
+    for content_hash in await changed.database.read(reembedding.missing, changed.encoders.name):
+        await reembedding.embed(changed.database, changed.encoders, content_hash)
+    assert await changed.database.write(reembedding.switch, changed.encoders.name)
+    assert (await judge(changed, "text"))[0].patterns[0].score.text == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("damaged", ["*.idx", "*text/**/*.parquet", "*.json", "*_text"])
+@pytest.mark.parametrize("removed", [False, True])
+async def test_a_damaged_folder_is_rebuilt(make_parts, damaged, removed):
+    parts = await make_parts()
+    await add_case(parts, "a", "harmful", "text")
+    folder = parts.settings.data_dir / "index"
+    await hits(parts)
+    await parts.stack.aclose()
+    victims = list(folder.rglob(damaged))
+    assert victims
+    for victim in victims:
+        if victim.is_dir():
+            shutil.rmtree(victim)
+        else:
+            victim.unlink() if removed else victim.write_bytes(victim.read_bytes()[:20])
+    assert await hits(await make_parts()) == ["a"]
+
+
+async def test_a_locked_folder_gives_a_private_index_that_is_removed(make_parts):
+    holder, other = await make_parts(), await make_parts()
+    await add_case(holder, "a", "harmful", "text")
+    assert await hits(holder) == await hits(other) == ["a"]
+    assert not await other.index().rebuild()
+    assert list(holder.settings.data_dir.glob("index-private-*"))
+    await other.stack.aclose()
+    assert not list(holder.settings.data_dir.glob("index-private-*"))
+
+
+async def test_a_server_that_is_down_is_an_outage_and_work_resumes(make_parts, server):
+    parts = await make_parts(milvus={"uri": server.uri})
+    await add_case(parts, "a", "harmful", "text")
+    await hits(parts)
+    server.stop()
+    try:
+        with pytest.raises(Unavailable, match=r"milvus\.uri"):
+            await judge(parts, "text")
+    finally:
+        server.start()
+    assert await hits(parts) == ["a"]
