@@ -11,8 +11,8 @@ from detector.errors import PatmdError
 from detector.messages import Post, Review, Verdict
 from detector.models.local import TRIAL_MODEL
 from detector.store import cases
-from kb_sync import pattern_queue
 from detector.store.cases import Case
+from kb_sync import pattern_queue
 from ops import terminal
 from ops.demo.routes import DirectRoute, Route, through_kafka
 from ops.demo.script import Script

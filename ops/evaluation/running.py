@@ -1,7 +1,7 @@
 """One run from start to report."""
 
-from collections.abc import Iterator, Sequence
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path

@@ -10,7 +10,9 @@ from detector.messages import Post, Review
 
 text = st.text(st.characters() | st.sampled_from(["\x00", "\udc00", "[", '"', "\\"]))
 values = st.recursive(
-    st.none() | st.booleans() | st.integers() | text, lambda inner: st.lists(inner) | st.dictionaries(text, inner), max_leaves=8
+    st.none() | st.booleans() | st.integers() | text,
+    lambda inner: st.lists(inner) | st.dictionaries(text, inner),
+    max_leaves=8,
 )
 
 

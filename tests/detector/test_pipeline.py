@@ -8,7 +8,13 @@ from tests.support.model_server import completion, status
 
 @pytest.mark.parametrize(
     ("block", "text", "action"),
-    [(None, "fine", "allow"), (None, "nasty", "review"), (0.8, "nasty", "block"), (0.95, "nasty", "review"), (0, "fine", "allow")],
+    [
+        (None, "fine", "allow"),
+        (None, "nasty", "review"),
+        (0.8, "nasty", "block"),
+        (0.95, "nasty", "review"),
+        (0, "fine", "allow"),
+    ],
 )
 async def test_only_a_threshold_that_the_operator_set_blocks(make_parts, block, text, action):
     [verdict] = await judge(await make_parts(thresholds={"block": block}), text)
@@ -20,7 +26,13 @@ async def test_only_a_threshold_that_the_operator_set_blocks(make_parts, block, 
 async def test_a_post_with_an_unseen_part_is_never_allowed(make_parts):
     parts = await make_parts(media={"max_text_chars": 50})
     broken = "data:image/png;base64,AAAA"
-    for text, images in [("fine", [broken]), ("", [broken]), ("fine " * 20, []), ("fine", [picture(), broken]), ("", [])]:
+    for text, images in [
+        ("fine", [broken]),
+        ("", [broken]),
+        ("fine " * 20, []),
+        ("fine", [picture(), broken]),
+        ("", []),
+    ]:
         [verdict] = await judge(parts, text, images)
         assert (verdict.action, verdict.label, verdict.decided_by) == ("review", None, "error")
         assert verdict.error.message in verdict.rationale
@@ -30,7 +42,11 @@ async def test_a_post_with_an_unseen_part_is_never_allowed(make_parts):
 
 async def test_a_long_text_is_judged_in_parts_and_the_worst_decides(parts):
     [verdict] = await judge(parts, "All is well. " * 2000 + "A nasty ending.")
-    assert (verdict.label, verdict.error, verdict.warnings) == ("harmful", None, ["judged in 5 parts, of which the worst decides"])
+    assert (verdict.label, verdict.error, verdict.warnings) == (
+        "harmful",
+        None,
+        ["judged in 5 parts, of which the worst decides"],
+    )
 
 
 async def test_parts_shrink_until_the_model_takes_them(parts, model):

@@ -56,7 +56,12 @@ async def test_a_restore_adds_to_a_store_that_has_cases(store, make_parts, tmp_p
     await judge(store, "words")
     await store.database.write(backup.restore, await exported(other))
     await add_case(store, "later", "benign", "Later words")
-    assert [c.post_id for c in await store.database.read(cases.select, cases.as_of(None))] == ["own", "imported", "p1", "later"]
+    assert [c.post_id for c in await store.database.read(cases.select, cases.as_of(None))] == [
+        "own",
+        "imported",
+        "p1",
+        "later",
+    ]
     assert (await judge(store, "A nasty SECRET"))[0].patterns[0].text == "A SECRET pattern"
 
 
@@ -64,7 +69,12 @@ async def test_the_first_format_version_still_restores(store):
     with Path(__file__).with_name("export-v1.jsonl").open("rb") as lines:
         await store.database.write(backup.restore, lines)
     shown = await store.database.read(curation.show, "p1")
-    assert (shown["label"], shown["pattern"], len(shown["history"]), len(shown["reviews"])) == ("benign", "A SECRET pattern", 2, 1)
+    assert (shown["label"], shown["pattern"], len(shown["history"]), len(shown["reviews"])) == (
+        "benign",
+        "A SECRET pattern",
+        2,
+        1,
+    )
     assert [entry.verdict.seq for entry in await store.database.read(store.ledger.entries, "p1")] == [1, 2, 3]
     assert (await judge(store, "A nasty SECRET"))[0].patterns[0].case_id == shown["id"]
 

@@ -151,7 +151,12 @@ async def test_with_several_policies_a_review_must_name_one(make_parts):
     assert (await review(parts, "benign", verdict_id=offensive.id)).case.policy == "offensive"
 
 
-said = st.tuples(st.sampled_from(["benign", "harmful", None]), st.integers(0, 2), st.integers(0, 6), st.sampled_from(["a", "b", None]))
+said = st.tuples(
+    st.sampled_from(["benign", "harmful", None]),
+    st.integers(0, 2),
+    st.integers(0, 6),
+    st.sampled_from(["a", "b", None]),
+)
 
 
 @given(st.lists(said, max_size=7), st.randoms())

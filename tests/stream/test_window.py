@@ -47,7 +47,11 @@ def test_a_record_survives_packing(value, key, headers, milliseconds):
 
 def test_bounds_of_a_range():
     assert [parse_bound(text) for text in (None, "120", "0:5, 1:7")] == [None, 120, {0: 5, 1: 7}]
-    assert parse_bound("2026-01-31T13:00+01:00") == parse_bound("2026-01-31 12:00") == datetime(2026, 1, 31, 12, tzinfo=UTC)
+    assert (
+        parse_bound("2026-01-31T13:00+01:00")
+        == parse_bound("2026-01-31 12:00")
+        == datetime(2026, 1, 31, 12, tzinfo=UTC)
+    )
     assert abs(datetime.now(UTC) - timedelta(hours=6) - parse_bound("6h")) < timedelta(seconds=5)
     with pytest.raises(UsageError, match="yesterday"):
         parse_bound("yesterday")

@@ -14,9 +14,10 @@ async def test_text_that_looks_like_an_images_path_is_not_opened(make_parts, par
     """With one multimodal encoder for both, sentence-transformers would open a bare string."""
     both = await make_parts(encoders={"text": parts.settings.encoders.image})
     (file := tmp_path / "secret.png").write_bytes(picture().data)
-    [as_text], [as_image] = (await both.encoders.embed(Content(str(file)))).text, (
-        await both.encoders.embed(Content("", (picture(),), ("x",)))
-    ).image
+    [as_text], [as_image] = (
+        (await both.encoders.embed(Content(str(file)))).text,
+        (await both.encoders.embed(Content("", (picture(),), ("x",)))).image,
+    )
     assert as_text @ as_image < 0.5 and np.linalg.norm(as_text) == pytest.approx(1, abs=1e-3)
 
 

@@ -18,7 +18,10 @@ async def test_patterns_stand_under_the_right_headings_and_the_analysis_comes_fi
     assert re.search(r'Miss reasons.*:\n- "HIDDEN HARM"\nFalse alarm reasons.*:\n- "OVER-READING"\n', call.prompt)
     assert parts.policies.enabled[0].definition in call.prompt
     assert (call.fields, call.body["temperature"]) == (["analysis", "reflection", "label"], 0)
-    assert {pattern.text: pattern.kind for pattern in verdict.patterns} == {"HIDDEN HARM": "miss", "OVER-READING": "false_alarm"}
+    assert {pattern.text: pattern.kind for pattern in verdict.patterns} == {
+        "HIDDEN HARM": "miss",
+        "OVER-READING": "false_alarm",
+    }
     # Both calls start with the same bytes, for the server's prefix cache.
     assert call.pictures == tree.pictures != []
     assert call.prompt.split("\n\n")[0] == tree.prompt.split("\n\n")[0] and "A thing" in call.prompt.split("\n\n")[0]

@@ -1,0 +1,39 @@
+# Each target does its own set-up. It needs Python 3.11 or later; Kafka also needs Java 17 and Maven.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test test-vllm soak lint lock install
+
+demo: $(READY)
+	$(BIN)/patmd demo
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal
+
+# make test-vllm VLLM_URL=http://localhost:8000/v1
+test-vllm: $(READY)
+	@test -n "$(VLLM_URL)" || { echo "Name the server: make test-vllm VLLM_URL=http://localhost:8000/v1" >&2; exit 2; }
+	VLLM_URL=$(VLLM_URL) $(BIN)/pytest tests/detector/models/test_contract.py -k vllm
+
+soak: $(READY)
+	$(BIN)/python -m tests.soak $(SOAK)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(READY)
+	$(BIN)/uv pip compile --system-certs -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group dev -o requirements.txt
+
+install: $(READY)
+
+$(READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "patmd needs Python 3.11 or later: run make PYTHON=python3.11")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv $(VENV) && $(BIN)/pip install -q uv; }
+	$(BIN)/uv pip install -q --system-certs --compile-bytecode -p $(VENV) -r requirements.txt -e .
+	@touch $@
