@@ -38,6 +38,8 @@ class EncoderSettings(Section):
     """A sentence-transformers model for pictures. After a change, run `patmd kb reindex`."""
     text: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     """A sentence-transformers model for text and tree nodes. After a change, run `patmd kb reindex`."""
+    full_precision: bool = False
+    """Keeps encoders and rerankers from computing in bfloat16, which they do where the hardware has it."""
 
 
 class RerankerSettings(Section):

@@ -129,7 +129,8 @@ class Parts:
         return self._shared("cpu", lambda: ThreadPoolExecutor(1, "encoders"))
 
     def _encoder(self, name: str, setting: str) -> SentenceEncoder:
-        return self._shared(("encoder", name), lambda: SentenceEncoder(name, setting))
+        full = self.settings.encoders.full_precision
+        return self._shared(("encoder", name, full), lambda: SentenceEncoder(name, setting, full))
 
     def _model(self, settings: ModelSettings, setting: str) -> Model:
         def build() -> Model:
@@ -139,10 +140,13 @@ class Parts:
 
     def _reranker(self, modality: Modality) -> Reranker:
         settings, setting = getattr(self.settings.rerank, modality), f"rerank.{modality}"
+        full = self.settings.encoders.full_precision
 
         def build() -> Reranker:
             if settings.url:
                 return ServerReranker(settings, setting)
-            return CrossEncoderReranker(settings.model, setting, self._cpu) if settings.model else CosineReranker()
+            if settings.model:
+                return CrossEncoderReranker(settings.model, setting, self._cpu, full)
+            return CosineReranker()
 
-        return self._shared(settings.model_dump(), lambda: self.own(build()))
+        return self._shared((settings.model_dump(), full), lambda: self.own(build()))

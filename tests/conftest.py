@@ -1,3 +1,4 @@
+import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.model_server import ModelServer
 from tests.support.platform import Installation, Platform
 from tests.support.services import Kafka, Postgres, missing
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command does.
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
@@ -26,7 +28,8 @@ def model():
 @pytest.fixture(scope="session")
 def real_encoders():
     """Loaded once, in the form in which Parts shares them."""
-    return [(("encoder", name), SentenceEncoder(name, "encoders")) for name in EncoderSettings().model_dump().values()]
+    names = EncoderSettings()
+    return [(("encoder", name, False), SentenceEncoder(name, "encoders")) for name in (names.image, names.text)]
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from detector.content import Content, Picture
 from detector.encoding.vectors import Vector, Vectors
 from detector.errors import Unavailable
 from detector.jsontext import well_formed
-from detector.models.loading import loading
+from detector.models.loading import fast_dtype, loading
 
 Item = str | Picture
 
@@ -36,25 +36,27 @@ def as_input(item: Item) -> dict[str, Any]:
 class SentenceEncoder:
     """Any sentence-transformers model, on CUDA when present. Loads on first use."""
 
-    def __init__(self, name: str, setting: str) -> None:
-        self.name, self._setting = name, setting
+    def __init__(self, name: str, setting: str, full_precision: bool = False) -> None:
+        self.name, self._setting, self._full_precision = name, setting, full_precision
 
     @cached_property
     def _model(self) -> Any:
         with loading(self.name, self._setting):
             from sentence_transformers import SentenceTransformer
 
-            return SentenceTransformer(self.name)
+            model = SentenceTransformer(self.name)
+            return model if self._full_precision else model.to(fast_dtype())
 
     def encode(self, items: list[Item]) -> Sequence[Vector]:
         inputs = [as_input(item) for item in items]
         try:
-            vectors = self._model.encode(inputs, normalize_embeddings=True, show_progress_bar=False)
+            vectors = self._model.encode(inputs, show_progress_bar=False).astype(np.float32)
         except ValueError as error:
             raise Unavailable(f"{self.name} can't encode this kind of input ({error}): check {self._setting}") from None
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         if not np.isfinite(vectors).all():  # Milvus would accept them.
             raise Unavailable(f"{self.name} gives vectors that aren't finite: check {self._setting}")
-        return [vector.astype(np.float32) for vector in vectors]
+        return list(vectors)
 
 
 class Encoders:

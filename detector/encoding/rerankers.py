@@ -13,7 +13,7 @@ from detector.encoding.vectors import Vector
 from detector.errors import Unavailable
 from detector.jsontext import well_formed
 from detector.models.endpoint import Endpoint
-from detector.models.loading import loading
+from detector.models.loading import fast_dtype, loading
 from detector.settings import RerankerSettings
 
 
@@ -54,8 +54,8 @@ class CrossEncoderReranker:
 
     reads_items = True
 
-    def __init__(self, name: str, setting: str, thread: Executor) -> None:
-        self._name, self._setting = name, setting
+    def __init__(self, name: str, setting: str, thread: Executor, full_precision: bool = False) -> None:
+        self._name, self._setting, self._full_precision = name, setting, full_precision
         self._pairs = Batcher(self._predict, thread, 64)
 
     @cached_property
@@ -64,7 +64,8 @@ class CrossEncoderReranker:
             import torch
             from sentence_transformers import CrossEncoder
 
-            return CrossEncoder(self._name, activation_fn=torch.nn.Sigmoid())
+            model = CrossEncoder(self._name, activation_fn=lambda logits: torch.sigmoid(logits.float()))
+            return model if self._full_precision else model.to(fast_dtype())
 
     def _predict(self, pairs: list[tuple[Item, Item]]) -> list[float]:
         inputs: list[list[Any]] = [[as_input(item) for item in pair] for pair in pairs]

@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from detector.errors import Unjudgeable
+from detector.models.loading import fast_dtype
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
 from detector.models.scores import Token, harm_score
 
@@ -23,7 +24,7 @@ class Decoder:
         self._processor.tokenizer.padding_side = "left"
         if hasattr(self._processor.image_processor, "do_image_splitting"):
             self._processor.image_processor.do_image_splitting = False  # Tiles cost 17 times the tokens.
-        model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype="auto" if cuda else torch.float32)
+        model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype="auto" if cuda else fast_dtype())
         self._model = model.to("cuda" if cuda else "cpu").eval()
         config = self._model.config.get_text_config()
         self._context = getattr(config, "max_position_embeddings", 8192)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import structlog
 
@@ -28,3 +29,14 @@ def loading(name: str, setting: str) -> Iterator[None]:
         except Exception as error:
             cause = (str(error).strip() or repr(error)).splitlines()[0]
             raise Unavailable(f"can't load the model {name!r} ({cause}): check {setting} and the network") from error
+
+
+def fast_dtype() -> Any:
+    """bfloat16 where the hardware computes in it, which is about three times as fast. Elsewhere it is slower."""
+    import torch
+
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32

@@ -55,6 +55,8 @@ def _config_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # torch's threads otherwise spin while they wait, which makes it many times slower on cores that it shares.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(args=_config_first(sys.argv[1:]), prog_name="patmd")
     except SystemExit as done:
