@@ -1,8 +1,8 @@
 """Running work side by side, and gathering many callers' work into batches."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Generic, TypeVar
 
@@ -62,6 +62,28 @@ async def in_order(
         await feeder
     finally:
         await cancel([feeder, *running])
+
+
+class SharedWork(Generic[Out]):
+    """Callers with one key share one run. It is cancelled when the last of them is."""
+
+    def __init__(self) -> None:
+        self._running: dict[Hashable, asyncio.Task[Out]] = {}
+        self._callers = Counter[asyncio.Task[Out]]()
+
+    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, Out]]) -> Out:
+        if (task := self._running.get(key)) is None or task.done():
+            task = self._running[key] = asyncio.create_task(work())
+        self._callers[task] += 1
+        try:
+            return await asyncio.shield(task)
+        finally:
+            self._callers[task] -= 1
+            if not self._callers[task]:
+                del self._callers[task]
+                if self._running.get(key) is task:
+                    del self._running[key]
+                await cancel([task])
 
 
 class Batcher(Generic[In, Out]):

@@ -67,6 +67,21 @@ class Content:
         """Equal for duplicates: the same image bytes, and the same text but for case, spacing and Unicode form."""
         return digest(normalised(self.text), *self.sources)
 
+    @cached_property
+    def wording(self) -> str:
+        """Equal for duplicates, and also for copies whose images were encoded anew."""
+        return digest(normalised(self.text), str(len(self.sources)))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is something to see, and all of it was seen."""
+        return not (self.unseen or self.is_empty)
+
+    @property
+    def flaw(self) -> str:
+        """Why it isn't whole."""
+        return "; ".join(problem.message for problem in self.unseen) or "it has no text and no image"
+
     @property
     def has_text(self) -> bool:
         return bool(self.text.strip())

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from detector.content import Content
+from detector.evidence import rationales
+from detector.evidence.precedent import Precedent
+from detector.evidence.weighing import Evidence
 from detector.messages import Action, Label, Post, Problem, Verdict
 from detector.method.guidance import Guidance
 from detector.method.judgment import Judgment
@@ -24,19 +27,36 @@ class Subject:
     policy_version: str
 
     def by_judge(
-        self, judgment: Judgment, guidance: Guidance, thresholds: ThresholdSettings, warnings: Sequence[str] = ()
+        self,
+        judgment: Judgment,
+        guidance: Guidance,
+        evidence: Evidence | None,
+        thresholds: ThresholdSettings,
+        warnings: Sequence[str] = (),
     ) -> Verdict:
-        opinion, unseen = judgment.opinion, self._unseen()
+        """With no evidence the judge alone decides."""
+        opinion = judgment.opinion
         if judgment.parts > 1:
             warnings = [*warnings, f"judged in {judgment.parts} parts, of which the worst decides"]
-        evidence: dict[str, Any] = {"judge": opinion, "tree": list(guidance.tree), "patterns": list(guidance.patterns)}
-        if unseen and opinion.label == "benign":
-            rationale = f"Part of the post went unseen ({unseen.message}). Of the rest: {judgment.rationale}"
-            return self._verdict("review", "error", rationale, guidance.revision, warnings, error=unseen, **evidence)
-        sure = thresholds.block is not None and opinion.score is not None and opinion.score >= thresholds.block
-        action: Action = "allow" if opinion.label == "benign" else "block" if sure else "review"
-        evidence |= {"label": opinion.label, "score": opinion.score, "error": unseen}
-        return self._verdict(action, "judge", judgment.rationale, guidance.revision, warnings, **evidence)
+        label, score = evidence.verdict(opinion) if evidence else (opinion.label, opinion.score)
+        shown: dict[str, Any] = {"judge": opinion, "tree": list(guidance.tree), "patterns": list(guidance.patterns)}
+        shown |= {"calibration_id": evidence and evidence.calibration.id, "warnings": warnings}
+        rationale = rationales.of_judgment(judgment, evidence)
+        verdict = self._weighed(label, score, "judge", rationale, guidance.revision, thresholds, **shown)
+        if evidence and not evidence.covers_all and (verdict.action, opinion.label) == ("allow", "harmful"):
+            return verdict.model_copy(update={"action": "review", "rationale": rationales.of_doubt(judgment)})
+        return verdict
+
+    def by_cases(self, evidence: Evidence, thresholds: ThresholdSettings) -> Verdict:
+        label, score = evidence.verdict(None)
+        decided_by, rationale = "screen" if evidence.screens else "prior", rationales.of_cases(evidence)
+        fitted = evidence.calibration.id
+        return self._weighed(label, score, decided_by, rationale, evidence.revision, thresholds, calibration_id=fitted)
+
+    def by_precedent(self, precedent: Precedent) -> Verdict:
+        label, rationale = precedent.case.label, rationales.of_precedent(precedent)
+        cited: dict[str, Any] = {"label": label, "precedent_case_id": precedent.case.id}
+        return self._verdict(MODERATOR_ACTIONS[label], "precedent", rationale, precedent.revision, **cited)
 
     def by_error(self, problem: Problem | None, revision: int) -> Verdict:
         """For a post that couldn't be judged. With no problem given, it is that nothing could be seen."""
@@ -46,6 +66,23 @@ class Subject:
     def by_moderator(self, label: Label, note: str | None, revision: int) -> Verdict:
         rationale = f"A moderator decided that this post is {label}{f': {note}' if note else '.'}"
         return self._verdict(MODERATOR_ACTIONS[label], "moderator", rationale, revision, label=label)
+
+    def _weighed(
+        self,
+        label: Label,
+        score: float | None,
+        decided_by: str,
+        rationale: str,
+        revision: int,
+        thresholds: ThresholdSettings,
+        **rest: Any,
+    ) -> Verdict:
+        if (unseen := self._unseen()) and label == "benign":
+            rationale = f"Part of the post went unseen ({unseen.message}). Of the rest: {rationale}"
+            return self._verdict("review", "error", rationale, revision, error=unseen, **rest)
+        sure = thresholds.block is not None and score is not None and score >= thresholds.block
+        action: Action = "allow" if label == "benign" else "block" if sure else "review"
+        return self._verdict(action, decided_by, rationale, revision, label=label, score=score, error=unseen, **rest)
 
     def _unseen(self) -> Problem | None:
         if not (problems := self.content.unseen):

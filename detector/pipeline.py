@@ -1,5 +1,6 @@
 """A post in, a verdict for each policy out."""
 
+import random
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -9,29 +10,40 @@ from detector.content import Content
 from detector.decision import Subject
 from detector.encoding.encoders import Encoders
 from detector.errors import Unjudgeable
+from detector.evidence.precedent import Precedent, Precedents
+from detector.evidence.weighing import Evidence, Weigher
 from detector.messages import Post, Problem, Verdict
 from detector.method.guidance import Guide
 from detector.method.judgment import Judge
 from detector.method.reading import Reading
-from detector.policies import Policies
+from detector.policies import Policies, Policy
 from detector.settings import ThresholdSettings
 
 
 @dataclass(frozen=True)
 class Detector:
+    """With no `precedents` and no `weigher`, it is the paper's method."""
+
     policies: Policies
     encoders: Encoders
     guide: Guide
     judge: Judge
     thresholds: ThresholdSettings
+    precedents: Precedents | None = None
+    weigher: Weigher | None = None
+    audit_rate: float = 0.0
 
     async def verdicts(
         self, post: Post, content: Content, policies: Sequence[str], hidden: Collection[str] = ()
     ) -> list[Verdict]:
         """Raises only Unavailable: a post that can't be judged gets a verdict that says why."""
-        reading = Reading(post, content, hidden, self.encoders, self.judge.model, self.judge.settings)
-        async with aclosing(reading):
-            return await together(self._verdict(reading, name) for name in policies)
+        async with aclosing(Reading(post, content, hidden, self.encoders, self.judge)) as reading:
+            verdicts = await together(self._verdict(reading, name) for name in policies)
+        return [verdict.model_copy(update={"audit": random.random() < self.audit_rate}) for verdict in verdicts]
+
+    async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | None:
+        async with aclosing(Reading(post, content, (), self.encoders, self.judge)) as reading:
+            return await self.precedents.find(reading, policy) if self.precedents else None
 
     async def _verdict(self, reading: Reading, name: str) -> Verdict:
         if not (policy := self.policies.find(name)):
@@ -41,9 +53,18 @@ class Detector:
         if reading.content.is_empty:
             return subject.by_error(None, revision=0)
 
-        guidance = await self.guide.guidance(reading, policy)  # Embed, retrieve, grow the tree, rerank.
+        if self.precedents and (precedent := await self.precedents.find(reading, policy)):
+            return subject.by_precedent(precedent)
+
+        evidence = await self.weigher.evidence(reading, policy) if self.weigher else None
+        if self.weigher and isinstance(evidence, Evidence) and (evidence.screens or not self.weigher.judge):
+            return subject.by_cases(evidence, self.thresholds)
+
+        guidance = await self.guide.guidance(reading, policy)  # Retrieve, grow the tree, rerank.
         try:
             judgment = await self.judge.judge(reading.content, policy, guidance.patterns)
         except Unjudgeable as error:
             return subject.by_error(Problem(code=error.code, message=str(error)), guidance.revision)
-        return subject.by_judge(judgment, guidance, self.thresholds, reading.warnings)
+        if isinstance(evidence, str):
+            return subject.by_judge(judgment, guidance, None, self.thresholds, [*reading.warnings, evidence])
+        return subject.by_judge(judgment, guidance, evidence, self.thresholds, reading.warnings)

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from detector.content import Content
 from detector.decision import Subject
+from detector.evidence import precedent
 from detector.media import MediaLoader
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
@@ -84,8 +85,17 @@ class RecordingDetector:
         if settled := self._settled(connection, delivery):
             return settled
         decided = self._moderated(connection, delivery.post, content, [verdict.policy for verdict in verdicts])
+        current = [decided.get(v.policy) or self._preceded(connection, delivery.post, content, v) for v in verdicts]
         contents.save(connection, content)
-        return Outcome(self._append(connection, delivery, [decided.get(v.policy, v) for v in verdicts]))
+        return Outcome(self._append(connection, delivery, current))
+
+    def _preceded(self, connection: sa.Connection, post: Post, content: Content, verdict: Verdict) -> Verdict:
+        """The verdict, unless a copy of the post has been decided since it was begun."""
+        policy = self.detector.policies.find(verdict.policy)
+        if policy and (found := precedent.exact(connection, policy, content)):
+            settled = Subject(post, content, policy.name, policy.version).by_precedent(found)
+            return settled.model_copy(update={"audit": verdict.audit})
+        return verdict
 
     def _append(self, connection: sa.Connection, delivery: Delivery, verdicts: list[Verdict]) -> list[Verdict]:
         sourced = (verdict.model_copy(update={"source": delivery.source}) for verdict in verdicts)

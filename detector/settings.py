@@ -92,6 +92,18 @@ class ThresholdSettings(Section):
     """A harmful post with at least this score is blocked. Unset means that only moderators block."""
 
 
+class AuditSettings(Section):
+    rate: Share = 0.01
+    """The share of all verdicts, drawn at random, that joins the review queue so that misses can be counted."""
+
+
+class CheckSettings(Section):
+    cases: int = Field(default=4, ge=0, le=50)
+    """A new pattern is tried on this many nearby cases of each label, at two judge calls each. 0 turns checks off."""
+    imports: bool = False
+    """Checks imported cases' patterns too, not only corrections'."""
+
+
 class MilvusSettings(Section):
     uri: str | None = None
     """A Milvus server, such as `http://milvus:19530`, or a folder for Milvus Lite. Unset means one under `data_dir`."""

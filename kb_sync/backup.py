@@ -26,8 +26,9 @@ KNOWLEDGE = (
     tables.cases,
     tables.reviews,
     tables.pattern_queue,
+    tables.calibrations,
 )
-LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.waiting_reviews)
+LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.waiting_reviews, tables.unsettled)
 _TABLES = {table.name: table for table in (*KNOWLEDGE, *LEDGER)}
 
 
@@ -63,6 +64,7 @@ def restore(connection: sa.Connection, lines: Iterable[bytes]) -> dict[str, int]
             "restore into an empty store, then run `patmd kb reindex`"
         )
     present = set(connection.scalars(sa.select(cases.column.id).where(cases.as_of(None))))
+    present |= set(connection.scalars(sa.select(tables.calibrations.c.id)))
     added, hashes = Counter[str](), []
     for table, row in _rows(entries):
         if table is tables.erasures:
@@ -72,14 +74,18 @@ def restore(connection: sa.Connection, lines: Iterable[bytes]) -> dict[str, int]
             if row["id"] in present:
                 continue
             row |= {"revision": row["revision"] + head.revision, "until": row["until"] and row["until"] + head.revision}
+        elif table is tables.calibrations:
+            if row["id"] in present:
+                continue
+            row["revision"] += head.revision
         elif "verdict_id" in table.primary_key.columns and not _has_verdict(connection, row["verdict_id"]):
             continue
         elif table is tables.contents:
             hashes.append(row["hash"])
         new = upsert(connection, table).values(row).on_conflict_do_nothing().returning(sa.literal(1))
         added[table.name] += len(connection.execute(new).all())
-    if added["cases"]:
-        moved = {"revision": head.revision + header["revision"], "encoders": header["encoders"]}
+    if added["cases"] or added["calibrations"]:
+        moved = {"revision": head.revision + header["revision"], "encoders": header["encoders"] or head.encoders}
         connection.execute(sa.update(tables.head).values(moved))
     revisions.raise_seq_floor(connection, header["seq_floor"])
     if connection.scalar(sa.select(sa.exists().select_from(tables.erasures))):

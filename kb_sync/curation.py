@@ -10,7 +10,7 @@ from detector.errors import BadInput
 from detector.method.pattern import KINDS
 from detector.store import cases, contents, revisions, tables
 from detector.store.cases import Case
-from kb_sync import pattern_queue
+from kb_sync import pattern_queue, unsettled
 from kb_sync.elicitation import BY_PERSON
 
 state = cases.column
@@ -45,7 +45,9 @@ def describe(connection: sa.Connection, found: list[Case]) -> list[dict[str, Any
             "kind": KINDS[case.label] if case.pattern else None,
             "tree": [path.model_dump() for path in case.tree],
             "written_by": case.written_by,
-            "status": case.status,
+            "status": "held" if case.held and case.status == "active" else case.status,
+            **(case.checked or dict.fromkeys(("tried", "fixed", "broken"))),
+            "precedent": case.precedent,
             "origin": "import" if case.imported_label and not case.review_id else "review",
             "note": case.note,
             "revision": case.revision,
@@ -57,7 +59,11 @@ def describe(connection: sa.Connection, found: list[Case]) -> list[dict[str, Any
 
 def page(connection: sa.Connection, after: int, size: int, equal: dict[str, str | None]) -> list[dict[str, Any]]:
     """The next cases after a revision, with those columns equal to the values given."""
-    wanted = [state[name] == value for name, value in equal.items() if value]
+    columns = {
+        **dict(state.items()),
+        "status": sa.case((state.held & (state.status == "active"), "held"), else_=state.status),
+    }
+    wanted = [columns[name] == value for name, value in equal.items() if value]
     current = (cases.as_of(None), state.status != "erased", state.revision > after)
     return describe(connection, cases.select(connection, *current, *wanted, limit=size))
 
@@ -79,7 +85,7 @@ def show(connection: sa.Connection, name: str) -> dict[str, Any]:
 def edit(connection: sa.Connection, name: str, pattern: str) -> dict[str, Any]:
     if not pattern.strip():
         raise BadInput("the pattern is empty: to stop using a case, run `patmd kb retire`")
-    return _change(connection, name, lambda case: replace(case, pattern=pattern.strip(), written_by=BY_PERSON))
+    return _change(connection, name, lambda case: case.with_pattern(pattern.strip(), BY_PERSON))
 
 
 def retire(connection: sa.Connection, name: str) -> dict[str, Any]:
@@ -90,7 +96,7 @@ def approve(connection: sa.Connection, name: str) -> dict[str, Any]:
     def activated(case: Case) -> Case:
         if not (case.review_id or case.imported_label):
             raise BadInput(f"case {case.id} has no label, as its review was withdrawn: send a new review")
-        return replace(case, status="active")
+        return replace(case, status="active", held=False)
 
     return _change(connection, name, activated)
 
@@ -99,7 +105,7 @@ def _change(connection: sa.Connection, name: str, change: Callable[[Case], Case]
     revisions.lock(connection)
     case = resolve(connection, name)
     if (changed := change(case)) != case:
-        case = cases.put(connection, changed)
+        case = unsettled.put_case(connection, case, changed)
     if case.lacks_pattern and case.review_id:
         pattern_queue.add(connection, case.id)
     return describe(connection, [case])[0]
@@ -113,6 +119,7 @@ def stats(connection: sa.Connection) -> dict[str, Any]:
         "benign": active & (state.label == "benign"),
         "patterns": active & state.pattern.is_not(None),
         "awaiting_pattern": active & state.pattern.is_(None) & state.wants_pattern,
+        "held": active & state.held,
         "reviewed": active & state.review_id.is_not(None),
         "retired": state.status == "retired",
     }

@@ -18,6 +18,7 @@ from detector.store import cases, contents, revisions
 from detector.store.cases import Case
 from detector.store.database import Database
 from kb_sync import pattern_queue
+from kb_sync.checking import PatternChecker
 
 log = structlog.get_logger()
 
@@ -40,6 +41,7 @@ class Elicitor:
     teacher: Model
     policies: Policies
     settings: MethodSettings
+    checker: PatternChecker | None
 
     async def write(self, case_id: str, rewrite: bool = False) -> Case | None:
         """Gives the case its tree and pattern, and returns it as it then is. Raises Unjudgeable or Unavailable."""
@@ -54,7 +56,9 @@ class Elicitor:
         pattern = await write_pattern(
             self.teacher, content, tree, policy, case.label, self.settings, case.wrong_rationale, case.note
         )
-        written = replace(case, tree=tree, pattern=pattern, written_by=await self.teacher.name())
+        written = replace(case.with_pattern(pattern, await self.teacher.name()), tree=tree)
+        if self.checker:
+            written = await self.checker.checked(written, content, policy)
         return await self.database.write(_finish, case_id, case, written)
 
     async def write_queued(self, limit: int) -> int:
@@ -68,8 +72,8 @@ class Elicitor:
         try:
             while not (await asyncio.wait([writing], timeout=pattern_queue.LEASE.total_seconds() / 3))[0]:
                 await self.database.write(pattern_queue.renew, case_id)
-            writing.result()
-            log.info("pattern written", case_id=case_id)
+            case = writing.result()
+            log.info("pattern written", case_id=case_id, checked=case and case.checked, held=bool(case and case.held))
         except Unavailable:
             raise
         except Exception as error:  # Left in the queue, the case would fail every worker in turn.
@@ -92,9 +96,8 @@ def _finish(connection: sa.Connection, case_id: str, before: Case | None, writte
     case = cases.get(connection, case_id)
     unchanged = case and before and (case.label, case.pattern, case.status) == (before.label, before.pattern, "active")
     if case and written and unchanged:
-        case = cases.put(
-            connection, replace(case, tree=written.tree, pattern=written.pattern, written_by=written.written_by)
-        )
+        case = case.with_pattern(written.pattern, written.written_by)
+        case = cases.put(connection, replace(case, tree=written.tree, checked=written.checked, held=written.held))
     if not (case and case.lacks_pattern):
         pattern_queue.remove(connection, case_id)
     return case

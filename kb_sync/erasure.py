@@ -15,6 +15,7 @@ _BLANK: dict[str, object] = {
     "post_id": "",
     "tree": [],
     "wants_pattern": False,
+    "precedent": False,
     **dict.fromkeys(["author", "content_hash", "fingerprint", "review_id", "wrong_rationale", "note", "pattern"]),
 }
 
@@ -101,6 +102,8 @@ def _blank_citations(connection: sa.Connection) -> list[str]:
         body = connection.scalar(sa.select(tables.verdicts.c.body).where(tables.verdicts.c.id == verdict_id))
         if body:
             verdict = ledger.without_patterns(ledger.read_body(body), {case_id})
+            if not verdict.patterns:  # It names the case as its precedent, and quotes nothing.
+                continue
             ledger.rewrite(connection, verdict)
             post_ids.add(verdict.post_id)
     return sorted(post_ids)

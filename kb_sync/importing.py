@@ -14,6 +14,7 @@ from detector.policies import Policy
 from detector.store import cases, erasures, revisions
 from detector.store.cases import Case
 from detector.store.database import Database
+from kb_sync import unsettled
 from kb_sync.material import Material
 
 
@@ -39,13 +40,20 @@ class Importer:
     encoders: Encoders
 
     async def add(
-        self, post: Post, label: Label, policy: Policy, folder: Path | None, written: Written | None = None
+        self,
+        post: Post,
+        label: Label,
+        policy: Policy,
+        folder: Path | None,
+        written: Written | None = None,
+        precedent: bool = False,
     ) -> Imported:
         """Raises BadInput if any of the post can't be seen, as the label may be about that part."""
         content = await self.media.load(post, folder)
-        if content.unseen or content.is_empty:
-            raise BadInput("; ".join(problem.message for problem in content.unseen) or "it has no text and no image")
+        if not content.is_whole:
+            raise BadInput(content.flaw)
         case = replace(Case.of(policy, post.id, post.author, content, label), imported_label=label, wants_pattern=True)
+        case = replace(case, precedent=precedent, imported_precedent=precedent)
         if written:
             case = replace(case, tree=written.tree, pattern=written.pattern, written_by=written.by)
         return await self.database.write(_store, case, await Material.of(content, self.database, self.encoders))
@@ -56,12 +64,16 @@ def _store(connection: sa.Connection, case: Case, material: Material) -> Importe
     if erasures.erased_at(connection, case.post_id, case.author):
         return Imported("erased")
     if old := cases.get(connection, case.id):
-        if old.imported_label == case.label:
+        if old.imported_label == case.label and old.imported_precedent >= case.precedent:
             return Imported("unchanged", old)
         # A moderator's label outranks a file's.
-        updated = old if old.review_id else replace(old.relabelled(case.label), policy_version=case.policy_version)
-        return Imported(
-            "updated", cases.put(connection, replace(updated, imported_label=case.label, wants_pattern=True))
+        ours = replace(old.relabelled(case.label), policy_version=case.policy_version, precedent=case.precedent)
+        updated = replace(
+            old if old.review_id else ours,
+            imported_label=case.label,
+            imported_precedent=case.precedent,
+            wants_pattern=True,
         )
+        return Imported("updated", unsettled.put_case(connection, old, updated))
     material.save(connection)
-    return Imported("added", cases.put(connection, case))
+    return Imported("added", unsettled.put_case(connection, None, case))

@@ -20,7 +20,7 @@ from detector.store import cases, erasures, revisions, tables
 from detector.store.cases import Case
 from detector.store.database import Database, upsert
 from detector.store.ledger import Arrival, Ledger
-from kb_sync import pattern_queue
+from kb_sync import pattern_queue, unsettled
 from kb_sync.finding import Found, PostNotFound, find_policy, find_post
 from kb_sync.material import Material
 from kb_sync.standing import StoredReview, standing
@@ -101,9 +101,13 @@ class ReviewIntake:
         else:
             assert old
             case = _unreviewed(old)
-        case = replace(case, wants_pattern=case.wants_pattern and not content.is_empty)
+        case = replace(
+            case,
+            wants_pattern=case.wants_pattern and not content.is_empty,
+            precedent=case.precedent and content.is_whole,
+        )
         material.save(connection)
-        case = cases.put(connection, case)
+        case = unsettled.put_case(connection, old, case)
         if case.lacks_pattern:
             pattern_queue.add(connection, case.id)
         verdict = _new_verdict(case, content, verdicts)
@@ -120,8 +124,9 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
     assert review.label
     ours = next((verdict for verdict in reversed(verdicts) if verdict.decided_by != "moderator"), None)
     contradicts = ours is None or ours.label != review.label or verdicts[-1].label not in (None, review.label)
-    misjudged = ours is not None and ours.judge is not None and ours.label not in (None, review.label)
     case = case.relabelled(review.label)
+    if ours and ours.judge and ours.judge.label != review.label:
+        case = replace(case, wrong_rationale=ours.rationale if ours.label == ours.judge.label else ours.judge.analysis)
     return replace(
         case,
         status="active",
@@ -129,12 +134,13 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
         review_id=review.id,
         note=review.note,
         wants_pattern=case.wants_pattern or contradicts,
-        wrong_rationale=ours.rationale if ours and misjudged else case.wrong_rationale,
+        precedent=review.precedent,
+        audited=case.audited or any(verdict.audit for verdict in verdicts),
     )
 
 
 def _unreviewed(case: Case) -> Case:
-    case = replace(case, review_id=None, note=None)
+    case = replace(case, review_id=None, note=None, precedent=case.imported_precedent, audited=False)
     if case.imported_label is None:
         return replace(case, status="retired")
     return replace(case.relabelled(case.imported_label), wants_pattern=True)
@@ -157,7 +163,7 @@ def _new_verdict(case: Case, content: Content, verdicts: list[Verdict]) -> Verdi
     for earlier in reversed(verdicts):
         if earlier.content_hash == content.hash and earlier.decided_by != "moderator":
             warnings = [*dict.fromkeys([*earlier.warnings, "given again, as a moderator's review was withdrawn"])]
-            again = {"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), "warnings": warnings}
+            again = {"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), "warnings": warnings, "audit": False}
             return earlier.model_copy(update=again)
     withdrawn = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
     return subject.by_error(withdrawn, case.revision).model_copy(update=source)

@@ -16,6 +16,8 @@ from detector.errors import UsageError, describe_invalid
 from detector.media.settings import MediaSettings
 from detector.section import Names, Section, read_toml, split_names
 from detector.settings import (
+    AuditSettings,
+    CheckSettings,
     EncoderSettings,
     LedgerSettings,
     MethodSettings,
@@ -53,6 +55,8 @@ class Settings(Section):
     rerank: RerankSettings = RerankSettings()
     method: MethodSettings = MethodSettings()
     thresholds: ThresholdSettings = ThresholdSettings()
+    audit: AuditSettings = AuditSettings()
+    checks: CheckSettings = CheckSettings()
     media: MediaSettings = MediaSettings()
     milvus: MilvusSettings = MilvusSettings()
     ledger: LedgerSettings = LedgerSettings()

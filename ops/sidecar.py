@@ -74,6 +74,8 @@ async def _serve(parts: Parts, roles: Sequence[str]) -> None:
         agents.append(agent(f"{kafka.group}-sync", kafka.topics.reviews, handler))
         chores.append(patience.repeat(handler.flush_outbox, 1))
         chores.append(patience.repeat(handler.retry_waiting, 1))
+        # Several, as copies whose precedent fell wait for the model, and mustn't hold up a raid's.
+        chores += [patience.repeat(parts.settler.settle_next, 1) for _ in range(4)]
         chores.append(
             patience.repeat(lambda: parts.elicitor.write_queued(settings.teacher_in_effect().concurrency), 0.5)
         )

@@ -8,6 +8,9 @@ from typing import Any, Protocol, TypeVar
 from detector.encoding.encoders import Encoders, SentenceEncoder
 from detector.encoding.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
 from detector.encoding.vectors import MODALITIES, Modality
+from detector.evidence.nearest import NearestCases
+from detector.evidence.precedent import Precedents
+from detector.evidence.weighing import Weigher
 from detector.media import MediaLoader
 from detector.method.guidance import RiskGuide
 from detector.method.judgment import Judge
@@ -15,6 +18,7 @@ from detector.method.reranking import Ranker
 from detector.method.retrieval import Retriever
 from detector.models.local import LocalModel
 from detector.models.protocol import Model
+from detector.models.recent import RecentAnswers
 from detector.models.server import ServerModel
 from detector.pipeline import Detector
 from detector.policies import Policies
@@ -23,6 +27,8 @@ from detector.settings import ModelSettings
 from detector.store.database import Database
 from detector.store.index import Index
 from detector.store.ledger import Ledger
+from kb_sync.checking import PatternChecker
+from kb_sync.copies import CopySettler
 from kb_sync.elicitation import Elicitor
 from kb_sync.importing import Importer
 from kb_sync.reviews import ReviewIntake
@@ -98,8 +104,26 @@ class Parts:
         )
 
     def detector(self, revision: int | None = None) -> Detector:
-        judge = Judge(self.judge, self.settings.method)
-        return Detector(self.policies, self.encoders, self.guide(revision), judge, self.settings.thresholds)
+        nearest, settings = self.nearest(revision), self.settings
+        weigher = self._shared(("weigher", nearest, self.judge), lambda: Weigher(nearest, self.judge, revision))
+        return Detector(
+            self.policies,
+            self.encoders,
+            self.guide(revision),
+            self._judging,
+            settings.thresholds,
+            Precedents(nearest.retriever, settings.media, revision),
+            weigher,
+            settings.audit.rate,
+        )
+
+    def nearest(self, revision: int | None = None) -> NearestCases:
+        retriever = Retriever(self.database, self.index(revision), self.settings.method.top_n, guiding_only=False)
+        return NearestCases(retriever, self.encoders.name)
+
+    @property
+    def settler(self) -> CopySettler:
+        return CopySettler(self.database, self.ledger, self.detector())
 
     @property
     def recording(self) -> RecordingDetector:
@@ -115,7 +139,12 @@ class Parts:
 
     @property
     def elicitor(self) -> Elicitor:
-        return Elicitor(self.database, self.teacher, self.policies, self.settings.method)
+        checker = PatternChecker(self.nearest(), self.encoders, self._judging, self.settings.checks)
+        return Elicitor(self.database, self.teacher, self.policies, self.settings.method, checker)
+
+    @property
+    def _judging(self) -> Judge:
+        return Judge(self._shared(("recent", self.judge), lambda: RecentAnswers(self.judge)), self.settings.method)
 
     def _shared(self, recipe: object, build: Callable[[], T]) -> T:
         part: T | None = next((part for known, part in self._built if known == recipe), None)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from cachetools import LRUCache
 
-from detector.concurrency import Batcher, together
+from detector.concurrency import Batcher, SharedWork, together
 from detector.content import Content, Picture
 from detector.encoding.vectors import Vector, Vectors
 from detector.errors import Unavailable
@@ -64,11 +64,13 @@ class Encoders:
         self.name = f"{image.name} + {text.name}"
         self._image, self._text = Batcher(image.encode, thread, 8), Batcher(text.encode, thread, 64)
         self._recent: LRUCache[str, Vectors] = LRUCache(512)
+        self._embedding = SharedWork[Vectors]()
         self._nodes: LRUCache[str, Vector] = LRUCache(10_000)
 
     async def embed(self, content: Content) -> Vectors:
-        if known := self._recent.get(content.hash):
-            return known
+        return self._recent.get(content.hash) or await self._embedding.run(content.hash, lambda: self._embed(content))
+
+    async def _embed(self, content: Content) -> Vectors:
         image, text = await together(
             [self._image.map(content.pictures), self._text.map([content.text] if content.has_text else [])]
         )

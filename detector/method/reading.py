@@ -11,9 +11,8 @@ from detector.encoding.encoders import Encoders
 from detector.encoding.vectors import Vectors
 from detector.errors import Unjudgeable
 from detector.messages import Post, TreePath
+from detector.method.judgment import Judge
 from detector.method.tree import grow_tree
-from detector.models.protocol import Model
-from detector.settings import MethodSettings
 
 T = TypeVar("T")
 
@@ -27,8 +26,7 @@ class Reading:
     hidden: Collection[str]
     """Cases that it must not be shown: in an evaluation, those that would give its label away."""
     _encoders: Encoders
-    _model: Model
-    _settings: MethodSettings
+    _judge: Judge
     warnings: list[str] = field(default_factory=list)
     _work: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 
@@ -43,7 +41,7 @@ class Reading:
 
     async def _grow(self) -> list[TreePath]:
         try:
-            return await grow_tree(self._model, self.content, self._settings)
+            return await grow_tree(self._judge.model, self.content, self._judge.settings)
         except Unjudgeable as error:  # The tree only orders the patterns. The post can be judged without it.
             self.warnings.append(f"no harm tree, so patterns were ranked by content alone: {error}")
             return []

@@ -1,7 +1,7 @@
 """Bipartite retrieval: the nearest cases of each label, by each modality (the paper's §3.2.1)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from detector.concurrency import together
@@ -23,16 +23,20 @@ class Retriever:
     index: Index
     top_n: int
     modalities: Sequence[Modality] = MODALITIES
+    guiding_only: bool = True
+    """Leaves out the cases that have no pattern to show."""
 
     async def pool(self, reading: Reading, policy: Policy, revision: int) -> list[Case]:
-        if not await self.database.read(cases.any_guiding, policy.name, revision):
+        wanted = cases.guides if self.guiding_only else cases.in_use
+        if not await self.database.read(cases.exists, wanted(policy.name, revision)):
             return []
         vectors = await reading.vectors()
-        rankings = await together(
-            self._nearest(reading, Search(modality, policy.name, label, 2 * self.top_n), vectors.of(modality), revision)
+        searches = [
+            Search(modality, policy.name, label, 2 * self.top_n, self.guiding_only)
             for label, modality in product(LABELS, self.modalities)
             if vectors.of(modality)
-        )
+        ]
+        rankings = await together(self._nearest(reading, s, vectors.of(s.modality), revision) for s in searches)
         return scoring.pool(rankings, self.top_n)
 
     async def _nearest(self, reading: Reading, search: Search, vectors: Sequence[Vector], revision: int) -> list[Case]:
@@ -41,9 +45,9 @@ class Retriever:
             results = await together(self.index.search(search, vector) for vector in vectors)
             # In rising order, so that each case keeps the cosine of its best pair.
             cosines = dict(sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1]))
-            found = await self.database.read(cases.guiding, cosines, revision)
+            found = await self.database.read(cases.active, cosines, revision)
             found = [case for case in found if case.id not in reading.hidden]
             exhausted = search.limit >= MOST_HITS or all(len(hits) < search.limit for hits in results)
             if exhausted or len(found) >= self.top_n:
                 return sorted(found, key=lambda case: -cosines[case.revision])
-            search = Search(search.modality, search.policy, search.label, min(MOST_HITS, search.limit * 4))
+            search = replace(search, limit=min(MOST_HITS, search.limit * 4))

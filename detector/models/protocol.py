@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from pydantic import BaseModel, ValidationError
 
 from detector import jsontext
-from detector.content import Picture
+from detector.content import Picture, digest
 from detector.errors import BadInput, Unjudgeable, describe_invalid
 
 
@@ -31,6 +31,11 @@ class Question:
     form: type[BaseModel]
     """What an answer must satisfy. Looser than `schema`, as some servers don't enforce lengths."""
     max_tokens: int
+
+    @property
+    def key(self) -> str:
+        """Equal for questions that get the same answer."""
+        return digest(jsontext.dumps(self.schema), self.prompt, *(picture.data for picture in self.pictures))
 
     @property
     def wants_score(self) -> bool:

@@ -2,10 +2,12 @@
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 
 import jinja2
 
+from detector.content import digest
 from detector.jsontext import well_formed
 
 # Chat templates mark turns and images with tokens such as <image>, <|im_end|> and [INST], and tokenizers honour them
@@ -33,6 +35,12 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters["quote"] = quote
+
+
+@cache
+def version() -> str:
+    """Changes when a template does."""
+    return digest(*(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.j2"))))
 
 
 def render(name: str, **values: object) -> str:

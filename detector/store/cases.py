@@ -43,6 +43,15 @@ class Case:
     pattern: str | None = None
     written_by: str | None = None
     """The model that wrote the pattern, or `person` after an edit."""
+    precedent: bool = False
+    """Whether its label settles copies of its post."""
+    imported_precedent: bool = False
+    audited: bool = False
+    """Whether it was reviewed in an audit, which makes it part of a random sample."""
+    checked: dict[str, int] | None = field(default=None, hash=False)
+    """On how many nearby cases its pattern was `tried`, and how many it `fixed` and left `broken`."""
+    held: bool = False
+    """Whether its pattern waits for a person's approval."""
     revision: int = field(default=0, compare=False)
     until: int | None = field(default=None, compare=False)
     changed_at: datetime | None = field(default=None, compare=False)
@@ -65,7 +74,11 @@ class Case:
     @property
     def guides(self) -> bool:
         """Whether its pattern may be shown to the judge."""
-        return self.status == "active" and self.pattern is not None
+        return self.status == "active" and self.pattern is not None and not self.held
+
+    @property
+    def settles(self) -> bool:
+        return self.status == "active" and self.precedent
 
     @property
     def lacks_pattern(self) -> bool:
@@ -75,7 +88,10 @@ class Case:
         """A pattern explains one label, so it goes when the label flips. The tree describes the post, and stays."""
         if label == self.label:
             return self
-        return replace(self, label=label, pattern=None, written_by=None, wants_pattern=False, wrong_rationale=None)
+        return replace(self.with_pattern(None, None), label=label, wants_pattern=False, wrong_rationale=None)
+
+    def with_pattern(self, pattern: str | None, written_by: str | None) -> "Case":
+        return replace(self, pattern=pattern, written_by=written_by, checked=None, held=False)
 
 
 def case_id(policy: str, post_id: str, content_hash: str) -> str:
@@ -99,18 +115,26 @@ def get(connection: sa.Connection, case_id: str) -> Case | None:
     return next(iter(select(connection, column.id == case_id, as_of(None))), None)
 
 
-def guiding(connection: sa.Connection, states: Iterable[int], revision: int) -> list[Case]:
-    """Those of the states, named by their revisions, that guide the judge at `revision`."""
+def with_ids(connection: sa.Connection, ids: Iterable[str], revision: int | None) -> list[Case]:
+    return [case for chunk in chunks(ids) for case in select(connection, column.id.in_(chunk), as_of(revision))]
+
+
+def active(connection: sa.Connection, states: Iterable[int], revision: int) -> list[Case]:
+    """Those of the states, named by their revisions, that are current and active at `revision`."""
     found = (select(connection, column.revision.in_(chunk), as_of(revision)) for chunk in chunks(states))
-    return [case for chunk in found for case in chunk if case.guides]
+    return [case for chunk in found for case in chunk if case.status == "active"]
+
+
+def in_use(policy: str, revision: int | None) -> sa.ColumnElement[bool]:
+    return sa.and_(column.policy == policy, as_of(revision), column.status == "active")
 
 
 def guides(policy: str, revision: int) -> sa.ColumnElement[bool]:
-    return sa.and_(column.policy == policy, as_of(revision), column.status == "active", column.pattern.is_not(None))
+    return sa.and_(in_use(policy, revision), column.pattern.is_not(None), ~column.held)
 
 
-def any_guiding(connection: sa.Connection, policy: str, revision: int) -> bool:
-    return bool(connection.scalar(sa.select(sa.exists().where(guides(policy, revision)))))
+def exists(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> bool:
+    return bool(connection.scalar(sa.select(sa.exists().where(*conditions))))
 
 
 def put(connection: sa.Connection, case: Case) -> Case:

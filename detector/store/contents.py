@@ -24,6 +24,8 @@ def save(connection: sa.Connection, content: Content) -> None:
         sources=content.sources,
         unseen=[problem.model_dump() for problem in content.unseen],
         used_at=now,
+        fingerprint=content.fingerprint,
+        wording=content.wording,
     )
     connection.execute(row.on_conflict_do_update(index_elements=["hash"], set_={"used_at": now}))
     has_pictures = sa.exists().where(tables.pictures.c.content_hash == content.hash)

@@ -33,7 +33,7 @@ class _Broken(Exception):
 
 
 class Index:
-    """Holds the cases that guide the judge. Its hits may be stale, so callers check them in SQL."""
+    """Holds the active cases. Its hits may be stale, so callers check them in SQL."""
 
     def __init__(
         self, database: Database, encoders: str, settings: MilvusSettings, folder: Path, revision: int | None = None
@@ -206,15 +206,15 @@ def _changes(
     """For the revisions after `start` up to `end`: what to add, what to remove, and whether any was an erasure."""
     begun = cases.select(connection, cases.column.revision.between(start + 1, end), cases.as_of(target))
     ended = cases.select(connection, cases.column.until.between(start + 1, end))
-    guiding = [case for case in begun if case.guides]
-    vectors = contents.load_vectors(connection, {case.content_hash for case in guiding}, encoders)
-    added = [(case, vectors[case.content_hash]) for case in guiding if case.content_hash in vectors]
-    removed = [case for case in ended if case.guides or case.status == "erased"]
+    active = [case for case in begun if case.status == "active"]
+    vectors = contents.load_vectors(connection, {case.content_hash for case in active}, encoders)
+    added = [(case, vectors[case.content_hash]) for case in active if case.content_hash in vectors]
+    removed = [case for case in ended if case.status != "retired"]
     return added, removed, any(case.status == "erased" for case in begun)
 
 
 def _expected_rows(connection: sa.Connection, revision: int) -> list[int]:
     state = cases.column
     totals = sa.select(sa.func.sum(state.pictures), sa.func.sum(sa.cast(state.has_text, sa.Integer)))
-    guiding = totals.where(cases.as_of(revision), state.status == "active", state.pattern.is_not(None))
-    return [int(total or 0) for total in connection.execute(guiding).one()]
+    active = totals.where(cases.as_of(revision), state.status == "active")
+    return [int(total or 0) for total in connection.execute(active).one()]

@@ -11,6 +11,7 @@ from detector.store import revisions, tables
 from detector.store.database import upsert
 
 ERASED_PATTERN = "(erased)"
+_COPIED = [name for name in Verdict.model_fields if name in tables.verdicts.c]
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,12 @@ class Ledger:
         if cited:
             erased = sa.select(tables.cases.c.id).where(tables.cases.c.id.in_(cited), tables.cases.c.status == "erased")
             verdict = without_patterns(verdict, set(connection.scalars(erased)))
-        copied = ("id", "post_id", "policy", "seq", "content_hash", "action", "decided_by", "judged_at")
-        row = {name: getattr(verdict, name) for name in copied}
+        cited |= {verdict.precedent_case_id} if verdict.precedent_case_id else set()
+        if last:
+            own = (stored.post_id == verdict.post_id, stored.ledger == self.name, stored.policy == verdict.policy)
+            connection.execute(sa.update(tables.verdicts).where(*own, stored.seq == last).values(queued=False))
+        row = {name: getattr(verdict, name) for name in _COPIED}
+        row["queued"] = verdict.action == "review" or verdict.audit
         if arrival:
             row |= {"record_id": arrival.id, "posted_at": arrival.time}
         connection.execute(sa.insert(tables.verdicts), {**row, "ledger": self.name, "body": verdict.to_json()})
@@ -98,10 +103,29 @@ class Ledger:
             connection.execute(sa.insert(tables.outbox), {"verdict_id": verdict.id})
         return verdict
 
+    def undecided(self) -> sa.ColumnElement[bool]:
+        """Selects this ledger's verdicts on posts that aren't deleted, and that no moderator has decided."""
+        stored, post = tables.verdicts.c, tables.posts.c
+        deleted = sa.exists().where(post.post_id == stored.post_id, post.ledger == self.name, post.deleted)
+        return sa.and_(stored.ledger == self.name, ~deleted, ~sa.exists().where(reviewed_as()))
+
     def unpublished(self, connection: sa.Connection, limit: int) -> list[Verdict]:
         stored = tables.verdicts.c
         query = sa.select(stored.body).join(tables.outbox).where(stored.ledger == self.name)
         return [read_body(body) for body in connection.scalars(query.order_by(stored.judged_at).limit(limit))]
+
+
+def is_latest() -> sa.ColumnElement[bool]:
+    stored, later = tables.verdicts.c, tables.verdicts.alias().c
+    same = (later.post_id == stored.post_id, later.ledger == stored.ledger, later.policy == stored.policy)
+    return ~sa.exists().where(*same, later.seq > stored.seq)
+
+
+def reviewed_as() -> sa.ColumnElement[bool]:
+    """Joins a verdict to the case that holds a moderator's decision on the same edit."""
+    stored, case = tables.verdicts.c, tables.cases.c
+    same = (case.post_id == stored.post_id, case.policy == stored.policy, case.content_hash == stored.content_hash)
+    return sa.and_(*same, case.until.is_(None), case.review_id.is_not(None))
 
 
 def mark_published(connection: sa.Connection, verdict_id: str) -> None:

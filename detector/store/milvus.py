@@ -21,11 +21,12 @@ class Search:
     policy: str
     label: Label
     limit: int
+    guiding_only: bool = True
 
 
-def _partition(policy: str, label: Label) -> str:
+def _partition(policy: str, label: Label, guides: bool) -> str:
     # Hashed, so that no user's string reaches Milvus.
-    return f"p{digest(policy)[:12]}_{label}"
+    return f"p{digest(policy)[:12]}_{label}{'' if guides else '_bare'}"
 
 
 def _row_ids(case: Case, modality: Modality) -> range:
@@ -59,7 +60,8 @@ class Collections:
         for case, vectors in added:
             for modality in MODALITIES:
                 for row_id, vector in zip(_row_ids(case, modality), vectors.of(modality), strict=False):
-                    rows[modality, _partition(case.policy, case.label)].append({"id": row_id, "vector": vector})
+                    partition = _partition(case.policy, case.label, case.guides)
+                    rows[modality, partition].append({"id": row_id, "vector": vector})
         changed: set[str] = {modality for modality, _ in rows}
         for (modality, partition), batch in rows.items():
             self._ensure(modality, len(batch[0]["vector"]), partition)
@@ -78,14 +80,14 @@ class Collections:
 
     def search(self, search: Search, vectors: Sequence[Vector]) -> list[list[tuple[int, float]]]:
         """For each vector, the nearest states' revisions with their cosines."""
-        partition = _partition(search.policy, search.label)
-        if partition not in self._known(search.modality):
+        wanted = {_partition(search.policy, search.label, guides) for guides in (True, search.guiding_only)}
+        if not (partitions := wanted & self._known(search.modality)):
             return [[] for _ in vectors]
         results = self._client.search(
             self._prefix + search.modality,
             list(vectors),
             limit=search.limit,
-            partition_names=[partition],
+            partition_names=sorted(partitions),
             search_params={"metric_type": "IP", "params": {"ef": max(128, search.limit)}},
             timeout=_TIMEOUT,
         )

@@ -55,5 +55,8 @@ def raise_seq_floor(connection: sa.Connection, seq: int) -> None:
 
 def before(connection: sa.Connection, time: datetime) -> int:
     """The last revision with no change at or after that time."""
-    first = connection.scalar(sa.select(sa.func.min(tables.cases.c.revision)).where(tables.cases.c.changed_at >= time))
-    return head(connection).revision if first is None else int(first) - 1
+    firsts = [
+        connection.scalar(sa.select(sa.func.min(table.c.revision)).where(table.c.changed_at >= time))
+        for table in (tables.cases, tables.calibrations)
+    ]
+    return min((int(first) - 1 for first in firsts if first), default=head(connection).revision)

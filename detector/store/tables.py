@@ -6,6 +6,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Float,
     ForeignKey,
     Index,
     Integer,
@@ -54,6 +55,8 @@ contents = Table(
     _required("sources", JsonText),
     _required("unseen", JsonText),
     _required("used_at", UtcTime, index=True),
+    _required("fingerprint", Text, index=True),
+    _required("wording", Text, index=True),
 )
 
 pictures = Table(
@@ -100,6 +103,22 @@ cases = Table(
     _required("tree", JsonText),
     Column("pattern", UserText),
     Column("written_by", UserText),
+    _required("precedent", Boolean),
+    _required("imported_precedent", Boolean),
+    _required("audited", Boolean),
+    _required("held", Boolean),
+    Column("checked", JsonText),
+    Index(None, "policy", "precedent"),
+)
+
+calibrations = Table(
+    "calibrations",
+    metadata,
+    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    _required("changed_at", UtcTime),
+    _required("id", Text),
+    _required("policy", Text, index=True),
+    _required("body", JsonText),
 )
 
 reviews = Table(
@@ -122,6 +141,16 @@ pattern_queue = Table(
     "pattern_queue",
     metadata,
     Column("case_id", Text, primary_key=True),
+    _required("not_before", UtcTime),
+)
+
+# Contents whose precedent has changed, and whose copies in the ledger may need new verdicts.
+unsettled = Table(
+    "unsettled",
+    metadata,
+    Column("policy", Text, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    _required("changed_at", UtcTime),
     _required("not_before", UtcTime),
 )
 
@@ -159,6 +188,10 @@ verdicts = Table(
     _required("decided_by", Text),
     _required("judged_at", UtcTime, index=True),
     _required("body", LargeBinary),
+    Column("label", Text),
+    Column("score", Float),
+    _required("audit", Boolean),
+    _required("queued", Boolean, index=True),
     UniqueConstraint("post_id", "ledger", "policy", "seq"),
 )
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ops.cli import backups, dlq, evaluating, judging, kb, learning, running, shell
+from ops.cli import backups, dlq, evaluating, judging, kb, learning, measuring, running, shell
 
 app = typer.Typer(
     help="A content-moderation sidecar for Kafka that learns from moderators' corrections.",
@@ -22,7 +22,8 @@ for command in (running.demo, running.run, running.broker, judging.judge, judgin
     app.command()(command)
 app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.replay)
-app.command()(backups.erase)
+for later_command in (measuring.calibrate, measuring.report, backups.erase):
+    app.command()(later_command)
 
 _kb = typer.Typer(help="Teach, look into and curate the knowledge base.", no_args_is_help=True)
 _kb.command("import")(learning.import_file)

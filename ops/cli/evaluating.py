@@ -19,8 +19,8 @@ class _Noise(StrEnum):
 Variants = Annotated[
     list[str] | None,
     typer.Option(
-        help="plain, no-patterns, random, no-tree, no-rerank, image-only, text-only, patmd or live (the default). "
-        "May be repeated; the first is the baseline."
+        help="plain, no-patterns, random, no-tree, no-rerank, image-only, text-only, patmd, prior-only or live "
+        "(the default). May be repeated; the first is the baseline."
     ),
 ]
 Assignments = Annotated[

@@ -21,6 +21,7 @@ class _Label(StrEnum):
 
 class _Status(StrEnum):
     active = "active"
+    held = "held"
     retired = "retired"
 
 
@@ -48,9 +49,10 @@ def list_cases(
                     terminal.emit(case)
                 else:
                     texts = (terminal.shortened(case[key], width) for key, width in (("text", 50), ("pattern", 70)))
-                    rows.append([case["id"], case["post_id"], case["policy"], case["label"], case["status"], *texts])
+                    check = "+{fixed} −{broken} of {tried}".format(**case) if case["tried"] else ""
+                    rows.append([*(case[key] for key in ("id", "post_id", "policy", "label", "status")), check, *texts])
         if rows:
-            terminal.table(["id", "post", "policy", "label", "status", "text", "pattern"], rows)
+            terminal.table(["id", "post", "policy", "label", "status", "check", "text", "pattern"], rows)
         elif not after:
             terminal.note("No such cases. Add some with `patmd kb import`, or by sending reviews.")
 
@@ -78,7 +80,7 @@ def edit(
 
 
 def approve(case: CaseName, as_json: shell.Json = False) -> None:
-    """Put a retired case back to use."""
+    """Release a held pattern, or put a retired case back to use."""
     _curate(lambda curation: (curation.approve, case), as_json)
 
 

@@ -16,6 +16,9 @@ def import_file(
     file: Annotated[Path, typer.Argument(help="A file of labelled posts; - is standard input.")],
     policy: shell.Policy = None,
     no_patterns: Annotated[bool, typer.Option("--no-patterns", help="Leave them to `patmd kb elicit`.")] = False,
+    precedent: Annotated[
+        bool, typer.Option("--precedent", help="Let the labels settle reposts, as reviews do.")
+    ] = False,
     limit: shell.Limit = None,
     maps: shell.Maps = None,
     labels: shell.Labels = None,
@@ -45,7 +48,7 @@ def import_file(
             if first.label != row.label:
                 return Reject(row.number, f"line {first.number} has the same post, labelled {first.label}", row.raw)
             try:
-                return await parts.importer.add(row.post, row.label, chosen, posts.folder)
+                return await parts.importer.add(row.post, row.label, chosen, posts.folder, precedent=precedent)
             except BadInput as error:
                 return Reject(row.number, str(error), row.raw)
 
@@ -152,7 +155,7 @@ async def _write_patterns(parts: "Parts", case_ids: list[str], rewrite: bool = F
     async def write(case_id: str) -> None:
         try:
             case = await parts.elicitor.write(case_id, rewrite)
-            counts["patterns_written"] += bool(case and case.guides)
+            counts["patterns_written"] += bool(case and case.pattern)
         except Unjudgeable as error:
             terminal.note(f"case {case_id} got no pattern: {error}")
             counts["patterns_failed"] += 1

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import get_origin
 
 from detector.errors import UsageError
+from detector.evidence.calibration import Calibration
+from detector.evidence.weighing import Weigher
 from detector.pipeline import Detector
 from detector.policies import Policy
 from detector.store import revisions
+from kb_sync import calibrating
 from kb_sync.elicitation import Elicitor
 from ops import inputs, settings
 from ops.evaluation import scratch, variants
@@ -41,8 +44,10 @@ class Arm:
     revision: int
     detector: Detector
     overlap: Overlap
+    learns: bool
+    """If so, its `parts` are on a scratch store."""
     elicitor: Elicitor | None
-    """Set when the arm learns. Its `parts` are then on a scratch store."""
+    notes: list[str]
 
 
 def sweep(assignments: list[str]) -> list[tuple[str, list[str]]]:
@@ -106,10 +111,31 @@ async def _arm(
 ) -> Arm:
     pinned = None if learns else revision
     live = parts.detector(pinned)
-    live = replace(live, judge=replace(live.judge, model=CachedModel(parts.judge, parts.settings.judge, cache)))
+    judge = replace(live.judge, model=CachedModel(parts.judge, parts.settings.judge, cache))
+    weigher, notes = await _weigher(variant, parts, policy, revision, pinned)
+    live = replace(live, judge=judge, weigher=weigher, audit_rate=0)
     overlap = Overlap(parts.database, parts.encoders)
     await parts.database.read(overlap.load, policy.name, pinned)
-    teacher = CachedModel(parts.teacher, parts.settings.teacher_in_effect(), cache)
-    elicitor = replace(parts.elicitor, teacher=teacher) if learns else None
+    elicitor = None
+    if learns and variant not in variants.WITHOUT_PATTERNS:
+        checker = parts.elicitor.checker
+        elicitor = replace(
+            parts.elicitor,
+            teacher=CachedModel(parts.teacher, parts.settings.teacher_in_effect(), cache),
+            checker=replace(checker, judge=judge) if checker and variant == "live" else None,
+        )
     detector = variants.apply(variant, live, parts.guide(pinned), pinned)
-    return Arm(name, variant, parts, policy, revision, detector, overlap, elicitor)
+    return Arm(name, variant, parts, policy, revision, detector, overlap, learns, elicitor, notes)
+
+
+async def _weigher(
+    variant: str, parts: Parts, policy: Policy, revision: int, pinned: int | None
+) -> tuple[Weigher, list[str]]:
+    """With what the report should say of its calibration."""
+    weigher = Weigher(parts.nearest(pinned), None if variant == "prior-only" else parts.judge, pinned, can_hide=True)
+    status = await weigher.status(policy) if variant in ("live", "prior-only") else None
+    if variant != "prior-only" or isinstance(status, Calibration):
+        return weigher, [f"{status}."] if isinstance(status, str) else []
+    draft = await calibrating.draft(parts.database, policy, parts.encoders.name, revision, calibrating.Wishes())
+    note = f"{policy.name} has no calibration in force, so prior-only fitted one from the cases for this run."
+    return replace(weigher, unstored=draft.finish(judge=None)[0]), [note]

@@ -83,13 +83,9 @@ async def _trial(arm: Arm, example: Example, content: Content, noise: bool) -> T
     shown = await asyncio.to_thread(salt_and_pepper, content) if noise else content
     current_usage.set(usage := Usage(post))
     [verdict] = await arm.detector.verdicts(post, shown, [arm.policy.name], hidden.same_id | hidden.same_content)
-    if (
-        arm.elicitor
-        and example.label
-        and (case := await scratch.review(arm.parts, post, shown, verdict, example.label))
-    ):
+    if arm.learns and example.label and (case := await scratch.review(arm.parts, post, shown, verdict, example.label)):
         arm.overlap.add(replace(case, fingerprint=content.fingerprint), content.text)
-        if arm.variant not in ("plain", "no-patterns"):
+        if arm.elicitor:
             with suppress(Unjudgeable):  # As in the sync worker: the case stays without a pattern.
                 await arm.elicitor.write(case.id)
     return Trial(verdict.model_copy(update={"source": example.source}), usage, hidden)

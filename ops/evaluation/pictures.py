@@ -28,6 +28,8 @@ def plots(variants: Variants) -> dict[str, str]:
     drawn = {"Share of each action": _actions}
     if labelled:
         drawn = {"Quality, with 95% intervals": _quality, "Precision and recall by threshold": _thresholds} | drawn
+    if any("reliability" in figures for figures in labelled.values()):
+        drawn["Calibration: scores against the share that is harmful"] = _reliability
     if any("errors_by_reviews_seen" in figures for figures in labelled.values()):
         drawn = {"Errors against reviews seen": _learning} | drawn
     style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
@@ -69,6 +71,21 @@ def _thresholds(variants: Variants) -> Any:
         axes.set(title=key.capitalize(), xlabel="score at or above", xlim=(0, 1.02), ylim=(-0.02, 1.02))
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def _reliability(variants: Variants) -> Any:
+    figure = _figure(3.4)
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    for place, (name, figures) in enumerate(variants.items()):
+        if bins := figures.get("reliability"):
+            scores, harmful, shares = ([each[key] for each in bins] for key in ("score", "harmful", "share"))
+            axes.plot(scores, harmful, color=f"C{place}", label=f"{name}: error {figures['calibration_error']:.3f}")
+            axes.scatter(scores, harmful, [300 * share for share in shares], f"C{place}")
+    axes.set(xlabel="mean score; a dot's area is its share of posts", ylabel="share harmful")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False)
     return figure
 
 

@@ -70,6 +70,15 @@ def tables(report: Report) -> list[Table]:
             ],
         ),
         Table(
+            "Calibration",
+            ["variant", "calibration error", "screened", "harmful among them"],
+            [
+                [name, _number(v["calibration_error"]), v["decided_by"].get("screen", 0), v["harmful_screened"]]
+                for name, v in labelled.items()
+                if "calibration_error" in v
+            ],
+        ),
+        Table(
             "Actions and cost",
             [
                 "variant",

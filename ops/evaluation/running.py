@@ -44,7 +44,7 @@ def floors(flags: Sequence[str]) -> list[tuple[str, float]]:
 async def evaluate(base: Parts, plan: arms.Plan, kb: int | datetime | None, examples: Examples, output: Output) -> bool:
     """Prints and writes the report. False if a variant is under a floor."""
     built = await arms.build(base, plan, kb)
-    models = {arm.name: await arm.parts.judge.name() for arm in built}
+    models = {arm.name: "no model" if arm.variant == "prior-only" else await arm.parts.judge.name() for arm in built}
     tally = Tally(built)
     if output.folder:
         output.folder.mkdir(parents=True, exist_ok=True)
@@ -92,6 +92,7 @@ def _notes(report: dict[str, Any], plan: arms.Plan, built: Sequence[arms.Arm]) -
         "Overlap: {posts} posts are in the knowledge base ({same_id} by id, {same_content} by content). "
         "None was shown its own case or a duplicate's."
     ).format(**report["overlap"])
+    yield from dict.fromkeys(note for arm in built for note in arm.notes)
     if report["expired_images"]["posts"]:
         yield ("{posts} posts have an image that has expired; for {taken_from_ledger} the ledger still had it.").format(
             **report["expired_images"]

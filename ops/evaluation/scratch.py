@@ -34,6 +34,7 @@ async def copy_of(parts: Parts, revision: int) -> Parts:
 def _rewind(connection: sa.Connection, revision: int) -> None:
     connection.execute(sa.delete(tables.cases).where(cases.column.revision > revision))
     connection.execute(sa.update(tables.cases).where(cases.column.until > revision).values(until=None))
+    connection.execute(sa.delete(tables.calibrations).where(tables.calibrations.c.revision > revision))
     connection.execute(sa.delete(tables.reviews))  # One of them could outrank a label that is fed back.
 
 

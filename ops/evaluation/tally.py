@@ -10,6 +10,7 @@ import numpy as np
 
 from detector.content import Picture
 from detector.messages import LABELS, Action, Label, Verdict
+from kb_sync.calibrating.figures import calibration_error, reliability
 from ops.evaluation import metrics
 from ops.evaluation.arms import Arm
 from ops.evaluation.engine import Result, Trial
@@ -24,6 +25,8 @@ class _Said:
     label: Label | None
     score: float | None
     action: Action
+    decided_by: str
+    calibrated: bool
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class Tally:
         verdicts = {RECORDED: example.recorded} if example.recorded else {}
         verdicts |= {name: trial.verdict for name, trial in result.trials.items()}
         for name, verdict in verdicts.items():
-            self._said[name][len(self._truth)] = _Said(verdict.label, verdict.score, verdict.action)
+            self._said[name][len(self._truth)] = _Said(
+                verdict.label, verdict.score, verdict.action, verdict.decided_by, bool(verdict.calibration_id)
+            )
         self._truth.append(example.label)
         for name, trial in result.trials.items():
             self._count(name, trial)
@@ -112,10 +117,12 @@ class Tally:
                 },
                 "thresholds": sample.by_threshold(),
             }
+            figures |= self._calibration(arm.name)
             if learn:
                 figures["errors_by_reviews_seen"] = (sample.truth != sample.said).cumsum().tolist()
         return figures | {
             "actions": {action: actions[action] / len(seconds) for action in ("allow", "review", "block")},
+            "decided_by": dict(Counter(said.decided_by for said in self._said[arm.name].values())),
             **self._counts[arm.name],
             "latency_seconds": {"mean": float(np.mean(seconds)), "p50": median, "p95": slow},
             "model": model,
@@ -123,6 +130,16 @@ class Tally:
             "policy_version": arm.policy.version,
             "kb": {"revision": arm.revision, "cases": arm.overlap.cases, "patterns": arm.overlap.patterns},
         }
+
+    def _calibration(self, name: str) -> dict[str, Any]:
+        """Over the labelled posts whose scores claim to be probabilities."""
+        rows = [(self._truth[place], said) for place, said in self._said[name].items() if self._truth[place]]
+        claimed = [(truth == "harmful", said.score) for truth, said in rows if said.calibrated and said.label]
+        if not claimed:
+            return {}
+        bins = reliability(*np.array(claimed, float).T)
+        lost = sum(truth == "harmful" and said.decided_by == "screen" for truth, said in rows)
+        return {"calibration_error": calibration_error(bins), "reliability": bins, "harmful_screened": lost}
 
     def _comparison(self, baseline: str, name: str, samples: dict[str, metrics.Sample | None]) -> dict[str, Any]:
         before, after = self._said[baseline], self._said[name]

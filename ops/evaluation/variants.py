@@ -40,7 +40,7 @@ class RandomGuide:
             self._states[revision] = states
         allowed = [state for case_id, state in self._states[revision] if case_id not in reading.hidden]
         drawn = random.Random(reading.content.hash).sample(allowed, min(self.top_k, len(allowed)))
-        found = sorted(await self.database.read(cases.guiding, drawn, revision), key=lambda case: case.id)
+        found = sorted(await self.database.read(cases.active, drawn, revision), key=lambda case: case.id)
         return Guidance(revision, [cite(case, _UNRANKED) for case in found])
 
 
@@ -67,14 +67,17 @@ _RANKED: dict[str, Callable[[RiskGuide], RiskGuide]] = {
     "text-only": lambda guide: _only("text", guide),
     "patmd": lambda guide: guide,
 }
-VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "live")
+VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "prior-only", "live")
+WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
 
 
 def apply(variant: str, live: Detector, guide: RiskGuide, revision: int | None) -> Detector:
-    """The paper's variants have no thresholds: the judge alone decides."""
+    """The paper's variants have no precedent, calibration or thresholds: the judge alone decides."""
     if variant == "live":
         return live
-    paper = replace(live, thresholds=ThresholdSettings())
+    if variant == "prior-only":
+        return replace(live, precedents=None)
+    paper = replace(live, thresholds=ThresholdSettings(), precedents=None, weigher=None)
     if variant in _RANKED:
         return replace(paper, guide=_RANKED[variant](guide))
     top_k = guide.ranker.settings.top_k if variant == "random" else 0

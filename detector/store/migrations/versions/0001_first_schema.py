@@ -19,6 +19,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("record_id", "ledger", name="pk_attempts"),
     )
     op.create_table(
+        "calibrations",
+        sa.Column("revision", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("changed_at", sa.DateTime(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("policy", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("revision", name="pk_calibrations"),
+    )
+    op.create_index("ix_calibrations_policy", "calibrations", ["policy"])
+    op.create_table(
         "cases",
         sa.Column("revision", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("until", sa.BigInteger(), nullable=True),
@@ -42,12 +52,18 @@ def upgrade() -> None:
         sa.Column("tree", sa.Text(), nullable=False),
         sa.Column("pattern", sa.Text(), nullable=True),
         sa.Column("written_by", sa.Text(), nullable=True),
+        sa.Column("precedent", sa.Boolean(), nullable=False),
+        sa.Column("imported_precedent", sa.Boolean(), nullable=False),
+        sa.Column("audited", sa.Boolean(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("checked", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("revision", name="pk_cases"),
     )
     op.create_index("ix_cases_author", "cases", ["author"])
     op.create_index("ix_cases_content_hash", "cases", ["content_hash"])
     op.create_index("ix_cases_fingerprint", "cases", ["fingerprint"])
     op.create_index("ix_cases_id", "cases", ["id"])
+    op.create_index("ix_cases_policy_precedent", "cases", ["policy", "precedent"])
     op.create_index("ix_cases_post_id", "cases", ["post_id"])
     op.create_index("ix_cases_until", "cases", ["until"])
     op.create_table(
@@ -57,9 +73,13 @@ def upgrade() -> None:
         sa.Column("sources", sa.Text(), nullable=False),
         sa.Column("unseen", sa.Text(), nullable=False),
         sa.Column("used_at", sa.DateTime(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("wording", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("hash", name="pk_contents"),
     )
+    op.create_index("ix_contents_fingerprint", "contents", ["fingerprint"])
     op.create_index("ix_contents_used_at", "contents", ["used_at"])
+    op.create_index("ix_contents_wording", "contents", ["wording"])
     op.create_table(
         "erasures",
         sa.Column("subject", sa.Text(), nullable=False),
@@ -110,6 +130,14 @@ def upgrade() -> None:
     op.create_index("ix_reviews_case_id", "reviews", ["case_id"])
     op.create_index("ix_reviews_post_id", "reviews", ["post_id"])
     op.create_table(
+        "unsettled",
+        sa.Column("policy", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("changed_at", sa.DateTime(), nullable=False),
+        sa.Column("not_before", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("policy", "fingerprint", name="pk_unsettled"),
+    )
+    op.create_table(
         "verdicts",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("post_id", sa.Text(), nullable=False),
@@ -123,11 +151,16 @@ def upgrade() -> None:
         sa.Column("decided_by", sa.Text(), nullable=False),
         sa.Column("judged_at", sa.DateTime(), nullable=False),
         sa.Column("body", sa.LargeBinary(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=True),
+        sa.Column("score", sa.Float(), nullable=True),
+        sa.Column("audit", sa.Boolean(), nullable=False),
+        sa.Column("queued", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_verdicts"),
         sa.UniqueConstraint("post_id", "ledger", "policy", "seq", name="uq_verdicts_post_id_ledger_policy_seq"),
     )
     op.create_index("ix_verdicts_content_hash", "verdicts", ["content_hash"])
     op.create_index("ix_verdicts_judged_at", "verdicts", ["judged_at"])
+    op.create_index("ix_verdicts_queued", "verdicts", ["queued"])
     op.create_table(
         "waiting_reviews",
         sa.Column("record_id", sa.Text(), nullable=False),

@@ -1,0 +1,180 @@
+"""What a calibrated policy's cases say about a post."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import sqlalchemy as sa
+import structlog
+
+from detector.concurrency import SharedWork
+from detector.evidence import calibration, features
+from detector.evidence.calibration import Calibration, probability, taught
+from detector.evidence.features import Features
+from detector.evidence.nearest import NearestCases, Neighbour
+from detector.evidence.prior import Kernel, Prior
+from detector.messages import Label, Opinion
+from detector.method.reading import Reading
+from detector.models.protocol import Model
+from detector.policies import Policy
+from detector.store import cases, revisions
+from detector.store.database import chunks
+
+log = structlog.get_logger()
+
+NEAR_A_CORRECTION = 0.3
+# The default text encoder reads 128 tokens. Past them, or in an average of pictures, harm could hide from the cases.
+_COVERED_CHARS = 600
+
+
+@dataclass(frozen=True)
+class Evidence:
+    calibration: Calibration
+    revision: int
+    prior: float
+    neighbours: list[Neighbour]
+    lessons: list[Neighbour]
+    """The neighbours that moderators decided, or that came after the calibration."""
+    covers_all: bool
+    """Whether the cases were compared with all of the post."""
+    near_correction: bool
+
+    def verdict(self, opinion: Opinion | None) -> tuple[Label, float]:
+        """The label and the probability of harm, from the cases alone or with the judge's opinion."""
+        weights = self.calibration.with_judge if opinion else self.calibration.cases_alone
+        odds = weights.log_odds(self.prior, self._lean, calibration.judge_log_odds(opinion) if opinion else 0)
+        score = float(taught(probability(odds), _closest(self.lessons, "harmful"), _closest(self.lessons, "benign")))
+        return "harmful" if score >= weights.threshold else "benign", score
+
+    @property
+    def screens(self) -> bool:
+        screen, odds = self.calibration.screen, self.calibration.cases_alone.log_odds(self.prior, self._lean)
+        low = screen and probability(odds) < screen.below and self.verdict(None)[0] == "benign"
+        return bool(low and self.covers_all and not self.near_correction)
+
+    @property
+    def _lean(self) -> float:
+        return _closest(self.neighbours, "harmful") - _closest(self.neighbours, "benign")
+
+
+def _closest(neighbours: list[Neighbour], label: Label) -> float:
+    return max((each.closeness for each in neighbours if each.case.label == label), default=0.0)
+
+
+class _Fitted:
+    """The prior on those of a calibration's cases that are still in use, so that erasing one takes it out of this."""
+
+    def __init__(self, fitted: Calibration, labels: dict[str, Label], posts: Features, can_hide: bool) -> None:
+        self.labels = labels
+        self._places = {case_id: place for place, case_id in enumerate(labels)}
+        if labels:
+            self._kernel = Kernel(posts, fitted.prior.words)
+            harmful = np.array([label == "harmful" for label in labels.values()])
+            self._prior = Prior(self._kernel.rows(posts), harmful, fitted.prior.ridge)
+            if not can_hide:
+                self._prior.compact()
+
+    def score(self, post: Features, hidden: Collection[str]) -> float:
+        without = [self._places[case_id] for case_id in hidden if case_id in self._places]
+        return self._prior.score(self._kernel.rows(post)[0], without) if self.labels else 0.0
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    revision: int
+    source: int | None
+    calibration: Calibration | None = None
+    fitted: _Fitted | None = None
+
+
+@dataclass
+class Weigher:
+    nearest: NearestCases
+    judge: Model | None
+    """None where no judge will be asked."""
+    pinned: int | None = None
+    can_hide: bool = False
+    """Whether readings may hide cases, as in an evaluation. It takes more memory."""
+    unstored: Calibration | None = None
+    """Used in place of the store's."""
+    _loaded: dict[str, _Loaded] = field(default_factory=dict, init=False)
+    _loading: SharedWork[_Loaded] = field(default_factory=SharedWork, init=False)
+    _told: set[str] = field(default_factory=set, init=False)
+
+    async def evidence(self, reading: Reading, policy: Policy) -> Evidence | str | None:
+        """None for a policy that isn't calibrated; the reason if its calibration no longer holds."""
+        loaded = await self._current(policy)
+        if not (loaded.calibration and loaded.fitted):
+            return None
+        fitted, members = loaded.calibration, loaded.fitted.labels
+        if reason := await self._outdated(fitted, policy):
+            return reason
+        post = Features.of([(reading.content.text, await reading.vectors())])
+        prior = await asyncio.to_thread(loaded.fitted.score, post, reading.hidden)
+        neighbours = await self.nearest.find(reading, policy, fitted.floors)
+        lessons = [
+            each
+            for each in neighbours
+            if each.case.review_id or (each.case.id not in members and each.case.revision > fitted.fitted_at_revision)
+        ]
+        near = [each for each in neighbours if each.case.label == "harmful" and each.closeness >= NEAR_A_CORRECTION]
+        # Behind a full page of near ones there may be a correction that wasn't retrieved.
+        warned = len(near) >= self.nearest.retriever.top_n or any(each.case.review_id for each in near)
+        content = reading.content
+        covers_all = content.is_whole and len(content.text) <= _COVERED_CHARS and len(content.pictures) <= 1
+        return Evidence(fitted, loaded.revision, prior, neighbours, lessons, covers_all, warned)
+
+    async def status(self, policy: Policy) -> Calibration | str | None:
+        fitted = (await self._current(policy)).calibration
+        return fitted and (await self._outdated(fitted, policy) or fitted)
+
+    async def _outdated(self, fitted: Calibration, policy: Policy) -> str | None:
+        now = calibration.ties(policy, self.nearest.encoders, await self.judge.name() if self.judge else None)
+        if not (changed := [name for name, value in now.items() if fitted.ties.get(name) != value]):
+            return None
+        reason = (
+            f"{policy.name} runs uncalibrated, as calibration {fitted.id} was fitted before a change of "
+            f"{' and '.join(changed)}: run `patmd calibrate`"
+        )
+        if reason not in self._told:
+            self._told.add(reason)
+            log.warning(reason)
+        return reason
+
+    async def _current(self, policy: Policy) -> _Loaded:
+        database = self.nearest.retriever.database
+        revision = (await database.read(revisions.head)).revision if self.pinned is None else self.pinned
+        while not ((loaded := self._loaded.get(policy.name)) and loaded.revision >= revision):
+            await self._loading.run(policy.name, lambda: self._load(policy.name, revision))
+        return loaded
+
+    async def _load(self, policy: str, revision: int) -> _Loaded:
+        database, old = self.nearest.retriever.database, self._loaded.get(policy)
+        source = await database.read(calibration.latest, policy, revision)
+        same = old if old and old.source == source else None
+        fitted = self.unstored or (
+            same.calibration if same else source and await database.read(calibration.load, source)
+        )
+        prior = same.fitted if same else None
+        if fitted:
+            labels = await database.read(_members, fitted, revision)
+            if not (prior and prior.labels == labels):
+                found = await database.read(_material, fitted, revision, self.nearest.encoders)
+                prior = await asyncio.to_thread(_Fitted, fitted, *found, self.can_hide)
+        self._loaded[policy] = loaded = _Loaded(revision, source, fitted or None, prior)
+        return loaded
+
+
+def _members(connection: sa.Connection, fitted: Calibration, revision: int) -> dict[str, Label]:
+    query = sa.select(cases.column.id, cases.column.label).where(cases.in_use(fitted.policy, revision))
+    found = (connection.execute(query.where(cases.column.id.in_(ids))) for ids in chunks(fitted.prior.case_ids, 2000))
+    return {row.id: row.label for rows in found for row in rows}
+
+
+def _material(
+    connection: sa.Connection, fitted: Calibration, revision: int, encoders: str
+) -> tuple[dict[str, Label], Features]:
+    found = [case for case in cases.with_ids(connection, fitted.prior.case_ids, revision) if case.status == "active"]
+    posts = features.stored(connection, found, encoders)
+    return {case.id: case.label for case in posts}, Features.of(list(posts.values()))

@@ -1,0 +1,107 @@
+"""Fitting the weights of the evidence, and the threshold for the label."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+from sklearn.model_selection import StratifiedGroupKFold
+
+from detector.evidence.calibration import Weights, probability
+from detector.evidence.features import Array
+
+_FOLDS = 5
+_CONVINCING = 5.41  # Twice the gain in log-likelihood that a useless judge reaches once in a hundred times.
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A row for each post of the sample."""
+
+    harmful: Array
+    groups: Array
+    prior: Array
+    nearest: Array
+    judge: Array
+    """NaN where the judge wasn't asked."""
+
+    def take(self, places: Array) -> "Table":
+        return Table(*(column[places] for column in vars(self).values()))
+
+    @property
+    def judged(self) -> Array:
+        found: Array = ~np.isnan(self.judge)
+        return found
+
+    @property
+    def stands_for(self) -> Array:
+        """How many posts each judged one stands for: the judge is shown both labels equally, however rare one is."""
+        each = [
+            (self.harmful == label).sum() / max((self.judged & (self.harmful == label)).sum(), 1) for label in (0, 1)
+        ]
+        return np.take(each, self.harmful.astype(int))
+
+    def probabilities(self, weights: Weights) -> Array:
+        found: Array = probability(weights.log_odds(self.prior, self.nearest, np.nan_to_num(self.judge)))
+        return found
+
+
+def cases_alone(table: Table) -> Weights:
+    (intercept, prior, nearest), _ = _logistic(np.column_stack([table.prior, table.nearest]), table.harmful)
+    weights = Weights(intercept=intercept, prior=prior, nearest=nearest)
+    return weights.model_copy(update={"threshold": _threshold(table.probabilities(weights), np.ones(len(table.prior)))})
+
+
+def with_judge(table: Table) -> Weights:
+    """The same as `cases_alone` unless the judge clearly adds to it."""
+    alone, asked = cases_alone(table), table.take(table.judged)
+    if len(set(asked.harmful)) < 2:
+        return alone
+    cases, stands_for = alone.log_odds(asked.prior, asked.nearest), table.stands_for[table.judged]
+    _, loss_without = _logistic(cases[:, None], asked.harmful)
+    (intercept, scale, judge), loss = _logistic(np.column_stack([cases, asked.judge]), asked.harmful)
+    if 2 * (loss_without - loss) < _CONVINCING:
+        return alone
+    # Sampling by label shifts the log-odds by a known constant, and nothing else.
+    intercept += np.log(stands_for[asked.harmful][0] / stands_for[~asked.harmful][0]) + scale * alone.intercept
+    weights = Weights(intercept=intercept, prior=scale * alone.prior, nearest=scale * alone.nearest, judge=judge)
+    return weights.model_copy(update={"threshold": _threshold(asked.probabilities(weights), stands_for)})
+
+
+def cross_fitted(table: Table, fit: Callable[[Table], Weights]) -> tuple[Array, Array]:
+    """Each post's probability and threshold, from a fit that saw neither it nor its duplicates."""
+    scores, thresholds = np.zeros(len(table.prior)), np.zeros(len(table.prior))
+    for seen, unseen in StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0).split(
+        scores, table.harmful, table.groups
+    ):
+        weights = fit(table.take(seen))
+        scores[unseen], thresholds[unseen] = table.take(unseen).probabilities(weights), weights.threshold
+    return scores, thresholds
+
+
+def _logistic(columns: Array, harmful: Array) -> tuple[list[float], float]:
+    """The intercept and weights, and the loss. No weight is negative: evidence of harm never counts against it."""
+    means, spreads = columns.mean(axis=0), np.where(columns.std(axis=0) > 1e-9, columns.std(axis=0), np.inf)
+    inputs = np.column_stack([np.ones(len(harmful)), (columns - means) / spreads])
+    shrinkage = np.array([0.01, *[0.1] * len(means)])  # Keeps the weights finite when the labels separate perfectly.
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        odds = inputs @ weights
+        value = np.sum(np.logaddexp(0, odds) - harmful * odds) + shrinkage @ weights**2 / 2
+        return value, inputs.T @ (probability(odds) - harmful) + shrinkage * weights
+
+    best = optimize.minimize(
+        loss, np.zeros(inputs.shape[1]), jac=True, bounds=[(None, None), *[(0, None)] * len(means)]
+    )
+    weights = best.x[1:] / spreads
+    return [float(best.x[0] - weights @ means), *weights.tolist()], float(best.fun)
+
+
+def _threshold(scores: Array, counts: Array) -> float:
+    """The one with the best macro-F1 that the probabilities themselves expect, which is steadier than the labels'."""
+    candidates = np.linspace(0.01, 0.99, 99)
+    flagged = scores >= candidates[:, None]
+    total = np.zeros(len(candidates))
+    for called, chance in ((flagged, scores), (~flagged, 1 - scores)):
+        total += 2 * called @ (counts * chance) / (called @ counts + counts @ chance)
+    return round(float(np.median(candidates[total >= total.max() - 1e-9])), 3)

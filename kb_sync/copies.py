@@ -1,0 +1,102 @@
+"""When a precedent is made, overturned or withdrawn, the copies of its post get new verdicts."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from detector.content import Content
+from detector.decision import MODERATOR_ACTIONS, Subject
+from detector.evidence import precedent
+from detector.messages import Post, Verdict
+from detector.pipeline import Detector
+from detector.policies import Policy
+from detector.store import cases, contents, ledger, revisions, tables
+from detector.store.database import Database, chunks
+from detector.store.ledger import Ledger
+from kb_sync import unsettled
+
+_MOST_LOOKALIKES = 2000
+
+_verdict, _content = tables.verdicts.c, tables.contents.c
+
+
+@dataclass(frozen=True)
+class CopySettler:
+    database: Database
+    ledger: Ledger
+    detector: Detector
+
+    async def settle_next(self) -> bool:
+        """Puts one change's verdicts in the outbox. False if none was due. After Unavailable it is due again later."""
+        if not (await self.database.read(unsettled.any_due) and (change := await self.database.write(unsettled.lease))):
+            return False
+        if policy := self.detector.policies.find(change.policy):
+            for content_hash in await self.database.read(self._affected, policy, change.fingerprint):
+                if content := await self.database.read(contents.load, content_hash):
+                    await self._settle(policy, content)
+        await self.database.write(unsettled.finish, change)
+        return True
+
+    async def _settle(self, policy: Policy, content: Content) -> None:
+        stand_in = Post(id="copy", text="")
+        found = await self.detector.precedent(stand_in, content, policy)
+        stale = await self.database.read(self._stale, policy, content.hash, found)
+        if not stale:
+            return
+        if found:
+            model = Subject(stand_in, content, policy.name, policy.version).by_precedent(found)
+        else:
+            [model] = await self.detector.verdicts(stand_in, content, [policy.name])
+            model = model.model_copy(update={"warnings": [*model.warnings, "judged anew, as its precedent fell"]})
+        for chunk in chunks(stale, 100):
+            await self.database.write(self._reissue, chunk, model)
+
+    def _open(self, policy: Policy) -> sa.ColumnElement[bool]:
+        """The verdicts that may be replaced: a post's own review outranks any precedent."""
+        return sa.and_(self.ledger.undecided(), _verdict.policy == policy.name, ledger.is_latest())
+
+    def _affected(self, connection: sa.Connection, policy: Policy, fingerprint: str) -> list[str]:
+        """The contents that are identical, that rest on such a case, or that wait and may be re-encoded copies."""
+        hashes = sa.select(_verdict.content_hash).distinct().where(self._open(policy))
+        identical = sa.select(_content.hash).where(_content.fingerprint == fingerprint)
+        citing = sa.select(tables.citations.c.verdict_id).where(
+            tables.citations.c.case_id.in_(sa.select(cases.column.id).where(cases.column.fingerprint == fingerprint))
+        )
+        queries = [
+            hashes.where(_verdict.content_hash.in_(identical)),
+            hashes.where(_verdict.decided_by == "precedent", _verdict.id.in_(citing)),
+        ]
+        case = precedent.standing(connection, policy, fingerprint, revisions.head(connection).revision)
+        if case and case.label == "harmful" and case.pictures:
+            wording = connection.scalar(sa.select(_content.wording).where(_content.hash == case.content_hash))
+            worded = _verdict.content_hash.in_(sa.select(_content.hash).where(_content.wording == wording))
+            queries.append(hashes.where(_verdict.queued, _verdict.action == "review", worded).limit(_MOST_LOOKALIKES))
+        return list(dict.fromkeys(each for query in queries for each in connection.scalars(query)))
+
+    def _stale(
+        self, connection: sa.Connection, policy: Policy, content_hash: str, found: precedent.Precedent | None
+    ) -> list[str]:
+        """The ids of that content's verdicts that say otherwise than its precedent, or rest on one that fell."""
+        upheld = sa.exists().where(
+            tables.citations.c.verdict_id == _verdict.id,
+            cases.column.id == tables.citations.c.case_id,
+            cases.in_use(policy.name, None),
+            cases.column.precedent,
+            cases.column.label == _verdict.label,
+        )
+        wrong = _verdict.decided_by == "precedent"
+        if found:
+            wrong = (wrong & ~upheld) | (_verdict.action != MODERATOR_ACTIONS[found.case.label])
+        query = sa.select(_verdict.id).where(self._open(policy), _verdict.content_hash == content_hash, wrong)
+        return list(connection.scalars(query.order_by(_verdict.post_id)))
+
+    def _reissue(self, connection: sa.Connection, verdict_ids: Sequence[str], model: Verdict) -> None:
+        chosen = _verdict.id.in_(verdict_ids)
+        for post_id in connection.scalars(sa.select(_verdict.post_id).where(chosen).order_by(_verdict.post_id)).all():
+            self.ledger.lock(connection, post_id)
+        still = sa.select(_verdict.body).where(chosen, self.ledger.undecided(), ledger.is_latest())
+        for old in map(ledger.read_body, connection.scalars(still).all()):
+            own = {"id": uuid.uuid4().hex, "post_id": old.post_id, "meta": old.meta, "source": old.source}
+            self.ledger.append(connection, model.model_copy(update={**own, "audit": False}), None)
