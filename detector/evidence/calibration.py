@@ -17,6 +17,7 @@ from detector.policies import Policy
 from detector.store import revisions, tables
 
 _SURE = 6.0
+_LESSON_PULL = 1.5
 
 
 class _Frozen(BaseModel):
@@ -83,11 +84,8 @@ def probability(log_odds: Any) -> Any:
 
 def taught(before: Any, harmful: Any, benign: Any) -> Any:
     """The probability moved towards the closest lesson of each label, given their closeness. A copy all but decides."""
-    for_harm, against = (_LESSON_PULL * near**2 / (1.001 - near**2) for near in (harmful, benign))
+    for_harm, against = (_LESSON_PULL * near**3 / (1.001 - near**3) for near in (harmful, benign))
     return (before + for_harm) / (1 + for_harm + against)
-
-
-_LESSON_PULL = 2.0
 
 
 def latest(connection: sa.Connection, policy: str, revision: int | None) -> int | None:

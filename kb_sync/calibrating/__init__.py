@@ -69,13 +69,14 @@ class Draft:
         alone, _ = alone_fit = weights.cross_fitted(table, weights.cases_alone)
         most_lost, cases_alone = self.wishes.screen, weights.cases_alone(table)
         below = figures.screen_below(alone[table.harmful], most_lost) if most_lost else 0
-        members = (self.pool.everything[place].case for place in self.pool.cases)
+        recipe = held.recipe
+        members = (self.pool.everything[place].case for place in self.pool.cases[recipe.cases])
         fitted = Calibration(
             id=uuid.uuid4().hex[:12],
             policy=self.policy.name,
             ties=calibration.ties(self.policy, self.encoders, judge),
             fitted_at_revision=self.revision,
-            prior=PriorRecipe(case_ids=[case.id for case in members if case], words=held.words, ridge=held.ridge),
+            prior=PriorRecipe(case_ids=[case.id for case in members if case], words=recipe.words, ridge=recipe.ridge),
             floors=held.floors,
             cases_alone=cases_alone,
             with_judge=weights.with_judge(table),

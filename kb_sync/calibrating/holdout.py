@@ -1,5 +1,6 @@
 """The cases' evidence on each post of a sample, as it would be had neither the post nor its duplicates been cases."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,15 +21,29 @@ class Rows:
     harmful: Array
     groups: Array
     reviewed: Array
+    random: Array
+    """Whether it comes from an import or an audit, rather than from a moderator's choice of post."""
 
     def take(self, places: Array) -> "Rows":
-        return Rows(self.posts.take(places), self.harmful[places], self.groups[places], self.reviewed[places])
+        return Rows(
+            self.posts.take(places),
+            self.harmful[places],
+            self.groups[places],
+            self.reviewed[places],
+            self.random[places],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    cases: Array
+    words: bool
+    ridge: float
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    words: bool
-    ridge: float
+    recipe: Recipe
     floors: dict[Modality, float]
     prior: Array
     nearest: Array
@@ -37,7 +52,7 @@ class HeldOut:
 
 
 def hold_out(cases: Rows, sample: Rows) -> HeldOut:
-    """Blocks. It picks the prior's two settings by how well it then ranks the sample."""
+    """Blocks. It picks the prior's recipe by how well it then ranks the sample."""
     same = sample.groups[:, None] == cases.groups
     floors = _floors(sample if len(sample.posts) > len(cases.posts) else cases)
     closeness = np.where(same, 0, sample.posts.closeness(cases.posts, floors))
@@ -48,17 +63,23 @@ def hold_out(cases: Rows, sample: Rows) -> HeldOut:
 
     lessons = np.array([closest(cases.reviewed & cases.harmful), closest(cases.reviewed & ~cases.harmful)])
     nearest = closest(cases.harmful) - closest(~cases.harmful)
-    tried = {(False, _RIDGES[0]): np.zeros(len(sample.posts))}
-    for words in (False, True) if len(set(cases.harmful)) == 2 else ():
-        kernel = Kernel(cases.posts, words)
-        among_cases, rows = kernel.rows(cases.posts), kernel.rows(sample.posts)
+    nothing = (Recipe(np.zeros(0, int), False, _RIDGES[0]), np.zeros(len(sample.posts)))
+    # Corrections teach much where labels are clean, and mislead where they are noisy: try with and without them.
+    choices = [np.flatnonzero(cases.random), *([] if cases.random.all() else [np.arange(len(cases.posts))])]
+    tried = [nothing, *(each for places in choices for each in _priors(cases, places, sample))]
+    recipe, prior = max(tried, key=lambda each: roc_auc_score(sample.harmful, each[1]))
+    return HeldOut(recipe, floors, prior, nearest, lessons)
+
+
+def _priors(cases: Rows, places: Array, sample: Rows) -> Iterator[tuple[Recipe, Array]]:
+    chosen = cases.take(places)
+    twins = [np.flatnonzero(chosen.groups == group) for group in sample.groups]
+    for words in (False, True) if len(set(chosen.harmful)) == 2 else ():
+        kernel = Kernel(chosen.posts, words)
+        among_cases, rows = kernel.rows(chosen.posts), kernel.rows(sample.posts)
         for ridge in _RIDGES:
-            prior = Prior(among_cases, cases.harmful, ridge)
-            tried[words, ridge] = np.array(
-                [prior.score(r, twins.nonzero()[0]) for r, twins in zip(rows, same, strict=True)]
-            )
-    best = max(tried, key=lambda choice: roc_auc_score(sample.harmful, tried[choice]))
-    return HeldOut(*best, floors, tried[best], nearest, lessons)
+            prior = Prior(among_cases, chosen.harmful, ridge)
+            yield Recipe(places, words, ridge), np.array(list(map(prior.score, rows, twins)))
 
 
 def _floors(rows: Rows) -> dict[Modality, float]:

@@ -78,6 +78,7 @@ def pool(members: Sequence[Labelled], sample: Sequence[Labelled], origin: str) -
         np.array([each.label == "harmful" for each in places]),
         duplicates.groups(posts, identities),
         np.array([bool(each.case and each.case.review_id) for each in places]),
+        np.array([not each.case or bool(each.case.imported_label or each.case.audited) for each in places]),
     )
     distinct = {(each.fingerprint, each.label) for each in sample}
     _require({label: sum(said == label for _, said in distinct) for label in LABELS}, origin, "distinct posts")
