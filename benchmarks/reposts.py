@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/reposts.py LABELLED_FILE [MEMES]
 
-Each of the file's first memes gets a caption drawn into its picture, and a moderator's `harmful`. Copies then go to
+Each of the file's last memes gets a caption drawn into its picture, and a moderator's `harmful`. Copies then go to
 the detector with the same post text: exact ones, re-encoded ones, and ones whose drawn caption differs.
 """
 
@@ -71,9 +71,11 @@ async def main(path, count=200):
         logs.configure((settings := Settings(data_dir=folder)).log)
         async with open_parts(settings) as parts:
             policy, detector = parts.policies.enabled[0], parts.detector()
-            for row in list(file)[: int(count)]:
+            for row in list(file)[-int(count) :]:
                 image = Image.open(file.folder / row.post.images[0]).convert("RGB")
                 words, size = draw.sample(WORDS, 3), draw.choice([12, 16, 24])
+                while ImageFont.load_default(size).getlength(f"not {' '.join(words)}") > image.width - 12:
+                    size -= 1  # A change that falls off the edge is no change.
                 original = captioned(image, " ".join(words), size)
                 post = Post(id=row.post.id, text=row.post.text, images=[Picture(original).data_uri])
                 review = Review(post_id=post.id, label="harmful", post=post.model_dump())
@@ -82,7 +84,9 @@ async def main(path, count=200):
                 copies = {("exact", ""): original}
                 copies |= {("re-encoded", name): encoded(seen, *way) for name, way in REENCODINGS.items()}
                 for name, caption in changed_captions(words, draw).items():
-                    copies["re-captioned", name] = captioned(image, caption, size)
+                    copies["re-captioned", name] = changed = captioned(image, caption, size)
+                    if name == "one letter":
+                        copies["re-captioned", f"{name}, 75%"] = encoded(Image.open(io.BytesIO(changed)), scale=0.75)
                 for kind, data in copies.items():
                     copy = Post(id="copy", text=post.text, images=[Picture(data).data_uri])
                     found = await detector.precedent(copy, await parts.media.load(copy), policy)

@@ -123,7 +123,7 @@ def _anchored(table: dict[str, Any], folder: Path, prefix: str = "") -> dict[str
 
 class _Variables(EnvSettingsSource):
     def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
-        return json.loads(value) if value.lstrip().startswith(("[", "{")) else value.split(",")
+        return json.loads(value) if value.lstrip().startswith(("[", "{")) else split_names(value)
 
 
 def _environment() -> dict[str, Any]:

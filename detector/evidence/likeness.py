@@ -6,10 +6,10 @@ from PIL import Image, ImageFilter
 from detector.content import Content, Picture
 from detector.media.settings import MediaSettings
 
-# The largest difference counts, not the mean, as a changed letter touches few pixels.
-_GREY_SIDE, _GREY_TOLERANCE = 384, 32
-_COLOUR_SIDE, _COLOUR_TOLERANCE = 96, 24  # Grey alone misses red text on green.
-_LONGEST_SIDE = 1400  # Above it, small text is lost in the thumbnail.
+# The largest difference counts, not the mean, as a changed letter touches few pixels. The blur evens out compression.
+_GREY_BLUR, _GREY_TOLERANCE = 0.8, 24
+_COLOUR_SIZE, _COLOUR_TOLERANCE = (96, 96), 24  # Grey alone misses red text on green.
+_LONGEST_SIDE = 1400
 
 
 def is_reencoded(ours: Content, theirs: Content, limits: MediaSettings) -> bool:
@@ -19,17 +19,19 @@ def is_reencoded(ours: Content, theirs: Content, limits: MediaSettings) -> bool:
     # An animation or a long screenshot gives several pictures for one source.
     if limits.max_frames == 1 or not len(ours.sources) == len(ours.pictures) == len(theirs.pictures):
         return False
-    longest = min(_LONGEST_SIDE, limits.longest_side - 1)  # At the limit, it was probably scaled down.
+    longest = min(_LONGEST_SIDE, limits.longest_side - 1)  # Past it, small text may have been scaled away.
     return all(_alike(a, b, longest) for a, b in zip(ours.pictures, theirs.pictures, strict=True))
 
 
 def _alike(ours: Picture, theirs: Picture, longest: int) -> bool:
     a, b = ours.open().convert("YCbCr"), theirs.open().convert("YCbCr")
-    if max(*a.size, *b.size) > longest or not _same_shape(a, b):
+    scale = a.width / b.width
+    if max(*a.size, *b.size) > longest or not (0.5 <= scale <= 2 and _same_shape(a, b)):
         return False
     (grey_a, *colour_a), (grey_b, *colour_b) = a.split(), b.split()
-    return _difference(grey_a, grey_b, _GREY_SIDE, blur=0.5) <= _GREY_TOLERANCE and all(
-        _difference(x, y, _COLOUR_SIDE, blur=0) <= _COLOUR_TOLERANCE for x, y in zip(colour_a, colour_b, strict=True)
+    tolerance = _GREY_TOLERANCE * min(scale, 1) ** 2  # Shrinking a copy fades a small change with its area.
+    return _difference(grey_a, grey_b, min(a.size, b.size), _GREY_BLUR) <= tolerance and all(
+        _difference(x, y, _COLOUR_SIZE, blur=0) <= _COLOUR_TOLERANCE for x, y in zip(colour_a, colour_b, strict=True)
     )
 
 
@@ -38,9 +40,9 @@ def _same_shape(a: Image.Image, b: Image.Image) -> bool:
     return abs(a.width * b.height - a.height * b.width) <= max(*a.size, *b.size)
 
 
-def _difference(a: Image.Image, b: Image.Image, side: int, blur: float) -> int:
+def _difference(a: Image.Image, b: Image.Image, size: tuple[int, int], blur: float) -> int:
     x, y = (
-        np.asarray(band.resize((side, side), Image.Resampling.LANCZOS).filter(ImageFilter.GaussianBlur(blur)), np.int16)
+        np.asarray(band.resize(size, Image.Resampling.LANCZOS).filter(ImageFilter.GaussianBlur(blur)), np.int16)
         for band in (a, b)
     )
     return int(np.abs(x - y).max())

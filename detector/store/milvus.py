@@ -42,7 +42,12 @@ class Collections:
         import pymilvus  # It takes over a second, and most commands never open the index.
 
         logging.getLogger("pymilvus").setLevel(logging.CRITICAL)  # It logs a traceback for each error that it raises.
-        self._client, self._types = pymilvus.MilvusClient(uri, token=token, timeout=10), pymilvus.DataType
+        # Milvus Lite lacks AllocTimestamp, which the client tries and does without, and gRPC logs each try at length.
+        logging.getLogger("grpc._server").setLevel(logging.CRITICAL)
+        # Milvus Lite also hangs up on a client that pings an idle connection every 10 s, as pymilvus does by default.
+        pings = {"grpc.keepalive_time_ms": 600_000, "grpc.keepalive_permit_without_calls": False}
+        self._client = pymilvus.MilvusClient(uri, token=token, timeout=10, grpc_options=pings)
+        self._types = pymilvus.DataType
         self._embedded = embedded
         self._family = f"patmd_{store_id[:12]}_"
         self._prefix = f"{self._family}{digest(encoders)[:8]}_"

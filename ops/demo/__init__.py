@@ -10,10 +10,13 @@ from detector.concurrency import together
 from detector.errors import PatmdError
 from detector.messages import Post, Review, Verdict
 from detector.models.local import TRIAL_MODEL
+from detector.policies import Policy
+from detector.settings import CheckSettings
 from detector.store import cases
 from detector.store.cases import Case
 from kb_sync import pattern_queue
-from ops import terminal
+from kb_sync.calibrating import Wishes
+from ops import calibrating, terminal
 from ops.demo.routes import DirectRoute, Route, through_kafka
 from ops.demo.script import Script
 from ops.settings import Settings
@@ -56,6 +59,7 @@ def _settings(given: Settings, script: Script, folder: Path, broker: str) -> Set
         data_dir=folder,
         policies=[script.policy],
         method=given.method.model_copy(update=brief),
+        checks=CheckSettings(cases=0),
         kafka=KafkaSettings(brokers=[broker], partitions=1),
         worker=WorkerSettings(drain_seconds=0),
         **models,
@@ -66,6 +70,7 @@ async def _play(parts: Parts, route: Route, script: Script) -> None:
     _step(f"Seeding the knowledge base with {len(script.seeds)} invented, model-labelled cases")
     policy = parts.policies.enabled[0]
     await together(parts.importer.add(seed.post, seed.label, policy, None, seed.written) for seed in script.seeds)
+    await _calibrate(parts, policy)
 
     _step(f"Publishing {len(script.scenes)} posts with pictures, to be judged as {policy.name} or not")
     for scene in script.scenes:
@@ -79,7 +84,7 @@ async def _play(parts: Parts, route: Route, script: Script) -> None:
     scene = next((scene for scene in script.scenes if labels[scene.post.id] != scene.label), script.reported)
     unjudged = scene is script.reported
     _step(
-        "The model got them all right, so a moderator labels a post that it never saw"
+        "All three are right, so a moderator labels a post that was never judged"
         if unjudged
         else "A moderator corrects a verdict"
     )
@@ -99,6 +104,18 @@ async def _play(parts: Parts, route: Route, script: Script) -> None:
     if case.id not in [pattern.case_id for pattern in verdict.patterns]:
         raise PatmdError("the similar post wasn't judged with the new pattern, as others ranked higher")
     terminal.say("\nThe similar post was judged with the pattern learned from the correction.")
+
+    _step("Someone reposts the corrected post")
+    await route.post(repost := scene.post.model_copy(update={"id": "repost"}))
+    _show(repost, await route.next_verdict())
+
+
+async def _calibrate(parts: Parts, policy: Policy) -> None:
+    # Measuring the trial model would take minutes, to find that it deserves no weight.
+    limit = 0 if await parts.judge.name() == TRIAL_MODEL else 40
+    account = await calibrating.calibrate(parts, policy, Wishes(), limit)
+    weight = "weighs in" if account["weights"]["judge"] else "writes rationales, but has no weight"
+    terminal.say(f"Calibrated on them: held-out AUROC {account['held_out']['auroc']:.2f}. The judge {weight}.")
 
 
 async def _pattern_of(parts: Parts, post_id: str) -> Case:

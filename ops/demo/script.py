@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from detector.content import Picture
-from detector.messages import Label, Post, TreePath
+from detector.messages import LABELS, Label, Post, TreePath
 from detector.section import read_toml
 from kb_sync.importing import Written
 
@@ -22,7 +22,7 @@ def _post(fields: dict[str, Any]) -> Post:
 class Seed:
     post: Post
     label: Label
-    written: Written
+    written: Written | None = None
 
 
 @dataclass(frozen=True)
@@ -51,4 +51,7 @@ class Script:
         for case in table["cases"]:
             path = TreePath(**dict(zip(TreePath.model_fields, case["tree"], strict=True)))
             seeds.append(Seed(_post(case["post"]), case["label"], Written((path,), case["pattern"], "bundled")))
+        starter = read_toml(_FOLDER / "starter.toml")
+        for label in LABELS:
+            seeds += [Seed(Post(id=f"{label}-{n}", text=text), label) for n, text in enumerate(starter[label], 1)]
         return cls(table["policy"], seeds, [Scene.of(entry) for entry in table["posts"]], Scene.of(table["reported"]))

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import jsonschema
 
@@ -102,3 +104,22 @@ def test_a_shadow_group_judges_for_itself_on_the_same_store(platform):
         1,
     )
     assert len(platform.verdicts()) == 1
+
+
+def test_one_review_settles_a_raid_on_the_topic(platform):
+    platform.send("posts", *({"id": number, "text": "a nasty chant"} for number in range(100)))
+    platform.worker()
+    platform.settle()
+    assert len(platform.model.of_kind("judge")) == 1
+    platform.send("reviews", {"post_id": 7, "label": "harmful"})
+    platform.until(lambda: len({v["post_id"] for v in platform.verdicts() if v["action"] == "block"}) == 100)
+
+
+def test_the_ledger_lets_go_by_itself_and_seq_still_rises(platform):
+    platform.send("posts", {"id": "a", "text": "old news"})
+    platform.worker("--role", "detect", ledger__retention_days=2 / 86_400)
+    platform.verdict("a")
+    with closing(sqlite3.connect(platform.folder / "patmd-data/patmd.db")) as store:
+        platform.until(lambda: not store.execute("SELECT 1 FROM verdicts UNION SELECT 1 FROM contents").fetchall())
+    platform.send("posts", {"id": "a", "text": "an edit"})
+    assert platform.verdict("a", seq=2)["action"] == "allow"

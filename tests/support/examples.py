@@ -6,11 +6,15 @@ from datetime import UTC, datetime
 
 from PIL import Image, ImageDraw
 
-from detector.content import Picture
+from detector.concurrency import together
+from detector.content import Picture, digest
 from detector.messages import Post, Review, TreePath
 from detector.recording import Delivery
 from detector.store.ledger import Arrival
+from kb_sync.calibrating import Wishes
 from kb_sync.importing import Written
+from ops import calibrating
+from ops.demo.script import Script
 
 
 def picture(colour="red", shape="ellipse", kind="PNG"):
@@ -46,3 +50,23 @@ async def deliver(parts, post_id="p1", text="a nasty remark", came=None, **field
 
 async def review(parts, label=None, post_id="p1", came=None, **fields):
     return await parts.intake.take(Review.parse({"post_id": post_id, "label": label, **fields}), came or arrival())
+
+
+def nonsense(draw, words=6):
+    """A text that resembles no other, and says nothing of its label."""
+    return " ".join("".join(draw.choices("bcdfgklmnprstaeiou", k=6)) for _ in range(words))
+
+
+async def import_texts(parts, labelled, **options):
+    """`labelled` maps each text to its label. The cases get no patterns."""
+    policy = parts.policies.enabled[0]
+    posts = [(Post(id=f"case-{digest(text)[:8]}", text=text), label) for text, label in labelled.items()]
+    return await together(parts.importer.add(post, label, policy, None, **options) for post, label in posts)
+
+
+def starter_set():
+    return {seed.post.text: seed.label for seed in Script.load().seeds if not seed.written}
+
+
+async def calibrate(parts, limit=0, given=None, **wishes):
+    return await calibrating.calibrate(parts, parts.policies.enabled[0], Wishes(**wishes), limit, given)

@@ -1,0 +1,38 @@
+import pytest
+
+from kb_sync import curation
+from tests.support.examples import import_texts, judge, review
+
+NEARBY = {f"My neighbour's dog barks all {time}": "benign" for time in ("day", "night", "week", "year")}
+NEARBY |= {"My neighbour's nasty dog barks": "harmful", "My neighbour's dog should be poisoned": "harmful"}
+CORRECTED = "My neighbour's dog barks, so I will deal with it"
+
+
+@pytest.fixture
+async def learn(parts, model):
+    await import_texts(parts, NEARBY | {CORRECTED.upper(): "harmful", "Interest rates rose by a point": "benign"})
+
+    async def learn(flags_with_pattern):
+        model.score = lambda call: (
+            0.9 if "nasty" in call.text or ("Lesson" in call.prompt and flags_with_pattern(call.text)) else 0.1
+        )
+        await parts.elicitor.write((await review(parts, "harmful", post={"text": CORRECTED})).case.id)
+        return await parts.database.read(curation.show, "p1")
+
+    return learn
+
+
+async def test_a_pattern_is_tried_on_nearby_cases_but_never_its_own(learn, model):
+    shown = await learn(lambda text: "poisoned" in text)
+    assert [shown[key] for key in ("tried", "fixed", "broken", "status")] == [6, 1, 0, "active"]
+    assert {call.text for call in model.of_kind("judge")} == set(NEARBY)
+
+
+async def test_one_that_clearly_hurts_is_held_until_a_person_approves(learn, parts):
+    shown = await learn(lambda text: True)
+    assert [shown[key] for key in ("fixed", "broken", "status")] == [1, 4, "held"]
+    assert len(await parts.database.read(curation.page, 0, 10, {"status": "held"})) == 1
+    assert (await judge(parts, "A dog barks"))[0].patterns == []
+    assert (await judge(parts, CORRECTED))[0].decided_by == "precedent"  # The decision stands all the same.
+    await parts.database.write(curation.approve, "p1")
+    assert (await judge(parts, "A dog barks"))[0].patterns[0].case_id == shown["id"]

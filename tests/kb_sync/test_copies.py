@@ -1,0 +1,95 @@
+import asyncio
+
+import pytest
+
+from detector.errors import Unavailable
+from detector.store import tables
+from kb_sync import curation
+from tests.support.examples import add_case, deliver, picture, review
+from tests.support.model_server import hang, status
+
+
+async def settle(parts):
+    while await parts.settler.settle_next():
+        pass
+
+
+async def history(parts, post_id):
+    entries = await parts.database.read(parts.ledger.entries, post_id)
+    return [f"{entry.verdict.decided_by} {entry.verdict.action}" for entry in entries]
+
+
+async def test_identical_content_is_judged_once_until_its_patterns_change(parts, model):
+    outcomes = await asyncio.gather(*(deliver(parts, f"p{n}", meta={"n": n}) for n in range(20)))
+    await deliver(parts, "late")
+    assert len(model.calls) == 1
+    assert [outcome.verdicts[0].meta["n"] for outcome in outcomes] == list(range(20))
+    assert len({outcome.verdicts[0].id for outcome in outcomes}) == 20
+    await add_case(parts, "other", "benign", "unrelated", policy="sarcastic")
+    await deliver(parts, "after another policy's case")
+    assert len(model.calls) == 1
+    await add_case(parts, "near", "benign", "a nasty cold")
+    assert (await deliver(parts, "after its own")).verdicts[0].patterns and len(model.of_kind("judge")) == 2
+
+
+async def test_one_review_settles_a_raid_and_an_appeal_reissues_it(store, model):
+    for name in ("p1", "copy", "deleted", "edited", "own"):
+        await deliver(store, name, meta={"name": name})
+    await deliver(store, "shouted", "A nasty  REMARK")
+    await deliver(store, "deleted", deleted=True)
+    await deliver(store, "edited", "a different nasty remark")
+    await review(store, "benign", "own", precedent=False)
+    calls = len(model.calls)
+    await review(store, "harmful")
+    await settle(store)
+    for name in ("copy", "shouted"):
+        assert await history(store, name) == ["judge review", "precedent block"]
+    assert await history(store, "deleted") == ["judge review"]
+    assert await history(store, "edited") == ["judge review", "judge review"]
+    assert await history(store, "own") == ["judge review", "moderator allow"]
+    outbox = {verdict.post_id: verdict for verdict in await store.database.read(store.ledger.unpublished, 100)}
+    assert (outbox["copy"].seq, outbox["copy"].meta) == (2, {"name": "copy"})
+
+    await review(store, "benign", authority=1)
+    await settle(store)
+    assert await history(store, "copy") == ["judge review", "precedent block", "precedent allow"]
+    assert len(model.calls) == calls
+
+
+@pytest.mark.parametrize("fall", ["retracted", "retired"])
+async def test_copies_are_judged_anew_when_their_precedent_falls_even_after_an_outage(store, model, fall):
+    await review(store, "harmful", post={"text": "a kind remark"})
+    await deliver(store, "copy", "a kind remark")
+    await (review(store, retract=True) if fall == "retracted" else store.database.write(curation.retire, "p1"))
+    model.fault = status(401)
+    with pytest.raises(Unavailable):
+        await settle(store)
+    model.fault = None
+    await store.database.write(
+        lambda c: c.execute(tables.unsettled.update().values(not_before=tables.unsettled.c.changed_at))
+    )
+    await settle(store)
+    assert await history(store, "copy") == ["precedent block", "judge allow"]
+
+
+async def test_a_waiting_reencoded_copy_is_settled_and_freed_again(parts):
+    await deliver(parts, "p1", images=[picture().data_uri])
+    await deliver(parts, "copy", images=[picture(kind="GIF").data_uri])
+    await deliver(parts, "other", images=[picture("blue").data_uri])
+    await review(parts, "harmful")
+    await settle(parts)
+    await review(parts, "benign", authority=1)
+    await settle(parts)
+    assert await history(parts, "copy") == ["judge review", "precedent block", "judge review"]
+    assert await history(parts, "other") == ["judge review"]
+
+
+async def test_a_copy_in_flight_takes_the_decision_made_meanwhile(parts, model):
+    slow = [True]
+    model.fault = hang(lambda call: slow)
+    judging = asyncio.create_task(deliver(parts, "copy"))
+    while not model.calls:
+        await asyncio.sleep(0.01)
+    await review(parts, "harmful", post={"text": "a nasty remark"})
+    slow.clear()
+    assert (await judging).verdicts[0].decided_by == "precedent"

@@ -1,0 +1,122 @@
+"""The `patmd` command, as a user runs it."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.examples import picture, starter_set
+from tests.support.model_server import hang
+from tests.support.platform import ROOT
+from tests.support.services import wait_for
+
+
+def test_help_is_quick(patmd):
+    patmd.run("--help")
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    assert "calibrate" in patmd.run("--help").stdout
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 1
+
+
+def test_bad_rows_are_named_and_the_rest_are_judged(patmd):
+    (patmd.folder / "ball.png").write_bytes(picture().data)
+    rows = [
+        '{"id": 1, "text": "nasty"}',
+        "{not json",
+        '{"id": 3, "image": "gone.png"}',
+        '{"id": 4, "image": "ball.png"}',
+    ]
+    (patmd.folder / "posts.jsonl").write_text("\n".join(rows))
+    done = patmd.run("judge", "posts.jsonl", "--rejects", "rejects.jsonl", expect=1)
+    verdicts = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [(v["post_id"], v["action"]) for v in verdicts] == [("1", "review"), ("3", "review"), ("4", "allow")]
+    assert "line 2" in done.stderr and "JSON" in done.stderr and "gone.png" in verdicts[1]["error"]["message"]
+    assert len((patmd.folder / "rejects.jsonl").read_text().splitlines()) == 2
+
+
+def test_standard_input_and_several_policies(patmd):
+    verdicts = patmd.lines(
+        "judge", "-", "--policy", "offensive", "--policy", "sarcastic", stdin='{"id": 1, "text": "hi"}'
+    )
+    assert [verdict["policy"] for verdict in verdicts] == ["offensive", "sarcastic"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "code", "words"),
+    [
+        (["judge", "p.jsonl", "--policy", "hatefull"], {}, 2, "did you mean 'hateful'"),
+        (["judge", "p.jsonl"], {"judge__ulr": "x"}, 2, "PATMD_JUDGE__URL"),
+        (["judge", "p.jsonl"], {"method__alpha": "7"}, 2, "method.alpha"),
+        (["judge", "p.jsonl"], {"judge__url": "http://127.0.0.1:9/v1"}, 1, "can't reach the model server"),
+        (["judge", "none.jsonl"], {}, 1, "none.jsonl"),
+        (["kb", "show", "x"], {}, 1, "no case or post"),
+        (["calibrate"], {}, 1, "20 more benign and 20 more harmful"),
+        (["calibrate", "--screen", "5"], {}, 2, "between 0 and 1"),
+        (["report", "--since", "12"], {}, 2, "an age"),
+        (["run", "--role", "all"], {}, 2, "unknown role"),
+    ],
+)
+def test_a_mistake_gets_a_message_that_names_it(patmd, arguments, settings, code, words):
+    patmd.write("p.jsonl", [{"id": 1, "text": "hi"}])
+    assert words in patmd.run(*arguments, expect=code, **settings).stderr
+
+
+def test_a_knowledge_base_from_an_interrupted_import_to_erasure(patmd, model):
+    texts = starter_set()
+    patmd.write("train.jsonl", [{"id": n, "text": text, "label": texts[text]} for n, text in enumerate(texts)])
+    model.fault = hang(lambda call: call.kind == "pattern" and "lazy" in call.text)
+    command = [sys.executable, "-m", "ops", "kb", "import", "train.jsonl"]
+    with subprocess.Popen(
+        command, cwd=patmd.folder, env=patmd.environment(), stderr=subprocess.PIPE, text=True
+    ) as first:
+        wait_for(lambda: len(model.of_kind("pattern")) > 40, 200)
+        first.send_signal(signal.SIGINT)
+        assert "goes on from there" in first.stderr.read()
+    model.fault = None
+    [resumed] = patmd.lines("kb", "import", "train.jsonl", "--json")
+    assert resumed["unchanged"] == 48 and 0 < resumed["patterns_written"] < 30
+
+    patmd.run("kb", "edit", "0", "--pattern", "In my own words.")
+    patmd.run("kb", "retire", "1")
+    cases = {case["post_id"]: case for case in patmd.lines("kb", "list", "--json")}
+    assert (cases["0"]["pattern"], cases["1"]["status"], len(cases)) == ("In my own words.", "retired", 48)
+    assert "held-out" in patmd.run("calibrate", "train.jsonl", "--limit", "0").stdout.lower().replace(
+        "held out", "held-out"
+    )
+
+    patmd.run("kb", "export", "backup.jsonl")
+    assert "remains in Kafka" in patmd.run("erase", "--post", "0").stdout
+    patmd.run("kb", "restore", "backup.jsonl")
+    assert patmd.lines("kb", "stats", "--json")[0]["cases"] == 46
+    assert patmd.lines("kb", "reindex", "--json")[0]["rebuilt"]
+
+
+def test_decode_is_a_dry_run(patmd):
+    event = {"did": "did:plc:a", "time_us": 1, "kind": "identity"}
+    found = patmd.lines("decode", "-", "--format", "bluesky", stdin=f"{json.dumps(event)}\nnot json", expect=1)
+    assert [each["outcome"] for each in found] == ["skip", "dead_letter"]
+
+
+def test_the_demo_runs_the_whole_loop_and_leaves_nothing_behind(patmd, kafka, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-m", "ops", "demo"]
+    for path, opening in ((None, "Apache Kafka is running"), (str(ROOT / "docs"), "Running without a broker")):
+        hidden = {"PATH": path, "JAVA_HOME": ""} if path else {}
+        environment = patmd.environment() | hidden | {"TMPDIR": str(scratch)}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        for words in (opening, "ALLOW", "REVIEW", "decided by moderator", "NEW", "decided by precedent"):
+            assert words in done.stdout
+        assert not list(scratch.glob("patmd-*"))
+        assert not [each for each in Path("/proc").glob("*/cmdline") if str(scratch).encode() in _read(each)]
+
+
+def _read(path):
+    try:
+        return path.read_bytes()
+    except OSError:  # The process has ended.
+        return b""

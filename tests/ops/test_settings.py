@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from detector.errors import UsageError
+from ops import settings
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("PATMD_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_variables_override_the_file(monkeypatch):
+    Path("patmd.toml").write_bytes('﻿policies = ["offensive"]\r\n[judge]\r\nconcurrency = 3\r\nmodel = "m"'.encode())
+    monkeypatch.setenv("PATMD_JUDGE__CONCURRENCY", "5")
+    monkeypatch.setenv("PATMD_KAFKA__BROKERS", "a:1, b:2")
+    monkeypatch.setenv("PATMD_HTTP_SERVICE_HOST", "set by Kubernetes")
+    loaded = settings.load()
+    assert (loaded.policies, loaded.judge.concurrency, loaded.judge.model) == (["offensive"], 5, "m")
+    assert loaded.kafka.brokers == ["a:1", "b:2"]
+
+
+def test_paths_are_relative_to_the_file():
+    Path("conf").mkdir()
+    Path("conf/p.toml").write_text('data_dir = "d"\npolicies = ["own.toml", "hateful"]')
+    loaded = settings.load(Path("conf/p.toml"))
+    assert (loaded.data_dir, loaded.policies) == (Path("conf/d"), ["conf/own.toml", "hateful"])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[kafka]\nbroker = 'x'", "kafka.brokers"),
+        ("top_k = 1", "method.top_k"),
+        ("[judge", "TOML"),
+        ("judge = 3", "judge"),
+    ],
+)
+def test_a_wrong_file_is_named_with_its_cause(text, words):
+    Path("patmd.toml").write_text(text)
+    with pytest.raises(UsageError, match=words):
+        settings.load()
+
+
+def test_a_teacher_on_another_server_never_gets_the_judges_key():
+    judge = ["judge.url=http://a/v1", "judge.api_key=secret"]
+    assert settings.load(None, [*judge, "teacher.model=big"]).teacher_in_effect().api_key
+    elsewhere = settings.load(None, [*judge, "teacher.url=http://b/v1"])
+    assert elsewhere.teacher_in_effect().api_key is None and "secret" not in repr(elsewhere).replace("Secret", "")
