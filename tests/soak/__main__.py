@@ -1,0 +1,33 @@
+"""`make soak`, or `make soak SOAK="--seed 2 --sabotage acknowledge_out_of_order"` to see the checker fail."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.soak import checker
+from tests.soak.run import Soak
+from tests.soak.traffic import Traffic
+from tests.support.model_server import ModelServer
+from tests.support.services import Kafka, Postgres
+
+TROUBLES = ["kill"] * 6 + ["terminate", "broker_down"] + ["model_errors", "model_down", "database_down"] * 2
+
+parser = argparse.ArgumentParser(description=__doc__)
+for name, default in {"posts": 10_000, "reviews": 200, "seed": 1}.items():
+    parser.add_argument(f"--{name}", type=int, default=default)
+parser.add_argument("--sabotage", help="a fault of tests/support/sabotage.py")
+options = parser.parse_args()
+
+with ExitStack() as stack:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patmd-soak-")))
+    stack.callback((kafka := Kafka(folder / "kafka").start()).stop)
+    stack.callback((postgres := Postgres().start()).remove)
+    stack.callback((model := ModelServer(keep_calls=False).start()).stop)
+    traffic = Traffic.draw(options.seed, options.posts, options.reviews)
+    faults, facts = Soak(kafka, postgres, model, folder, options.sabotage).run(traffic, TROUBLES, options.seed)
+
+for name, value in (facts | faults).items():
+    print(f"{name}: {value}")
+sys.exit(any(faults.values()) or facts["memory growth"] > checker.MOST_GROWTH)

@@ -1,0 +1,99 @@
+"""One soak: it feeds the topics, and breaks something at seeded points in the traffic."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+
+import psutil
+from aiohttp import web
+
+from tests.soak import checker
+from tests.support.model_server import status
+from tests.support.platform import Platform
+
+BATCH, BACKLOG = 50, 600
+
+
+async def usual_model(call):
+    if call.kind == "judge" and "refused" in call.text:
+        return web.Response(status=400, text="refused")
+    await asyncio.sleep(4 if "slow" in call.text else 0.01)
+
+
+class Soak:
+    def __init__(self, kafka, postgres, model, folder, sabotage=None):
+        self._kafka, self._postgres, self._model, self._sabotage = kafka, postgres, model, sabotage
+        settings = {"database_url": postgres.new_database(), "worker__in_flight": 32, "checks__cases": 1}
+        self._platform = Platform(kafka, folder, model, partitions=6, **settings).create_topics()
+        self._workers, self._memory, self.done = [], [], Counter()
+        model.fault = usual_model
+
+    def run(self, traffic, troubles, seed):
+        """`troubles` name methods below. The first worker is never killed, so that its memory can be watched."""
+        platform, draw = self._platform, random.Random(seed)
+        batches = range(0, len(traffic.posts), BATCH)
+        plan = dict(zip(draw.sample(batches[2:], len(troubles)), troubles, strict=True))
+        try:
+            self._workers = [self._start(number) for number in range(3)]
+            platform.until(lambda: all('"started"' in worker.log() for worker in self._workers), 240)
+            for start in batches:
+                platform.send("posts", *traffic.posts[start : start + BATCH])
+                platform.send("reviews", *(r for n in range(start, start + BATCH) for r in traffic.reviews.get(n, ())))
+                self._wait_for(max(start - BACKLOG, start // 2))
+                self._memory.append(psutil.Process(self._workers[0].pid).memory_info().rss)
+                if trouble := plan.get(start):
+                    getattr(self, trouble)(draw)
+                    self.done[trouble] += 1
+            platform.until(lambda: platform.lag() + platform.lag("reviews") == 0, 600)
+            return self._outcome(traffic)
+        finally:
+            platform.close()
+
+    def _wait_for(self, verdicts):
+        self._platform.until(lambda: len(self._platform.records("verdicts")) >= verdicts, 600)
+
+    def _outcome(self, traffic):
+        """Waiting reviews and the outbox may take a moment after the lag is gone."""
+        for _ in range(4):
+            records = [record.value for record in self._platform.records("verdicts")]
+            found = checker.faults(traffic, records, self._platform.lines("kb", "list", "--json"))
+            if not found["lost reviews"]:
+                break
+            time.sleep(5)
+        found["workers that died unasked"] = sum(worker.poll() is not None for worker in self._workers)
+        return found, {"verdicts": len(records), "memory growth": round(checker.growth(self._memory), 3), **self.done}
+
+    def _start(self, number):
+        return self._platform.worker(sabotage=self._sabotage, data_dir=f"worker-{number}")
+
+    def kill(self, draw):
+        self._replace(draw.choice([1, 2]), "kill")
+
+    def terminate(self, draw):
+        self._replace(draw.choice([1, 2]), "terminate")
+
+    def _replace(self, number, how):
+        self._platform.until(lambda: "partitions assigned" in self._workers[number].log(), 240)
+        getattr(self._workers[number], how)()
+        self._workers[number].wait()
+        self._workers[number] = self._start(number)
+
+    def model_errors(self, draw):
+        self._model.fault = status(draw.choice([401, 429, 500, 503]))
+        time.sleep(draw.uniform(2, 5))
+        self._model.fault = usual_model
+
+    def model_down(self, draw):
+        self._restart(self._model, draw)
+
+    def database_down(self, draw):
+        self._restart(self._postgres, draw)
+
+    def broker_down(self, draw):
+        self._restart(self._kafka, draw)
+
+    def _restart(self, service, draw):
+        service.stop()
+        time.sleep(draw.uniform(2, 5))
+        service.start()
