@@ -15,6 +15,10 @@ class BadInput(PatmdError):
     """A record, row or file that isn't what it should be. Trying again won't help."""
 
 
+class NotFound(BadInput):
+    """Nothing has the id that was given."""
+
+
 class Unavailable(PatmdError):
     """A dependency is down, busy or refusing us. The post isn't at fault, so it waits."""
 

@@ -51,9 +51,13 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, serialize_by_alias=True)
 
     @classmethod
+    def noun(cls) -> str:
+        return cls.__name__.lower()
+
+    @classmethod
     def parse(cls, value: object) -> Self:
         """Reads a decoded JSON value, or raises BadInput naming each wrong field."""
-        kind = cls.__name__.lower()
+        kind = cls.noun()
         if not isinstance(value, dict):
             raise BadInput(f"not a {kind}: expected a JSON object")
         # A null stands for a field left out. pydantic refuses lone surrogates in field names.

@@ -18,6 +18,7 @@ from detector.method.judgment import Judge
 from detector.method.reading import Reading
 from detector.policies import Policies, Policy
 from detector.settings import ThresholdSettings
+from detector.telemetry import stage
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,19 @@ class Detector:
         if reading.content.is_empty:
             return subject.by_error(None, revision=0)
 
-        if self.precedents and (precedent := await self.precedents.find(reading, policy)):
-            return subject.by_precedent(precedent)
+        with stage("precedent"):
+            if self.precedents and (precedent := await self.precedents.find(reading, policy)):
+                return subject.by_precedent(precedent)
 
-        evidence = await self.weigher.evidence(reading, policy) if self.weigher else None
+        with stage("evidence"):
+            evidence = await self.weigher.evidence(reading, policy) if self.weigher else None
         if self.weigher and isinstance(evidence, Evidence) and (evidence.screens or not self.weigher.judge):
             return subject.by_cases(evidence, self.thresholds)
 
         guidance = await self.guide.guidance(reading, policy)  # Retrieve, grow the tree, rerank.
         try:
-            judgment = await self.judge.judge(reading.content, policy, guidance.patterns)
+            with stage("judge", policy=policy.name):
+                judgment = await self.judge.judge(reading.content, policy, guidance.patterns)
         except Unjudgeable as error:
             return subject.by_error(Problem(code=error.code, message=str(error)), guidance.revision)
         if isinstance(evidence, str):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from detector import telemetry
 from detector.content import Content
 from detector.decision import Subject
 from detector.evidence import precedent
@@ -14,6 +15,7 @@ from detector.pipeline import Detector
 from detector.store import cases, contents, erasures, revisions
 from detector.store.database import Database
 from detector.store.ledger import Arrival, Ledger
+from detector.telemetry import stage
 
 _ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
 
@@ -47,17 +49,25 @@ class RecordingDetector:
         post = delivery.post
         if settled := await self.database.write(self._settled, delivery):
             return settled
-        content = await self.media.load(post)
+        with stage("media"):
+            content = await self.media.load(post)
         content = replace(content, unseen=(*delivery.unseen, *content.unseen))
         names = self.detector.policies.names_for(post.policies)
         decided = await self.database.read(self._moderated, post, content, names)
         judged = await self.detector.verdicts(post, content, [name for name in names if name not in decided])
-        return await self.database.write(self._store, delivery, content, [*decided.values(), *judged])
+        return await self._stored(delivery, content, [*decided.values(), *judged])
 
     async def give_up(self, delivery: Delivery, problem: Problem) -> Outcome:
         """Sends the post to review without opening its images or showing it to any model."""
         content = Content(delivery.post.text, unseen=(problem,))
-        return await self.database.write(self._store, delivery, content, self._errors(delivery.post, content))
+        return await self._stored(delivery, content, self._errors(delivery.post, content))
+
+    async def _stored(self, delivery: Delivery, content: Content, verdicts: list[Verdict]) -> Outcome:
+        with stage("store"):
+            outcome = await self.database.write(self._store, delivery, content, verdicts)
+        for verdict in outcome.verdicts:
+            telemetry.count(verdict)
+        return outcome
 
     def _settled(self, connection: sa.Connection, delivery: Delivery) -> Outcome | None:
         """Locks the post, and gives the outcome if no judging is needed for it."""

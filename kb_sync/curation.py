@@ -1,12 +1,12 @@
 """Looking at cases, and changing them by hand. Each function is one transaction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from detector.errors import BadInput
+from detector.errors import BadInput, NotFound
 from detector.method.pattern import KINDS
 from detector.store import cases, contents, revisions, tables
 from detector.store.cases import Case
@@ -22,7 +22,7 @@ def resolve(connection: sa.Connection, name: str) -> Case:
     found = cases.select(connection, state.id == name, *current) if name.isalnum() else []
     found = found or cases.select(connection, state.post_id == name, *current)
     if not found:
-        raise BadInput(f"no case or post has the id {name!r}: see `patmd kb list`")
+        raise NotFound(f"no case or post has the id {name!r}: see `patmd kb list`")
     if len(found) > 1:
         raise BadInput(
             f"post {name!r} has several cases: name one of {', '.join(f'{c.id} ({c.policy})' for c in found)}"
@@ -32,6 +32,9 @@ def resolve(connection: sa.Connection, name: str) -> Case:
 
 def describe(connection: sa.Connection, found: list[Case]) -> list[dict[str, Any]]:
     texts = contents.texts(connection, {case.content_hash for case in found})
+    cited = tables.citations.c.case_id
+    counted = sa.select(cited, sa.func.count()).where(cited.in_({case.id for case in found})).group_by(cited)
+    uses = {row[0]: row[1] for row in connection.execute(counted)}
     return [
         {
             "id": case.id,
@@ -47,6 +50,7 @@ def describe(connection: sa.Connection, found: list[Case]) -> list[dict[str, Any
             "written_by": case.written_by,
             "status": "held" if case.held and case.status == "active" else case.status,
             **(case.checked or dict.fromkeys(("tried", "fixed", "broken"))),
+            "uses": uses.get(case.id, 0),
             "precedent": case.precedent,
             "origin": "import" if case.imported_label and not case.review_id else "review",
             "note": case.note,
@@ -57,15 +61,36 @@ def describe(connection: sa.Connection, found: list[Case]) -> list[dict[str, Any
     ]
 
 
-def page(connection: sa.Connection, after: int, size: int, equal: dict[str, str | None]) -> list[dict[str, Any]]:
+def page(connection: sa.Connection, after: int, size: int, equal: Mapping[str, str | None]) -> list[dict[str, Any]]:
     """The next cases after a revision, with those columns equal to the values given."""
-    columns = {
-        **dict(state.items()),
-        "status": sa.case((state.held & (state.status == "active"), "held"), else_=state.status),
-    }
-    wanted = [columns[name] == value for name, value in equal.items() if value]
-    current = (cases.as_of(None), state.status != "erased", state.revision > after)
-    return describe(connection, cases.select(connection, *current, *wanted, limit=size))
+    return describe(connection, cases.select(connection, _matching(equal), state.revision > after, limit=size))
+
+
+def search(
+    connection: sa.Connection,
+    words: str,
+    with_pattern: bool,
+    equal: Mapping[str, str | None],
+    before: int | None,
+    size: int,
+) -> list[dict[str, Any]]:
+    """The newest cases before a revision that have each word in their pattern or text, or as an id."""
+    query = sa.select(state.id).join(tables.contents, tables.contents.c.hash == state.content_hash)
+    for word in words.split():
+        within = (column.icontains(word, autoescape=True) for column in (state.pattern, tables.contents.c.text))
+        query = query.where(sa.or_(*within, state.post_id == word, state.id == word if word.isalnum() else sa.false()))
+    if with_pattern:
+        query = query.where(state.pattern.is_not(None))
+    if before is not None:
+        query = query.where(state.revision < before)
+    ids = connection.scalars(query.where(_matching(equal)).order_by(state.revision.desc()).limit(size)).all()
+    return describe(connection, cases.with_ids(connection, ids, None)[::-1])
+
+
+def _matching(equal: Mapping[str, str | None]) -> sa.ColumnElement[bool]:
+    status = sa.case((state.held & (state.status == "active"), "held"), else_=state.status)
+    wanted = [(status if name == "status" else state[name]) == value for name, value in equal.items() if value]
+    return sa.and_(cases.as_of(None), state.status != "erased", *wanted)
 
 
 def show(connection: sa.Connection, name: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from detector import jsontext
+from detector import jsontext, telemetry
 from detector.content import Content, digest
 from detector.decision import MODERATOR_ACTIONS, Subject
 from detector.encoding.encoders import Encoders
@@ -32,6 +32,8 @@ class Taken:
     case: Case | None = None
     verdict: Verdict | None = None
     """It waits in the ledger's outbox."""
+    agreed: bool | None = None
+    """Whether the review has the label of our own verdict, where both have one."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ class ReviewIntake:
             ),
         )
         material = await Material.of(found.content, self.database, self.encoders)
-        return await self.database.write(self._store, stored, policy, found.author, material)
+        taken = await self.database.write(self._store, stored, policy, found.author, material)
+        if taken.agreed is not None:
+            telemetry.REVIEWS.labels(policy.name, "agreed" if taken.agreed else "overturned").inc()
+        return taken
 
     async def _carried(self, review: Review, folder: Path | None) -> Found:
         if review.post is None:
@@ -111,7 +116,9 @@ class ReviewIntake:
         if case.lacks_pattern:
             pattern_queue.add(connection, case.id)
         verdict = _new_verdict(case, content, verdicts)
-        return Taken("learned", case, verdict and self.ledger.append(connection, verdict, None))
+        ours = [v.label for v in verdicts if v.content_hash == content.hash and v.decided_by != "moderator"]
+        agreed = ours[-1] == review.label if ours and ours[-1] and review.label else None
+        return Taken("learned", case, verdict and self.ledger.append(connection, verdict, None), agreed)
 
 
 def _case_of(connection: sa.Connection, review_id: str) -> Case | None:
@@ -163,7 +170,7 @@ def _new_verdict(case: Case, content: Content, verdicts: list[Verdict]) -> Verdi
     for earlier in reversed(verdicts):
         if earlier.content_hash == content.hash and earlier.decided_by != "moderator":
             warnings = [*dict.fromkeys([*earlier.warnings, "given again, as a moderator's review was withdrawn"])]
-            again = {"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), "warnings": warnings, "audit": False}
+            again = {"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), "warnings": warnings}
             return earlier.model_copy(update=again)
     withdrawn = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
     return subject.by_error(withdrawn, case.revision).model_copy(update=source)

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import structlog
+from opentelemetry import trace
 
 from ops.settings import LogSettings
 
@@ -19,11 +20,17 @@ class _CurrentStderr(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
+def _add_trace(_logger: object, _level: str, event: dict[str, Any]) -> dict[str, Any]:
+    span = trace.get_current_span().get_span_context()
+    return event | {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"} if span.is_valid else event
+
+
 def configure(settings: LogSettings, service: bool = False) -> None:
     as_json = settings.format == "json" or (settings.format == "auto" and service and not sys.stderr.isatty())
     stamps: list[Any] = [
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
+        _add_trace,
         structlog.processors.TimeStamper(fmt="iso" if as_json else "%H:%M:%S"),
     ]
     structlog.configure(

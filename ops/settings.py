@@ -26,6 +26,7 @@ from detector.settings import (
     RerankSettings,
     ThresholdSettings,
 )
+from ops.http.settings import HttpSettings
 from stream.formats.settings import InputSettings, ReviewInputSettings
 from stream.settings import KafkaSettings, WorkerSettings
 
@@ -64,6 +65,7 @@ class Settings(Section):
     worker: WorkerSettings = WorkerSettings()
     input: InputSettings = InputSettings()
     reviews: ReviewInputSettings = ReviewInputSettings()
+    http: HttpSettings = HttpSettings()
     log: LogSettings = LogSettings()
 
     def teacher_in_effect(self) -> ModelSettings:

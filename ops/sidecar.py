@@ -11,6 +11,8 @@ import structlog
 
 from detector.errors import UsageError
 from detector.store import retention, revisions
+from ops.health import LAG_SECONDS, Health
+from ops.http import app, server
 from ops.wiring import Parts
 from stream import clients
 from stream.agent import Agent
@@ -19,20 +21,22 @@ from stream.formats import PostDecoder, ReviewDecoder
 from stream.lifetime import Patience, until
 from stream.posts import PostHandler
 from stream.publisher import Publisher, VerdictPublisher
-from stream.reviews import ReviewHandler
+from stream.reviews import ReviewHandler, retry_waiting
 from stream.watchdog import watch
 
 log = structlog.get_logger()
 
-ROLES = ("detect", "sync")
+KAFKA_ROLES = ("detect", "sync")
+ROLES = (*KAFKA_ROLES, "http")
 Chore = Coroutine[Any, Any, Any]
 
 
 def parse_roles(flags: Sequence[str]) -> list[str]:
+    """None means all."""
     roles = [role.strip() for flag in flags for role in flag.split(",")]
     if unknown := [role for role in roles if role not in ROLES]:
         raise UsageError(f"unknown role {unknown[0]!r}: use {', '.join(ROLES)}")
-    return [role for role in ROLES if role in roles or not roles]
+    return [role for role in ROLES if role in roles]
 
 
 def stop_on_signal() -> asyncio.Event:
@@ -42,45 +46,77 @@ def stop_on_signal() -> asyncio.Event:
     return stop
 
 
-async def run(parts: Parts, roles: Sequence[str], stop: asyncio.Event) -> None:
-    """Returns once `stop` is set and the records in flight have drained."""
-    await until(stop, asyncio.create_task(_serve(parts, roles)))
-
-
-async def _serve(parts: Parts, roles: Sequence[str]) -> None:
-    settings, kafka = parts.settings, parts.settings.kafka
-    clients.connection(kafka)  # A wrong certificate path is a mistake to report now, not an outage to wait out.
+async def run(parts: Parts, asked: Sequence[str], stop: asyncio.Event) -> None:
+    """Returns once `stop` is set and the work in flight has drained. With no roles asked for, it takes all."""
+    settings, roles = parts.settings, asked or ROLES
     for name in settings.reviews.reasons.values():
         if not parts.policies.find(name):
             raise UsageError(f"wrong setting reviews.reasons: {parts.policies.describe_unknown(name)}")
-    posts, reviews = parts.own(PostDecoder(settings.input)), parts.own(ReviewDecoder(settings.reviews, settings.input))
-    verdicts = VerdictPublisher(parts.own(Publisher(kafka)), parts.database)
-    patience = Patience()
+    health = Health(parts, uses_kafka=set(roles) != {"http"})
+    serving = _http(parts, health, api="http" in roles, required="http" in asked)
+    await until(stop, *map(asyncio.create_task, [*serving, _work(parts, roles, health)]))
+
+
+def _http(parts: Parts, health: Health, api: bool, required: bool) -> list[Chore]:
+    settings = parts.settings.http
+    if not (api or "port" in settings.model_fields_set):
+        return []
+    try:
+        listener = parts.stack.enter_context(server.listen(settings))
+    except server.CannotListen as error:
+        if required:
+            raise
+        log.warning("running without HTTP", cause=str(error))  # As a second worker on one machine does.
+        return []
+    log.info("listening", url=f"http://{settings.host}:{settings.port}")
+    return [server.serve(app.build(parts, health, api), listener, parts.settings.worker.drain_seconds)]
+
+
+async def _work(parts: Parts, roles: Sequence[str], health: Health) -> None:
+    settings, patience = parts.settings, health.patience()
+    clients.connection(settings.kafka)  # A wrong certificate path is a mistake to report now, not an outage.
     await patience.retry(parts.database.migrate)
     (await patience.retry(lambda: parts.database.read(revisions.head))).require(parts.encoders.name)
+    chores: list[Chore] = [patience.repeat(lambda: _expire(parts), _expiry_pause(parts))]
+    chores.append(patience.repeat(lambda: _catch_up(parts), 2))
+    if {"sync", "http"} & set(roles):
+        # An outage of the teacher delays patterns, and leaves the worker ready for posts and reviews.
+        learning, at_once = Patience(), settings.teacher_in_effect().concurrency
+        chores.append(learning.repeat(lambda: parts.elicitor.write_queued(at_once), 0.5))
+        # Several, as copies whose precedent fell wait for the model, and mustn't hold up a raid's.
+        chores += [learning.repeat(parts.settler.settle_next, 1) for _ in range(4)]
+    if "http" in roles and "sync" not in roles:
+        chores.append(patience.repeat(lambda: retry_waiting(parts.intake, None), 1))
+    if on_kafka := [role for role in roles if role in KAFKA_ROLES]:
+        chores.append(_consume(parts, on_kafka, health))
+    if on_kafka or "brokers" in settings.kafka.model_fields_set:
+        chores.append(patience.repeat(health.measure_lag, LAG_SECONDS))
+    log.info("started", roles=list(roles), policies=[policy.name for policy in parts.policies.enabled])
+    await until(asyncio.Event(), *map(asyncio.create_task, chores))
+
+
+async def _consume(parts: Parts, roles: Sequence[str], health: Health) -> None:
+    settings, kafka, patience = parts.settings, parts.settings.kafka, health.patience()
+    posts, reviews = parts.own(PostDecoder(settings.input)), parts.own(ReviewDecoder(settings.reviews, settings.input))
+    verdicts = VerdictPublisher(parts.own(Publisher(kafka)), parts.database)
     names = list(kafka.topics.model_dump().values()) if kafka.create_topics else []
     await patience.retry(lambda: clients.ensure_topics(kafka, names))
 
     def agent(group: str, topic: str, handler: Handler) -> Agent:
-        return Agent(group, topic, Workshop(handler, parts.database, verdicts.publisher, Patience()), settings.worker)
+        workshop = Workshop(handler, parts.database, verdicts.publisher, health.patience())
+        return Agent(group, topic, workshop, settings.worker)
 
-    agents, chores = [], [patience.repeat(lambda: _expire(parts), _expiry_pause(parts))]
+    agents, chores = [], list[Chore]()
     if "detect" in roles:
         agents.append(agent(kafka.group, kafka.topics.posts, PostHandler(posts, parts.recording, verdicts)))
-        chores.append(patience.repeat(lambda: _catch_up(parts), 2))
     if "sync" in roles:
         # A group of its own, so that reviews keep flowing while posts wait for the model.
-        handler = ReviewHandler(reviews, parts.intake, verdicts, timedelta(seconds=settings.worker.review_wait_seconds))
+        handler = ReviewHandler(reviews, parts.intake, verdicts)
         agents.append(agent(f"{kafka.group}-sync", kafka.topics.reviews, handler))
+        deadline = (timedelta(seconds=settings.worker.review_wait_seconds), verdicts.publisher)
         chores.append(patience.repeat(handler.flush_outbox, 1))
-        chores.append(patience.repeat(handler.retry_waiting, 1))
-        # Several, as copies whose precedent fell wait for the model, and mustn't hold up a raid's.
-        chores += [patience.repeat(parts.settler.settle_next, 1) for _ in range(4)]
-        chores.append(
-            patience.repeat(lambda: parts.elicitor.write_queued(settings.teacher_in_effect().concurrency), 0.5)
-        )
+        chores.append(patience.repeat(lambda: retry_waiting(parts.intake, deadline), 1))
     chores += [watch(agents, lambda: _check(parts), settings.worker.stall_seconds), _report(agents)]
-    log.info("started", roles=list(roles), policies=[policy.name for policy in parts.policies.enabled])
     await until(asyncio.Event(), *map(asyncio.create_task, [*(each.run() for each in agents), *chores]))
 
 

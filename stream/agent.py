@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import structlog
 from aiokafka.errors import KafkaError
 
+from detector import telemetry
 from detector.concurrency import cancel
 from detector.errors import Unavailable
 from stream import clients
@@ -44,6 +45,8 @@ class Agent:
         self._term: _Term | None = None
         self._freed = asyncio.Event()
         self._leaving = False
+        telemetry.IN_FLIGHT.labels(topic).set_function(lambda: len(term.window) if (term := self._open_term) else 0)
+        telemetry.DEAD_LETTERS.labels(topic)  # A counter that first appears at 1 shows no increase.
 
     async def run(self) -> None:
         """Runs until cancelled. It then lets the records in flight finish, commits, and leaves the group."""

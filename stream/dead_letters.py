@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from detector import jsontext
+from detector import jsontext, telemetry
 from stream.publisher import Publisher, TooLarge
 from stream.records import Record, from_ms
 
@@ -38,6 +38,7 @@ async def send(publisher: Publisher, record: Record, cause: str) -> None:
         size = min(len(packed) // 2 + 1, 2**19)
         while not await _send_parts(publisher, record, about, packed, size):
             size //= 2
+    telemetry.DEAD_LETTERS.labels(record.topic).inc()
     log.warning("dead letter", cause=about["cause"], **record.source.model_dump())
 
 

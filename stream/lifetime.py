@@ -8,11 +8,14 @@ from typing import Any, NoReturn, TypeVar
 import structlog
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
+from detector import telemetry
 from detector.concurrency import cancel
 from detector.errors import Unavailable
 
 log = structlog.get_logger()
 T = TypeVar("T")
+
+LONGEST_PAUSE = 10
 
 
 class Patience:
@@ -20,11 +23,12 @@ class Patience:
 
     def __init__(self) -> None:
         self.last_outage = self._told = float("-inf")
+        self.cause = ""
 
     async def retry(self, work: Callable[[], Awaitable[T]]) -> T:
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(Unavailable),
-            wait=wait_random_exponential(0.5, min=0.2, max=10),
+            wait=wait_random_exponential(0.5, min=0.2, max=LONGEST_PAUSE),
             before_sleep=self._failed,
         )
         async for attempt in retrying:
@@ -39,7 +43,8 @@ class Patience:
                 await asyncio.sleep(pause)
 
     def note(self, cause: object) -> None:
-        self.last_outage = time.monotonic()
+        self.last_outage, self.cause = time.monotonic(), str(cause)
+        telemetry.OUTAGES.inc()
         if self.last_outage - self._told > 15:
             self._told = self.last_outage
             log.warning("waiting for a dependency", cause=str(cause))

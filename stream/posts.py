@@ -6,6 +6,8 @@ import structlog
 
 from detector.messages import Problem
 from detector.recording import Delivery, RecordingDetector
+from detector.telemetry import stage
+from stream import tracing
 from stream.dispatcher import Job, arrival, skipped
 from stream.formats import PostDecoder, Skip
 from stream.publisher import VerdictPublisher
@@ -21,19 +23,25 @@ class PostHandler:
     verdicts: VerdictPublisher
 
     async def prepare(self, record: Record) -> Job:
-        event = await self.decoder.decode(record)
+        with tracing.arriving("decode", record) as trace:
+            event = await self.decoder.decode(record)
         if isinstance(event, Skip):
             return skipped(record, event.reason)
         delivery = Delivery(event.post, arrival(record), record.source, event.unseen)
 
         async def run(problem: Problem | None) -> str:
-            outcome = await (self.detector.give_up(delivery, problem) if problem else self.detector.judge(delivery))
-            for verdict in outcome.verdicts:
-                await self.verdicts.publish(verdict)
-                said = verdict.model_dump(include={"post_id", "policy", "seq", "action", "decided_by"})
-                log.debug("verdict", **said)
-                if verdict.error:
-                    log.warning("post not fully judged", code=verdict.error.code, **said)
-            return f"skipped_{outcome.skipped}" if outcome.skipped else "judged"
+            with stage("post", trace):
+                return await self._answer(delivery, problem)
 
         return Job(event.post.id, run)
+
+    async def _answer(self, delivery: Delivery, problem: Problem | None) -> str:
+        outcome = await (self.detector.give_up(delivery, problem) if problem else self.detector.judge(delivery))
+        for verdict in outcome.verdicts:
+            with stage("publish"):
+                await self.verdicts.publish(verdict)
+            said = verdict.model_dump(include={"post_id", "policy", "seq", "action", "decided_by"})
+            log.debug("verdict", **said)
+            if verdict.error:
+                log.warning("post not fully judged", code=verdict.error.code, **said)
+        return f"skipped_{outcome.skipped}" if outcome.skipped else "judged"

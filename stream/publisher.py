@@ -12,7 +12,7 @@ from detector.errors import Unavailable
 from detector.messages import Verdict
 from detector.store import ledger
 from detector.store.database import Database
-from stream import clients
+from stream import clients, tracing
 from stream.records import Record
 from stream.settings import KafkaSettings
 
@@ -82,7 +82,9 @@ class VerdictPublisher:
 
     async def _send(self, verdict: Verdict) -> None:
         key = verdict.post_id.encode("utf-8", "surrogatepass")
-        await self.publisher.send(Record(verdict.to_json(), key, topic=self.publisher.settings.topics.verdicts))
+        await self.publisher.send(
+            Record(verdict.to_json(), key, tracing.headers(), self.publisher.settings.topics.verdicts)
+        )
 
 
 def shrunk(verdict: Verdict) -> Verdict | None:

@@ -9,15 +9,18 @@ import structlog
 from detector.errors import BadInput, Unavailable
 from detector.messages import Problem, Review
 from detector.store.ledger import mark_published
+from detector.telemetry import stage
 from kb_sync.finding import PostNotFound
 from kb_sync.reviews import ReviewIntake
-from stream import dead_letters, waiting
+from stream import dead_letters, tracing, waiting
 from stream.dispatcher import Job, arrival, cause_of, skipped
 from stream.formats import ReviewDecoder, Skip
-from stream.publisher import VerdictPublisher
+from stream.publisher import Publisher, VerdictPublisher
 from stream.records import Record
 
 log = structlog.get_logger()
+
+_FOR_EVER = timedelta(days=36_500)
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,11 @@ class ReviewHandler:
     decoder: ReviewDecoder
     intake: ReviewIntake
     verdicts: VerdictPublisher
-    longest_wait: timedelta
     _flushing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def prepare(self, record: Record) -> Job:
-        review = await self.decoder.decode(record)
+        with tracing.arriving("decode", record) as trace:
+            review = await self.decoder.decode(record)
         if isinstance(review, Skip):
             return skipped(record, review.reason)
 
@@ -37,7 +40,8 @@ class ReviewHandler:
             if problem:
                 raise BadInput(problem.message)
             try:
-                outcome = await self._take(review, record)
+                with stage("review", trace):
+                    outcome = await _take(self.intake, review, record)
             except PostNotFound:
                 await self.intake.database.write(waiting.add, self.intake.ledger.name, review, record)
                 return "waiting"
@@ -55,20 +59,23 @@ class ReviewHandler:
                     await self.verdicts.publish(verdict)
                     await database.write(mark_published, verdict.id)
 
-    async def retry_waiting(self) -> None:
-        database, ledger = self.intake.database, self.intake.ledger.name
-        for each in await database.write(waiting.due, ledger, self.longest_wait):
-            try:
-                await self._take(each.review, each.record)
-            except Unavailable:
-                raise
-            except Exception as error:
-                if isinstance(error, PostNotFound) and not each.overdue:
-                    continue
-                await dead_letters.send(self.verdicts.publisher, each.record, cause_of(each.record, error))
-            await database.write(waiting.remove, ledger, each.record.id)
 
-    async def _take(self, review: Review, record: Record) -> str:
-        taken = await self.intake.take(review, arrival(record))
-        log.info("review", post_id=review.post_id, outcome=taken.outcome, case_id=taken.case and taken.case.id)
-        return taken.outcome
+async def retry_waiting(intake: ReviewIntake, deadline: tuple[timedelta, Publisher] | None) -> None:
+    """Takes the reviews whose posts have come. With no deadline, and so no dead letters, the others go on waiting."""
+    database, ledger = intake.database, intake.ledger.name
+    for each in await database.write(waiting.due, ledger, deadline[0] if deadline else _FOR_EVER):
+        try:
+            await _take(intake, each.review, each.record)
+        except Unavailable:
+            raise
+        except Exception as error:
+            if not deadline or (isinstance(error, PostNotFound) and not each.overdue):
+                continue
+            await dead_letters.send(deadline[1], each.record, cause_of(each.record, error))
+        await database.write(waiting.remove, ledger, each.record.id)
+
+
+async def _take(intake: ReviewIntake, review: Review, record: Record) -> str:
+    taken = await intake.take(review, arrival(record))
+    log.info("review", post_id=review.post_id, outcome=taken.outcome, case_id=taken.case and taken.case.id)
+    return taken.outcome

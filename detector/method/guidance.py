@@ -9,6 +9,7 @@ from detector.method.reading import Reading
 from detector.method.reranking import Ranker
 from detector.method.retrieval import Retriever
 from detector.policies import Policy
+from detector.telemetry import stage
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class RiskGuide:
 
     async def guidance(self, reading: Reading, policy: Policy) -> Guidance:
         settings = self.ranker.settings
-        revision = await self.retriever.index.catch_up()
-        pool = await self.retriever.pool(reading, policy, revision) if settings.top_k else []
+        with stage("retrieve"):
+            revision = await self.retriever.index.catch_up()
+            pool = await self.retriever.pool(reading, policy, revision) if settings.top_k else []
         if not pool:
             return Guidance(revision)
         tree = await reading.tree() if settings.gamma else []
-        return Guidance(revision, await self.ranker.best(reading, tree, pool), tree)
+        with stage("rerank"):
+            return Guidance(revision, await self.ranker.best(reading, tree, pool), tree)

@@ -13,6 +13,7 @@ from detector.errors import Unjudgeable
 from detector.messages import Post, TreePath
 from detector.method.judgment import Judge
 from detector.method.tree import grow_tree
+from detector.telemetry import stage
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Reading:
     _work: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 
     async def vectors(self) -> Vectors:
-        return await self._once("vectors", lambda: self._encoders.embed(self.content))
+        return await self._once("embed", lambda: self._encoders.embed(self.content))
 
     async def tree(self) -> list[TreePath]:
         return await self._once("tree", self._grow)
@@ -47,7 +48,11 @@ class Reading:
             return []
 
     async def _once(self, name: str, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        async def staged() -> T:
+            with stage(name):
+                return await make()
+
         if name not in self._work:
-            self._work[name] = asyncio.create_task(make())
+            self._work[name] = asyncio.create_task(staged())
         result: T = await asyncio.shield(self._work[name])
         return result

@@ -46,6 +46,15 @@ class Endpoint:
             self._listed = names[0]
         return self._listed
 
+    async def models(self) -> list[str]:
+        """What the server lists, if it does. One try: it raises Unavailable only for a server that is down or busy."""
+        try:
+            return [str(entry["id"]) for entry in (await self._send("models", None))["data"]]
+        except Busy:
+            raise
+        except (Unavailable, Suspect, KeyError, TypeError):
+            return []
+
     async def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
         """POSTs the body, or GETs. Retries while the server is busy. Raises Unavailable or Suspect."""
         retrying = AsyncRetrying(

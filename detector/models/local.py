@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from detector import telemetry
 from detector.concurrency import Batcher
 from detector.errors import Unjudgeable
 from detector.models.loading import loading
@@ -40,7 +41,11 @@ class LocalModel:
             answer = await batcher.submit(replace(question, max_tokens=question.max_tokens * 3))
         if isinstance(answer, Unjudgeable):
             raise answer
+        telemetry.count_tokens(answer.prompt_tokens, answer.output_tokens)
         return answer
+
+    async def reach(self) -> None:
+        pass
 
     async def check(self) -> None:
         pass  # It is part of this process, so a hang in it is ours, not a dependency's.

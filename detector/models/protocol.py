@@ -71,6 +71,9 @@ class Model(Protocol):
     async def ask(self, question: Question) -> Answer:
         """Answers at temperature 0. Raises Unjudgeable if the question is at fault, otherwise Unavailable."""
 
+    async def reach(self) -> None:
+        """Raises Unavailable unless the model is there. Unlike `check`, it doesn't wait in the model's queue."""
+
     async def check(self) -> None:
         """Raises Unavailable unless a trivial question would be answered."""
 

@@ -28,6 +28,9 @@ class RecentAnswers:
 
         return self._answers.get(key) or await self._asking.run(key, asked)
 
+    async def reach(self) -> None:
+        await self._model.reach()
+
     async def check(self) -> None:
         await self._model.check()
 

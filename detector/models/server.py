@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 
-from detector import prompts
+from detector import prompts, telemetry
 from detector.errors import Unjudgeable
 from detector.models.endpoint import Endpoint, Suspect
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
@@ -45,6 +45,11 @@ class ServerModel:
                 with attempt:
                     return await self._attempt(question, attempt.retry_state.attempt_number)
         raise AssertionError("unreachable")
+
+    async def reach(self) -> None:
+        # Some gateways list no models, or not all: then only a request can tell.
+        if await self.name() not in await self._endpoint.models():
+            await self.check()
 
     async def check(self) -> None:
         await self._endpoint.require(self._probe)
@@ -116,7 +121,6 @@ def _answer(question: Question, reply: Any, model: str, seconds: float) -> Answe
         Token(entry["token"], [(rival["token"], rival["logprob"]) for rival in entry.get("top_logprobs") or [entry]])
         for entry in (choice.get("logprobs") or {}).get("content") or []
     ]
-    usage = reply.get("usage") or {}
-    return Answer(
-        fields, model, harm_score(tokens), usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0, seconds
-    )
+    used = [max((reply.get("usage") or {}).get(name) or 0, 0) for name in ("prompt_tokens", "completion_tokens")]
+    telemetry.count_tokens(*used)
+    return Answer(fields, model, harm_score(tokens), used[0], used[1], seconds)

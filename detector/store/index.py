@@ -11,6 +11,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
+from detector import telemetry
 from detector.concurrency import Batcher
 from detector.encoding.vectors import MODALITIES, Vector, Vectors
 from detector.errors import Unavailable
@@ -19,7 +20,7 @@ from detector.store import cases, contents, revisions
 from detector.store.cases import Case
 from detector.store.database import Database
 from detector.store.lite import LiteFolder
-from detector.store.milvus import Collections, Search
+from detector.store.milvus import Collections, Search, ping
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -57,9 +58,20 @@ class Index:
         head.require(self._encoders)
         target = head.revision if self._pinned is None else self._pinned
         if target and not (self._collections and self._cursor >= target):
+            telemetry.INDEX_LAG.set(target - self._cursor)
             async with self._writing:
                 await self._mending(lambda: self._advance(head.store_id, target))
+            telemetry.INDEX_LAG.set(0)
         return target
+
+    async def check(self) -> None:
+        """Raises Unavailable if a Milvus server doesn't answer. An embedded index mends itself."""
+        if self._server:
+            store_id = (await self._database.read(revisions.head)).store_id
+            try:
+                await asyncio.to_thread(ping, self._server, self._token, store_id, self._encoders)
+            except Exception as error:
+                raise self._unavailable(_Broken(repr(error)[:300])) from None
 
     async def search(self, search: Search, vector: Vector) -> Hits:
         """The nearest states' revisions with their cosines, nearest first. Raises Unavailable."""

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,3 +153,8 @@ class Collections:
         if partition not in self._known(name):
             self._client.create_partition(self._prefix + name, partition, timeout=_TIMEOUT)
             self._partitions[name].add(partition)
+
+
+def ping(uri: str, token: str, store_id: str, encoders: str) -> None:
+    with closing(Collections(uri, token, store_id, encoders, embedded=False)) as collections:
+        collections.cursor()

@@ -22,7 +22,7 @@ for command in (running.demo, running.run, running.broker, judging.judge, judgin
     app.command()(command)
 app.command("eval")(evaluating.evaluate)
 app.command()(evaluating.replay)
-for later_command in (measuring.calibrate, measuring.report, backups.erase):
+for later_command in (measuring.calibrate, measuring.report, backups.erase, running.doctor):
     app.command()(later_command)
 
 _kb = typer.Typer(help="Teach, look into and curate the knowledge base.", no_args_is_help=True)

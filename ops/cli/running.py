@@ -1,4 +1,4 @@
-"""`patmd demo`, `run` and `broker`."""
+"""`patmd demo`, `run`, `broker` and `doctor`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,31 +10,33 @@ if TYPE_CHECKING:
     from ops.settings import Settings
 
 
-def demo() -> None:
+def demo(serve: Annotated[bool, typer.Option("--serve", help="Leave the review console running.")] = False) -> None:
     """Show the whole loop on bundled examples: posts, verdicts, a correction and what it teaches."""
 
     async def work(settings: "Settings") -> None:
         from ops.demo import run_demo
 
-        await run_demo(settings)
+        await run_demo(settings, serve)
 
     shell.execute(work)
 
 
 def run(
     role: Annotated[
-        list[str] | None, typer.Option(help="detect (posts), sync (reviews), or both with a comma. Default: all.")
+        list[str] | None,
+        typer.Option(help="detect (posts), sync (reviews) or http; several with commas. Default: all."),
     ] = None,
 ) -> None:
     """Run the sidecar until SIGTERM or Ctrl-C."""
 
     async def work(settings: "Settings") -> None:
-        from ops import sidecar
+        from ops import sidecar, tracing
         from ops.wiring import open_parts
 
         roles, stop = sidecar.parse_roles(role or []), sidecar.stop_on_signal()
-        async with open_parts(settings, migrate=False) as parts:
-            await sidecar.run(parts, roles, stop)
+        with tracing.exporting():
+            async with open_parts(settings, migrate=False) as parts:
+                await sidecar.run(parts, roles, stop)
 
     shell.execute(work, service=True)
 
@@ -57,3 +59,25 @@ def broker(port: Annotated[int, typer.Option(min=1, max=65535, help="The port, o
         await until(sidecar.stop_on_signal(), asyncio.create_task(serve()))
 
     shell.execute(work, service=True)
+
+
+def doctor(as_json: shell.Json = False) -> None:
+    """Try the broker, topics, store, index, encoders, model and calibration, and say how to mend each."""
+
+    async def work(settings: "Settings") -> bool:
+        from ops import terminal
+        from ops.doctor import examine
+        from ops.wiring import open_parts
+
+        findings = []
+        async with open_parts(settings, migrate=False) as parts:
+            async for finding in examine(parts):
+                findings.append(vars(finding))
+                if not as_json:
+                    terminal.say(f"{finding.status:<8} {finding.check:<26} {finding.message}")
+        healthy = all(finding["status"] != "failed" for finding in findings)
+        if as_json:
+            terminal.emit({"ok": healthy, "checks": findings})
+        return healthy
+
+    shell.execute(work)

@@ -16,9 +16,10 @@ from detector.store import cases
 from detector.store.cases import Case
 from kb_sync import pattern_queue
 from kb_sync.calibrating import Wishes
-from ops import calibrating, terminal
+from ops import calibrating, sidecar, terminal
 from ops.demo.routes import DirectRoute, Route, through_kafka
 from ops.demo.script import Script
+from ops.http import server
 from ops.settings import Settings
 from ops.wiring import Parts, open_parts
 from stream.broker import LocalBroker, ToolMissing, free_port
@@ -29,12 +30,14 @@ The judge here is a 500M-parameter trial model, chosen because it runs on any CP
 muddled reasons. For a real one, start vLLM and set PATMD_JUDGE__URL=http://HOST:8000/v1."""
 
 
-async def run_demo(given: Settings) -> None:
+async def run_demo(given: Settings, serve: bool) -> None:
     script = Script.load()
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patmd-demo-")))
         broker = LocalBroker(folder / "kafka", free_port())
         parts = await stack.enter_async_context(open_parts(_settings(given, script, folder, broker.address)))
+        if serve:
+            server.listen(given.http).close()  # A port that is taken should be told now, not at the end.
         await parts.judge.check()
         model = await parts.judge.name()
         terminal.say(_WEAK if model == TRIAL_MODEL else f"The judge is {model}.")
@@ -49,11 +52,24 @@ async def run_demo(given: Settings) -> None:
             terminal.say(f"Running without a broker (Java and Maven provide one): {error}.")
             route = DirectRoute(parts)
         await _play(parts, route, script)
+        if serve:
+            await _serve(parts, route, script)
+
+
+async def _serve(parts: Parts, route: Route, script: Script) -> None:
+    _step("Publishing a few more posts, for the review queue")
+    for post in script.for_the_queue:
+        await route.post(post)
+    for _ in script.for_the_queue:
+        await route.next_verdict()
+    http = parts.settings.http
+    terminal.say(f"The console is at http://{http.host}:{http.port}. Ctrl-C stops the demo and removes its data.")
+    await sidecar.run(parts, ["http"], sidecar.stop_on_signal())
 
 
 def _settings(given: Settings, script: Script, folder: Path, broker: str) -> Settings:
     """The user's models, but never their store, index or topics."""
-    models = {name: getattr(given, name) for name in ("judge", "teacher", "encoders", "rerank")}
+    models = {name: getattr(given, name) for name in ("judge", "teacher", "encoders", "rerank", "http")}
     brief = {} if given.judge.url else {"answer_chars": 240, "max_paths": 1}  # A CPU writes a few words a second.
     return Settings(
         data_dir=folder,

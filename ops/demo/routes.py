@@ -14,6 +14,7 @@ from detector.messages import Post, Review, Verdict
 from detector.recording import Delivery
 from detector.store.ledger import Arrival
 from ops import sidecar
+from ops.http.settings import HttpSettings
 from ops.wiring import Parts
 from stream import clients
 from stream.publisher import Publisher
@@ -53,7 +54,8 @@ async def through_kafka(parts: Parts) -> AsyncIterator[Route]:
     await clients.ensure_topics(kafka, list(kafka.topics.model_dump().values()))
     async with clients.reader(kafka) as consumer, aclosing(Publisher(kafka)) as publisher:
         consumer.assign(await clients.partitions(kafka, kafka.topics.verdicts))
-        running = asyncio.create_task(sidecar.run(parts, sidecar.ROLES, stop))
+        quiet = parts.under(parts.settings.model_copy(update={"http": HttpSettings()}))  # The port is the console's.
+        running = asyncio.create_task(sidecar.run(quiet, sidecar.KAFKA_ROLES, stop))
         try:
             yield _KafkaRoute(publisher, consumer, running)
         finally:

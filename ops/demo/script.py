@@ -43,6 +43,7 @@ class Script:
     seeds: list[Seed]
     scenes: list[Scene]
     reported: Scene
+    for_the_queue: list[Post]
 
     @classmethod
     def load(cls) -> Self:
@@ -54,4 +55,5 @@ class Script:
         starter = read_toml(_FOLDER / "starter.toml")
         for label in LABELS:
             seeds += [Seed(Post(id=f"{label}-{n}", text=text), label) for n, text in enumerate(starter[label], 1)]
-        return cls(table["policy"], seeds, [Scene.of(entry) for entry in table["posts"]], Scene.of(table["reported"]))
+        scenes, queue = [Scene.of(entry) for entry in table["posts"]], [_post(entry) for entry in table["queue"]]
+        return cls(table["policy"], seeds, scenes, Scene.of(table["reported"]), queue)

@@ -96,6 +96,9 @@ class CachedModel:
     async def ask(self, question: Question) -> Answer:
         return await self.cache.answer(self.model, self.settings, question)
 
+    async def reach(self) -> None:
+        await self.model.reach()
+
     async def check(self) -> None:
         await self.model.check()
 

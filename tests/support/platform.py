@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
 
 from stream import clients
+from stream.broker import free_port
 from stream.settings import KafkaSettings
 from tests.support.services import wait_for
 
@@ -27,6 +28,7 @@ class Installation:
     def environment(self, **settings):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PATMD_")}
         own = {f"PATMD_{name.upper()}": str(value) for name, value in (self.settings | settings).items()}
+        own.setdefault("PATMD_HTTP__PORT", str(free_port()))
         return inherited | own | {"PYTHONPATH": str(ROOT)}
 
     def run(self, *arguments, expect=0, stdin=None, **settings):

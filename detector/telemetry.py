@@ -1,0 +1,53 @@
+"""Spans and metrics. Neither carries a post's content. `ops` decides where they go."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import context, trace
+from prometheus_client import Counter, Gauge, Histogram
+
+from detector.messages import Verdict
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+STAGE_SECONDS = Histogram("patmd_stage_seconds", "Time in each stage, waiting included.", ["stage"], buckets=_SECONDS)
+VERDICTS = Counter("patmd_verdicts", "Verdicts given to posts.", ["policy", "action", "decided_by"])
+ERRORS = Counter("patmd_errors", "Verdicts on posts that weren't fully seen or judged.", ["code"])
+REVIEWS = Counter("patmd_reviews", "Reviews, by whether they agreed with the verdict.", ["policy", "outcome"])
+TOKENS = Counter("patmd_model_tokens", "Tokens that the models read and wrote.", ["kind"])
+INDEX_LAG = Gauge("patmd_index_lag_revisions", "Revisions of the knowledge base that the index has yet to take in.")
+OUTAGES = Counter("patmd_outage_retries", "Tries that failed because a dependency was unavailable.")
+DEAD_LETTERS = Counter("patmd_dead_letters", "Records that couldn't be used, by where they came from.", ["topic"])
+IN_FLIGHT = Gauge("patmd_records_in_flight", "Records fetched and not yet finished.", ["topic"])
+LAG = Gauge("patmd_consumer_lag", "Records that the whole consumer group has yet to commit.", ["topic"])
+
+_tracer = trace.get_tracer("patmd")
+
+
+@contextmanager
+def stage(name: str, parent: context.Context | None = None, **attributes: str | int) -> Iterator[None]:
+    """A failure is marked with its type alone, as its message may quote the post."""
+    started = time.perf_counter()
+    with _tracer.start_as_current_span(
+        name, parent, attributes=attributes, record_exception=False, set_status_on_exception=False
+    ) as span:
+        try:
+            yield
+        except Exception as error:
+            span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+            raise
+        finally:
+            STAGE_SECONDS.labels(name).observe(time.perf_counter() - started)
+
+
+def count(verdict: Verdict) -> None:
+    policy = verdict.policy if verdict.policy_version else "unknown"  # A post can name any number of unknown ones.
+    VERDICTS.labels(policy, verdict.action, verdict.decided_by).inc()
+    if verdict.error:
+        ERRORS.labels(verdict.error.code).inc()
+
+
+def count_tokens(prompt: int, output: int) -> None:
+    TOKENS.labels("prompt").inc(prompt)
+    TOKENS.labels("output").inc(output)

@@ -1,0 +1,87 @@
+"""The application: probes and metrics for every role, and for the http role the API and the console."""
+
+from http import HTTPStatus
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import prometheus_client
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from detector.errors import NotFound, PatmdError, Unavailable
+from detector.messages import Post, Review
+from ops.health import Health
+from ops.http import browsing, judging, moderations
+from ops.http.guard import Guard, authorised
+from ops.http.wire import Failure, Json, failure
+from ops.wiring import Parts
+
+_FAILURES: dict[int | str, Any] = {
+    "4XX": {"model": Failure, "description": "The request is at fault, and the message says how."},
+    503: {"model": Failure, "description": "A dependency is down. Try again."},
+}
+
+
+def build(parts: Parts, health: Health, api: bool) -> ASGIApp:
+    # FastAPI's own documentation pages load scripts from a CDN.
+    app = FastAPI(title="patmd", version=version("patmd"), docs_url=None, redoc_url=None, default_response_class=Json)
+    for kind in (PatmdError, HTTPException, RequestValidationError, ClientDisconnect):
+        app.add_exception_handler(kind, _failed)
+
+    @app.get("/healthz")
+    async def healthz() -> Json:
+        """The process is alive."""
+        return Json({"status": "ok"})
+
+    @app.get("/readyz", responses={503: {"description": "A dependency is down."}})
+    async def readyz(request: Request) -> Json:
+        """Its dependencies answer. The causes of a failure are shown only to those with the token."""
+        problems = await health.problems()
+        shown = problems if authorised(request, parts.settings.http) else dict.fromkeys(problems, "unavailable")
+        return Json({"status": "waiting" if problems else "ok", "problems": shown}, 503 if problems else 200)
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
+
+    if api:
+        for router in (judging.routes(parts), browsing.routes(parts, health)):
+            app.include_router(router, responses=_FAILURES)
+        _complete(app.openapi())
+        console = StaticFiles(directory=Path(__file__).with_name("console"))
+
+        @app.get("/", include_in_schema=False)
+        async def page(request: Request) -> Response:
+            return await console.get_response("index.html", request.scope)
+
+        app.mount("/console", console)
+    return Guard(app, parts.settings.http)
+
+
+def _complete(document: dict[str, Any]) -> None:
+    """Adds the bodies that routes read themselves, and the token."""
+    schemas = document["components"]["schemas"]
+    for model in (Post, Review, moderations.Asked, browsing.Edit):
+        schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+        schemas |= {**schema.pop("$defs", {}), model.__name__: schema}
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}, {}]
+
+
+async def _failed(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        code = "too_large" if error.status_code == 413 else HTTPStatus(error.status_code).name.lower()
+        return failure(error.status_code, code, error.detail, dict(error.headers or {}))
+    if isinstance(error, RequestValidationError):
+        return failure(400, "bad_input", "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
+    if isinstance(error, Unavailable):
+        return failure(503, "unavailable", str(error), {"retry-after": "5"})
+    return (
+        failure(404, "not_found", str(error)) if isinstance(error, NotFound) else failure(400, "bad_input", str(error))
+    )

@@ -1,0 +1,75 @@
+// Searching patterns, and one case with its source post, counts, edits and history.
+
+import { call, query } from "./api.js";
+import { attempt, badge, button, el, empty, fill, notify, table, time, words } from "./dom.js";
+import { caseLink, postView, treeView } from "./evidence.js";
+
+const checked = (found) => (found.tried ? `fixed ${found.fixed}, broke ${found.broken} of ${found.tried}` : "not tried");
+const shortened = (text) => (text.length > 90 ? `${text.slice(0, 90)}…` : text);
+
+export async function patternsPage() {
+  const results = el("div");
+  const search = el("input", { type: "search", "aria-label": "Search", placeholder: "Words or an id", "data-key": "/", maxlength: 200 });
+  const status = el("select", { "aria-label": "Status" },
+    ["", "active", "held", "retired"].map((value) => el("option", { value }, value || "any status")));
+  const bare = el("input", { type: "checkbox" });
+  let asked = 0;
+
+  async function load(before, shown = []) {
+    const turn = ++asked;
+    const page = await call(`/v1/cases?${query({ search: search.value, status: status.value, with_pattern: !bare.checked, before })}`);
+    if (turn !== asked) return; // A later search has overtaken this one.
+    const cases = [...shown, ...page.cases];
+    const rows = cases.map((found) => [
+      caseLink(found.id, found.pattern ?? "No pattern"), shortened(found.text), found.policy, found.label,
+      badge(found.status), found.uses, checked(found)]);
+    fill(results,
+      rows.length
+        ? table(["pattern", "from the post", "policy", "label", "status", "uses", "check"], rows)
+        : empty("No patterns found", search.value || status.value ? "Try fewer words, or any status." : "Each correction in the queue teaches one."),
+      page.next && button("More", () => load(page.next, cases)));
+  }
+
+  await load();
+  const form = el("form", { class: "bar", oninput: () => attempt(load), onsubmit: (event) => event.preventDefault() },
+    el("h1", { class: "grow" }, "Patterns"), search, status, el("label", {}, bare, " Cases without one too"));
+  return el("div", {}, form, results);
+}
+
+export async function casePage(id) {
+  const page = el("div");
+  const path = `/v1/cases/${encodeURIComponent(id)}`;
+
+  async function change(done, ...request) {
+    await call(...request);
+    await load();
+    notify(done);
+  }
+
+  async function load() {
+    const found = await call(path);
+    const text = el("textarea", { id: "pattern", rows: 4, "data-key": "e" }, found.pattern);
+    const states = [...found.history, found].reverse();
+    fill(page,
+      el("div", { class: "bar" }, el("h1", {}, `Case ${found.id}`), badge(found.status),
+        el("span", { class: "quiet" }, `${found.policy}: ${found.label} · uses: ${found.uses} · check: ${checked(found)}`)),
+      el("div", { class: "card columns" },
+        el("div", {}, el("h3", {}, `Source: post ${found.post_id}`), postView(found.content), treeView(found.tree),
+          found.wrong_rationale && [el("h3", {}, "The reasoning that was wrong"), words(found.wrong_rationale)]),
+        el("div", {},
+          el("h3", {}, el("label", { for: "pattern" }, "Pattern", el("kbd", {}, "e"))), text,
+          found.status === "held" && el("p", { class: "failed" }, "It broke more nearby cases than it fixed, so it isn't in use. Edit or approve it."),
+          el("div", { class: "bar" },
+            button("Save", () => change("The pattern is saved.", path, "PATCH", { pattern: text.value }), { kind: "main" }),
+            found.status !== "active" && button("Approve", () => change("It is in use.", `${path}/approve`, "POST")),
+            found.status !== "retired" && button("Retire", () => change("The case is retired.", `${path}/retire`, "POST"))))),
+      found.reviews.length > 0 && [el("h2", {}, "Reviews"), table(["when", "reviewer", "label", "note"],
+        found.reviews.map((review) => [time(review.reviewed_at), review.reviewer, review.label ?? "withdrawn", review.note]))],
+      el("h2", {}, "History"),
+      table(["when", "revision", "label", "status", "pattern", "written by"], states.map((state) =>
+        [time(state.changed_at), state.revision, state.label, state.status, state.pattern, state.written_by])));
+  }
+
+  await load();
+  return page;
+}

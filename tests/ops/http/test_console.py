@@ -1,0 +1,71 @@
+"""The console in real Chromium, on a real worker and real Kafka."""
+
+from playwright.sync_api import expect
+
+from stream.broker import free_port
+from tests.support.browser import in_browser
+from tests.support.examples import picture
+
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+expect.set_options(timeout=60_000)
+
+
+def test_a_moderator_corrects_by_keyboard_and_curates_the_pattern(platform):
+    port = free_port()
+    post = {"text": f"{MARKUP} nasty", "image": picture().data_uri}
+    platform.send("posts", {"id": "<i>1", **post}, {"id": "<i>2", **post})
+    worker = platform.worker(http__port=port, http__token="sesame", audit__rate=0)
+    platform.settle()
+
+    def work(page):
+        requested = []
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(f"http://127.0.0.1:{port}")
+        page.get_by_label("Token").fill("sesame")
+        page.keyboard.press("Enter")
+        expect(page.locator(".post .words")).to_have_text(post["text"])
+        expect(page.get_by_text("2 copies")).to_be_visible()
+        expect(page.locator(".pictures img")).to_have_css("filter", "blur(28px)")
+        page.keyboard.press("p")
+        expect(page.locator(".pictures img")).to_have_css("filter", "none")
+        expect(page.locator(".pictures img")).to_have_js_property("naturalWidth", 128)
+        post_id = page.locator("article h2").inner_text().removeprefix("Post ")
+
+        page.keyboard.press("a")
+        expect(page.get_by_text("Nothing waits for review")).to_be_visible()
+        assert platform.verdict(post_id, seq=2)["action"] == "block"
+        page.keyboard.press("u")
+        expect(page.locator("article")).to_be_visible()
+        assert platform.verdict(post_id, seq=3)["action"] == "review"
+        post_id = page.locator("article h2").inner_text().removeprefix("Post ")
+
+        page.keyboard.press("n")
+        page.keyboard.type(f"a quotation, {MARKUP}")
+        page.keyboard.press("Enter")
+        platform.until(
+            lambda: [v for v in platform.verdicts(post_id) if (v["decided_by"], v["action"]) == ("moderator", "allow")]
+        )
+        platform.until(lambda: "pattern written" in worker.log())
+        page.get_by_role("link", name="Patterns").press("Enter")
+        page.get_by_role("link", name=f"Lesson from: {MARKUP}").press("Enter")
+        expect(page.get_by_role("cell", name=f"a quotation, {MARKUP}")).to_be_visible()
+        page.keyboard.press("e")
+        page.get_by_label("Pattern").fill(f"Edited {MARKUP}")
+        page.get_by_role("button", name="Save").press("Enter")
+        expect(page.get_by_role("cell", name=f"Edited {MARKUP}")).to_be_visible()
+        assert page.locator("main b, main i, main img:not([alt])").count() == 0 and page.title() == "patmd"
+
+        page.get_by_role("link", name="Overview").click()
+        expect(page.get_by_role("img", name="Verdicts by action")).to_be_visible()
+        page.get_by_role("link", name="Try a post").click()
+        page.get_by_label("Text").fill("another nasty one")
+        page.get_by_role("button", name="Judge").click()
+        expect(page.get_by_role("link", name=f"Edited {MARKUP}")).to_be_visible()
+        assert all(url.removeprefix("blob:").startswith(f"http://127.0.0.1:{port}/") for url in requested)
+
+        worker.terminate()
+        assert worker.wait(60) == 0
+        page.get_by_role("link", name="Queue").click()
+        expect(page.get_by_text("the server can't be reached")).to_be_visible()
+
+    in_browser(work)
