@@ -1,5 +1,5 @@
 FROM python:3.12.11-slim-bookworm AS build
-RUN pip install --no-cache-dir uv==0.9.5 && uv venv /opt/patmd
+RUN pip install --no-cache-dir uv==0.13.15 && uv venv /opt/patmd
 WORKDIR /source
 COPY pyproject.toml requirements.txt ./
 # The pins apply as constraints, so the test tools that they also list stay out.

@@ -41,7 +41,10 @@ class Weights(_Frozen):
 class PriorRecipe(_Frozen):
     case_ids: list[str]
     words: bool
+    centre: float
     ridge: float
+    grows: bool
+    """Whether later cases join it. Noisy corrections would mislead it, and a screen's bound needs it fixed."""
 
 
 class Screen(_Frozen):

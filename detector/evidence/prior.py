@@ -44,16 +44,16 @@ class Kernel:
 
 
 class Prior:
-    """Scores rank harm around 0, the cases' own share of it. Every method blocks."""
+    """Scores rank harm, and 0 stands for `centre`, the usual share of it. Every method blocks."""
 
-    def __init__(self, among_cases: Array, harmful: Array, ridge: float) -> None:
+    def __init__(self, among_cases: Array, harmful: Array, centre: float, ridge: float) -> None:
         """`among_cases` is the kernel's rows for the cases themselves."""
         from scipy import linalg
 
         system = among_cases.astype(np.float64)
         system[np.diag_indices_from(system)] += ridge
         self._factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
-        self._weights = linalg.cho_solve(self._factor, harmful - harmful.mean(), check_finite=False)
+        self._weights = linalg.cho_solve(self._factor, harmful - centre, check_finite=False)
 
     def score(self, row: Array, without: Sequence[int] | Array = ()) -> float:
         """From a kernel row. With `without`, exactly what a fit that had never seen those cases would give."""

@@ -1,25 +1,21 @@
 """What a calibrated policy's cases say about a post."""
 
 import asyncio
-from collections.abc import Collection
 from dataclasses import dataclass, field
 
-import numpy as np
-import sqlalchemy as sa
 import structlog
 
 from detector.concurrency import SharedWork
-from detector.evidence import calibration, features
+from detector.evidence import calibration, fitting
 from detector.evidence.calibration import Calibration, probability, taught
 from detector.evidence.features import Features
+from detector.evidence.fitting import FittedPrior
 from detector.evidence.nearest import NearestCases, Neighbour
-from detector.evidence.prior import Kernel, Prior
 from detector.messages import Label, Opinion
 from detector.method.reading import Reading
 from detector.models.protocol import Model
 from detector.policies import Policy
-from detector.store import cases, revisions
-from detector.store.database import chunks
+from detector.store import revisions
 
 log = structlog.get_logger()
 
@@ -62,30 +58,12 @@ def _closest(neighbours: list[Neighbour], label: Label) -> float:
     return max((each.closeness for each in neighbours if each.case.label == label), default=0.0)
 
 
-class _Fitted:
-    """The prior on those of a calibration's cases that are still in use, so that erasing one takes it out of this."""
-
-    def __init__(self, fitted: Calibration, labels: dict[str, Label], posts: Features, can_hide: bool) -> None:
-        self.labels = labels
-        self._places = {case_id: place for place, case_id in enumerate(labels)}
-        if labels:
-            self._kernel = Kernel(posts, fitted.prior.words)
-            harmful = np.array([label == "harmful" for label in labels.values()])
-            self._prior = Prior(self._kernel.rows(posts), harmful, fitted.prior.ridge)
-            if not can_hide:
-                self._prior.compact()
-
-    def score(self, post: Features, hidden: Collection[str]) -> float:
-        without = [self._places[case_id] for case_id in hidden if case_id in self._places]
-        return self._prior.score(self._kernel.rows(post)[0], without) if self.labels else 0.0
-
-
 @dataclass(frozen=True)
 class _Loaded:
     revision: int
     source: int | None
     calibration: Calibration | None = None
-    fitted: _Fitted | None = None
+    fitted: FittedPrior | None = None
 
 
 @dataclass
@@ -158,23 +136,9 @@ class Weigher:
         )
         prior = same.fitted if same else None
         if fitted:
-            labels = await database.read(_members, fitted, revision)
+            labels = await database.read(fitting.members, fitted, revision)
             if not (prior and prior.labels == labels):
-                found = await database.read(_material, fitted, revision, self.nearest.encoders)
-                prior = await asyncio.to_thread(_Fitted, fitted, *found, self.can_hide)
+                found = await database.read(fitting.material, labels, revision, self.nearest.encoders)
+                prior = await asyncio.to_thread(FittedPrior, fitted.prior, *found, self.can_hide)
         self._loaded[policy] = loaded = _Loaded(revision, source, fitted or None, prior)
         return loaded
-
-
-def _members(connection: sa.Connection, fitted: Calibration, revision: int) -> dict[str, Label]:
-    query = sa.select(cases.column.id, cases.column.label).where(cases.in_use(fitted.policy, revision))
-    found = (connection.execute(query.where(cases.column.id.in_(ids))) for ids in chunks(fitted.prior.case_ids, 2000))
-    return {row.id: row.label for rows in found for row in rows}
-
-
-def _material(
-    connection: sa.Connection, fitted: Calibration, revision: int, encoders: str
-) -> tuple[dict[str, Label], Features]:
-    found = [case for case in cases.with_ids(connection, fitted.prior.case_ids, revision) if case.status == "active"]
-    posts = features.stored(connection, found, encoders)
-    return {case.id: case.label for case in posts}, Features.of(list(posts.values()))

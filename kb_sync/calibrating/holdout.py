@@ -38,7 +38,12 @@ class Rows:
 class Recipe:
     cases: Array
     words: bool
+    centre: float
     ridge: float
+
+    @property
+    def labels_are_clean(self) -> bool:
+        return self.ridge < 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +68,7 @@ def hold_out(cases: Rows, sample: Rows) -> HeldOut:
 
     lessons = np.array([closest(cases.reviewed & cases.harmful), closest(cases.reviewed & ~cases.harmful)])
     nearest = closest(cases.harmful) - closest(~cases.harmful)
-    nothing = (Recipe(np.zeros(0, int), False, _RIDGES[0]), np.zeros(len(sample.posts)))
+    nothing = (Recipe(np.zeros(0, int), False, 0.5, _RIDGES[0]), np.zeros(len(sample.posts)))
     # Corrections teach much where labels are clean, and mislead where they are noisy: try with and without them.
     choices = [np.flatnonzero(cases.random), *([] if cases.random.all() else [np.arange(len(cases.posts))])]
     tried = [nothing, *(each for places in choices for each in _priors(cases, places, sample))]
@@ -75,11 +80,11 @@ def _priors(cases: Rows, places: Array, sample: Rows) -> Iterator[tuple[Recipe, 
     chosen = cases.take(places)
     twins = [np.flatnonzero(chosen.groups == group) for group in sample.groups]
     for words in (False, True) if len(set(chosen.harmful)) == 2 else ():
-        kernel = Kernel(chosen.posts, words)
+        kernel, centre = Kernel(chosen.posts, words), float(chosen.harmful.mean())
         among_cases, rows = kernel.rows(chosen.posts), kernel.rows(sample.posts)
         for ridge in _RIDGES:
-            prior = Prior(among_cases, chosen.harmful, ridge)
-            yield Recipe(places, words, ridge), np.array(list(map(prior.score, rows, twins)))
+            prior = Prior(among_cases, chosen.harmful, centre, ridge)
+            yield Recipe(places, words, centre, ridge), np.array(list(map(prior.score, rows, twins)))
 
 
 def _floors(rows: Rows) -> dict[Modality, float]:

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from detector.errors import BadInput
-from detector.evidence import calibration
+from detector.evidence import calibration, fitting
 from detector.evidence.calibration import probability
 from detector.messages import LABELS
 from kb_sync import backup, erasure
@@ -156,3 +156,17 @@ async def test_duplicates_are_held_out_together(parts):
         parts, {f"{text} {name}": label for text, label in templates.items() for name in ("Ann", "Bo", "Cy")}
     )
     assert (await calibrate(parts))["held_out"]["auroc"] < 0.8  # A fit that saw a post's twins would reach 1.
+
+
+async def test_later_cases_join_a_prior_only_if_its_labels_are_clean_and_no_screen_rests_on_it(parts, monkeypatch):
+    async def learned(ridge, **wishes):
+        monkeypatch.setattr("kb_sync.calibrating.holdout._RIDGES", (ridge,))
+        await calibrate(parts, **wishes)
+        later = await import_texts(parts, {nonsense(draw): "benign" for _ in range(2)})
+        revision = max(each.case.revision for each in later)
+        fitted = await parts.database.read(calibration.load, revision - 2)
+        return later[0].case.id in await parts.database.read(fitting.members, fitted, revision)
+
+    draw = random.Random(0)
+    await import_texts(parts, starter_set())
+    assert [await learned(0.2), await learned(6.0), await learned(0.2, screen=0.2)] == [True, False, False]

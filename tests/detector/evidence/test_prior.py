@@ -27,7 +27,9 @@ def test_leaving_cases_out_equals_a_fit_that_never_saw_them(seed, left_out):
     among, [row] = kernel.rows(cases), kernel.rows(posts(draw, 1))
     kept = np.array([place for place in range(30) if place not in left_out])
     weights = np.linalg.solve(among[np.ix_(kept, kept)] + 0.2 * np.eye(len(kept)), (harmful - harmful.mean())[kept])
-    assert Prior(among, harmful, 0.2).score(row, sorted(left_out)) == pytest.approx(row[kept] @ weights, abs=1e-4)
+    assert Prior(among, harmful, harmful.mean(), 0.2).score(row, sorted(left_out)) == pytest.approx(
+        row[kept] @ weights, abs=1e-4
+    )
 
 
 def test_closeness_runs_from_the_floor_to_one_and_a_missing_modality_counts_as_far():
