@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-vllm soak lint lock install
+.PHONY: demo test test-vllm soak bench lint lock install
 
 demo: $(READY)
 	$(BIN)/patmd demo
@@ -19,6 +19,11 @@ test-vllm: $(READY)
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak $(SOAK)
+
+# make bench HARM_C=data/harm-c VLLM_URL=http://localhost:8000/v1
+bench: $(READY)
+	@test -n "$(HARM_C)" || { echo "Name the folder with Harm-C's train.jsonl and val.jsonl: make bench HARM_C=..." >&2; exit 2; }
+	$(BIN)/python -m benchmarks.speed $(HARM_C) $(if $(VLLM_URL),--vllm $(VLLM_URL)) $(BENCH)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/reposts.py LABELLED_FILE [MEMES]
 
-Each of the file's last memes gets a caption drawn into its picture, and a moderator's `harmful`. Copies then go to
+Each of the file's first memes gets a caption drawn into its picture, and a moderator's `harmful`. Copies then go to
 the detector with the same post text: exact ones, re-encoded ones, and ones whose drawn caption differs.
 """
 
@@ -71,7 +71,7 @@ async def main(path, count=200):
         logs.configure((settings := Settings(data_dir=folder)).log)
         async with open_parts(settings) as parts:
             policy, detector = parts.policies.enabled[0], parts.detector()
-            for row in list(file)[-int(count) :]:
+            for row in list(file)[: int(count)]:
                 image = Image.open(file.folder / row.post.images[0]).convert("RGB")
                 words, size = draw.sample(WORDS, 3), draw.choice([12, 16, 24])
                 while ImageFont.load_default(size).getlength(f"not {' '.join(words)}") > image.width - 12:

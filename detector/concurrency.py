@@ -6,6 +6,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, C
 from concurrent.futures import Executor
 from typing import Any, Generic, TypeVar
 
+from detector.errors import Unavailable
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -115,11 +117,11 @@ class Batcher(Generic[In, Out]):
         try:
             outputs = await asyncio.get_running_loop().run_in_executor(self._executor, self._run, items)
         except Exception as error:
-            if len(batch) > 1:  # One caller's item must not fail the others'.
-                for entry in batch:
-                    await self._settle([entry])
-            elif not batch[0][1].done():
-                batch[0][1].set_exception(error)
+            for entry in batch:
+                if len(batch) > 1 and not isinstance(error, Unavailable):
+                    await self._settle([entry])  # One caller's item must not fail the others'.
+                elif not entry[1].done():
+                    entry[1].set_exception(error)
             return
         for (_, result), output in zip(batch, outputs, strict=True):
             if not result.done():

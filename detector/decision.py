@@ -17,6 +17,10 @@ from detector.settings import ThresholdSettings
 MODERATOR_ACTIONS: dict[Label, Action] = {"benign": "allow", "harmful": "block"}
 
 
+def unknown_fields(post: Post) -> list[str]:
+    return [f"unknown field {name[:100]!r} was ignored" for name in post.unknown_fields[:20]]
+
+
 @dataclass(frozen=True)
 class Subject:
     """What a verdict is about. Its methods are the ways to decide."""
@@ -93,7 +97,6 @@ class Subject:
     def _verdict(
         self, action: Action, decided_by: str, rationale: str, revision: int, warnings: Sequence[str] = (), **rest: Any
     ) -> Verdict:
-        unknown = [f"unknown field {name[:100]!r} was ignored" for name in self.post.unknown_fields[:20]]
         return Verdict(
             id=uuid.uuid4().hex,
             post_id=self.post.id,
@@ -104,7 +107,7 @@ class Subject:
             decided_by=decided_by,
             rationale=rationale,
             kb_revision=revision,
-            warnings=[*unknown, *self.content.warnings, *dict.fromkeys(warnings)],
+            warnings=[*unknown_fields(self.post), *self.content.warnings, *dict.fromkeys(warnings)],
             meta=self.post.meta,
             **rest,
         )

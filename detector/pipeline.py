@@ -40,7 +40,10 @@ class Detector:
         """Raises only Unavailable: a post that can't be judged gets a verdict that says why."""
         async with aclosing(Reading(post, content, hidden, self.encoders, self.judge)) as reading:
             verdicts = await together(self._verdict(reading, name) for name in policies)
-        return [verdict.model_copy(update={"audit": random.random() < self.audit_rate}) for verdict in verdicts]
+        return [verdict.model_copy(update={"audit": self.draws_audit()}) for verdict in verdicts]
+
+    def draws_audit(self) -> bool:
+        return random.random() < self.audit_rate
 
     async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | None:
         async with aclosing(Reading(post, content, (), self.encoders, self.judge)) as reading:

@@ -1,7 +1,12 @@
 """Judging with the ledger: a verdict is stored before anyone sees it, and a redelivery gets the stored one."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache, partial
+from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
@@ -12,7 +17,9 @@ from detector.evidence import precedent
 from detector.media import MediaLoader
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
-from detector.store import cases, contents, erasures, revisions
+from detector.repeats import RepeatedPosts
+from detector.store import cases, contents, erasures
+from detector.store.cases import Case
 from detector.store.database import Database
 from detector.store.ledger import Arrival, Ledger
 from detector.telemetry import stage
@@ -37,91 +44,118 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class RecordingDetector:
-    """Its methods raise only Unavailable, and can be called again. Deliver one post's edits one at a time."""
+class _Judged:
+    delivery: Delivery
+    content: Content
+    verdicts: list[Verdict]
 
-    detector: Detector
-    media: MediaLoader
-    database: Database
-    ledger: Ledger
+
+class RecordingDetector:
+    """Its methods raise only Unavailable, and can be called again. Posts in flight share their transactions."""
+
+    def __init__(self, detector: Detector, media: MediaLoader, database: Database, ledger: Ledger) -> None:
+        self.detector, self._media, self._ledger = detector, media, ledger
+        self._repeats = RepeatedPosts(detector, database)
+        self._checks = database.batched(self._check, writes=True)
+        self._stores = database.batched(self._store, writes=True)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def judge(self, delivery: Delivery) -> Outcome:
         post = delivery.post
-        if settled := await self.database.write(self._settled, delivery):
-            return settled
-        with stage("media"):
-            content = await self.media.load(post)
-        content = replace(content, unseen=(*delivery.unseen, *content.unseen))
-        names = self.detector.policies.names_for(post.policies)
-        decided = await self.database.read(self._moderated, post, content, names)
-        judged = await self.detector.verdicts(post, content, [name for name in names if name not in decided])
-        return await self._stored(delivery, content, [*decided.values(), *judged])
+        async with self._turns.setdefault(post.id, asyncio.Lock()):  # A transaction takes each post once.
+            settled, reviewed = await self._checks.submit(delivery)
+            if settled:
+                return settled
+            with stage("media"):
+                content = await self._media.load(post)
+            content = replace(content, unseen=(*delivery.unseen, *content.unseen))
+            names = self.detector.policies.names_for(post.policies)
+            decided = self._moderated(post, content, names, reviewed)
+            judged = await self._repeats.verdicts(post, content, [name for name in names if name not in decided])
+            return await self._stored(_Judged(delivery, content, [*decided.values(), *judged]))
 
     async def give_up(self, delivery: Delivery, problem: Problem) -> Outcome:
         """Sends the post to review without opening its images or showing it to any model."""
         content = Content(delivery.post.text, unseen=(problem,))
-        return await self._stored(delivery, content, self._errors(delivery.post, content))
+        async with self._turns.setdefault(delivery.post.id, asyncio.Lock()):
+            return await self._stored(_Judged(delivery, content, self._errors(delivery.post, content)))
 
-    async def _stored(self, delivery: Delivery, content: Content, verdicts: list[Verdict]) -> Outcome:
+    async def _stored(self, judged: _Judged) -> Outcome:
         with stage("store"):
-            outcome = await self.database.write(self._store, delivery, content, verdicts)
+            outcome = await self._stores.submit(judged)
         for verdict in outcome.verdicts:
             telemetry.count(verdict)
         return outcome
 
-    def _settled(self, connection: sa.Connection, delivery: Delivery) -> Outcome | None:
-        """Locks the post, and gives the outcome if no judging is needed for it."""
-        post, arrival = delivery.post, delivery.arrival
-        known = self.ledger.lock(connection, post.id)
-        stored = self.ledger.answers(connection, post.id, arrival.id)
-        if erased_at := erasures.erased_at(connection, post.id, post.author, arrival.time):
-            if arrival.time <= erased_at or post.deleted:
-                return Outcome(skipped="erased")
-            # An edit after the erasure must not slip through unmoderated, nor bring the content back.
-            bare = Post(id=post.id, text="", policies=post.policies)
-            verdicts = self._errors(bare, Content(unseen=(_ERASED,)))
-            return Outcome(list(stored.values()) or self._append(connection, delivery, verdicts))
-        if known.outdates(post):
-            return Outcome(list(stored.values()), None if stored else "outdated")
-        self.ledger.note(connection, post)
-        if post.deleted:
-            return Outcome(skipped="deleted")
-        return Outcome(list(stored.values())) if stored else None
+    def _check(self, connection: sa.Connection, deliveries: list[Delivery]) -> list[tuple[Outcome | None, list[Case]]]:
+        """Locks the posts. For each: its outcome if it needs no judging, and the cases that moderators made of it."""
+        posts = {each.post.id: each.post for each in deliveries}
+        known = self._ledger.lock(connection, *posts)
+        stored = self._ledger.answers(connection, {each.post.id: each.arrival.id for each in deliveries})
+        erased = erasures.times(
+            connection, [(each.post.id, each.post.author, each.arrival.time) for each in deliveries]
+        )
+        reviewed = cases.select(
+            connection, cases.column.post_id.in_(posts), cases.as_of(None), cases.column.review_id.is_not(None)
+        )
+        outcomes: list[Outcome | None] = []
+        states = {}
+        for delivery, erased_at in zip(deliveries, erased, strict=True):
+            post, given = delivery.post, stored[delivery.post.id]
+            if erased_at:
+                outcomes.append(self._erased(connection, delivery, erased_at, given))
+            elif known[post.id].outdates(post):
+                outcomes.append(Outcome(given, None if given else "outdated"))
+            else:
+                states[post.id] = known[post.id].after(post)
+                outcomes.append(Outcome(skipped="deleted") if post.deleted else Outcome(given) if given else None)
+        self._ledger.note(connection, {post_id: state for post_id, state in states.items() if state != known[post_id]})
+        return [
+            (outcome, [c for c in reviewed if c.post_id == post_id])
+            for outcome, post_id in zip(outcomes, posts, strict=True)
+        ]
 
-    def _store(
-        self, connection: sa.Connection, delivery: Delivery, content: Content, verdicts: list[Verdict]
-    ) -> Outcome:
+    def _erased(self, connection: sa.Connection, delivery: Delivery, when: datetime, given: list[Verdict]) -> Outcome:
+        post = delivery.post
+        if delivery.arrival.time <= when or post.deleted:
+            return Outcome(skipped="erased")
+        # An edit after the erasure must not slip through unmoderated, nor bring the content back.
+        verdicts = self._errors(Post(id=post.id, text="", policies=post.policies), Content(unseen=(_ERASED,)))
+        return Outcome(given or self._ledger.append(connection, *(_entry(each, delivery) for each in verdicts)))
+
+    def _store(self, connection: sa.Connection, batch: list[_Judged]) -> list[Outcome]:
         # While the model ran, another worker, a moderator or an erasure may have got there first.
-        if settled := self._settled(connection, delivery):
-            return settled
-        decided = self._moderated(connection, delivery.post, content, [verdict.policy for verdict in verdicts])
-        current = [decided.get(v.policy) or self._preceded(connection, delivery.post, content, v) for v in verdicts]
-        contents.save(connection, content)
-        return Outcome(self._append(connection, delivery, current))
+        checks = self._check(connection, [each.delivery for each in batch])
+        decided_copy = cache(partial(precedent.exact, connection))
+        entries, kept = [], {}
+        for each, (settled, reviewed) in zip(batch, checks, strict=True):
+            post, content = each.delivery.post, each.content
+            decided = self._moderated(post, content, [verdict.policy for verdict in each.verdicts], reviewed)
+            for verdict in [] if settled else each.verdicts:
+                policy = self.detector.policies.find(verdict.policy)
+                if policy and (found := decided_copy(policy, content)):
+                    copy = Subject(post, content, policy.name, policy.version).by_precedent(found)
+                    verdict = copy.model_copy(update={"audit": verdict.audit})
+                entries.append(_entry(decided.get(verdict.policy, verdict), each.delivery))
+                kept[content.hash] = content
+        for content_hash in sorted(kept):
+            contents.save(connection, kept[content_hash])
+        stored = defaultdict(list)
+        for verdict in self._ledger.append(connection, *entries):
+            stored[verdict.post_id].append(verdict)
+        return [
+            settled or Outcome(stored[each.delivery.post.id]) for each, (settled, _) in zip(batch, checks, strict=True)
+        ]
 
-    def _preceded(self, connection: sa.Connection, post: Post, content: Content, verdict: Verdict) -> Verdict:
-        """The verdict, unless a copy of the post has been decided since it was begun."""
-        policy = self.detector.policies.find(verdict.policy)
-        if policy and (found := precedent.exact(connection, policy, content)):
-            settled = Subject(post, content, policy.name, policy.version).by_precedent(found)
-            return settled.model_copy(update={"audit": verdict.audit})
-        return verdict
-
-    def _append(self, connection: sa.Connection, delivery: Delivery, verdicts: list[Verdict]) -> list[Verdict]:
-        sourced = (verdict.model_copy(update={"source": delivery.source}) for verdict in verdicts)
-        return [self.ledger.append(connection, verdict, delivery.arrival) for verdict in sourced]
-
-    def _moderated(
-        self, connection: sa.Connection, post: Post, content: Content, names: list[str]
-    ) -> dict[str, Verdict]:
+    def _moderated(self, post: Post, content: Content, names: list[str], reviewed: list[Case]) -> dict[str, Verdict]:
         """A post sent again unchanged keeps its moderator's decision. What went unseen may have changed, though."""
         decided = {}
-        for policy in filter(None, map(self.detector.policies.find, names)):
-            case = cases.get(connection, cases.case_id(policy.name, post.id, content.hash))
-            stands = case and case.review_id and case.policy_version == policy.version
-            if case and stands and (case.label == "harmful" or not content.unseen):
-                subject = Subject(post, content, policy.name, policy.version)
-                decided[policy.name] = subject.by_moderator(case.label, case.note, revisions.head(connection).revision)
+        for case in reviewed:
+            policy = self.detector.policies.find(case.policy) if case.policy in names else None
+            stands = policy and (case.content_hash, case.policy_version) == (content.hash, policy.version)
+            if stands and (case.label == "harmful" or not content.unseen):
+                subject = Subject(post, content, case.policy, case.policy_version)
+                decided[case.policy] = subject.by_moderator(case.label, case.note, case.revision)
         return decided
 
     def _errors(self, post: Post, content: Content) -> list[Verdict]:
@@ -130,3 +164,7 @@ class RecordingDetector:
             name: found.version if (found := policies.find(name)) else "" for name in policies.names_for(post.policies)
         }
         return [Subject(post, content, name, version).by_error(None, 0) for name, version in versions.items()]
+
+
+def _entry(verdict: Verdict, delivery: Delivery) -> tuple[Verdict, Arrival]:
+    return verdict.model_copy(update={"source": delivery.source}), delivery.arrival

@@ -90,13 +90,23 @@ class CopySettler:
         if found:
             wrong = (wrong & ~upheld) | (_verdict.action != MODERATOR_ACTIONS[found.case.label])
         query = sa.select(_verdict.id).where(self._open(policy), _verdict.content_hash == content_hash, wrong)
-        return list(connection.scalars(query.order_by(_verdict.post_id)))
+        return list(connection.scalars(query))
 
     def _reissue(self, connection: sa.Connection, verdict_ids: Sequence[str], model: Verdict) -> None:
         chosen = _verdict.id.in_(verdict_ids)
-        for post_id in connection.scalars(sa.select(_verdict.post_id).where(chosen).order_by(_verdict.post_id)).all():
-            self.ledger.lock(connection, post_id)
+        if post_ids := connection.scalars(sa.select(_verdict.post_id).where(chosen)).all():
+            self.ledger.lock(connection, *post_ids)
         still = sa.select(_verdict.body).where(chosen, self.ledger.undecided(), ledger.is_latest())
-        for old in map(ledger.read_body, connection.scalars(still).all()):
-            own = {"id": uuid.uuid4().hex, "post_id": old.post_id, "meta": old.meta, "source": old.source}
-            self.ledger.append(connection, model.model_copy(update={**own, "audit": False}), None)
+        again = [
+            model.model_copy(
+                update={
+                    "id": uuid.uuid4().hex,
+                    "post_id": old.post_id,
+                    "meta": old.meta,
+                    "source": old.source,
+                    "audit": False,
+                }
+            )
+            for old in map(ledger.read_body, connection.scalars(still).all())
+        ]
+        self.ledger.append(connection, *((verdict, None) for verdict in again))

@@ -118,7 +118,7 @@ class ReviewIntake:
         verdict = _new_verdict(case, content, verdicts)
         ours = [v.label for v in verdicts if v.content_hash == content.hash and v.decided_by != "moderator"]
         agreed = ours[-1] == review.label if ours and ours[-1] and review.label else None
-        return Taken("learned", case, verdict and self.ledger.append(connection, verdict, None), agreed)
+        return Taken("learned", case, self.ledger.append(connection, (verdict, None))[0] if verdict else None, agreed)
 
 
 def _case_of(connection: sa.Connection, review_id: str) -> Case | None:

@@ -94,7 +94,8 @@ class Parts:
 
     @property
     def teacher(self) -> Model:
-        return self._model(self.settings.teacher_in_effect(), "teacher")
+        own = self.settings.teacher_in_effect()
+        return self.judge if own.model_dump() == self.settings.judge.model_dump() else self._model(own, "teacher")
 
     def guide(self, revision: int | None = None) -> RiskGuide:
         rerankers = {modality: self._reranker(modality) for modality in MODALITIES}

@@ -8,6 +8,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from detector.errors import Unavailable, UsageError
 from stream.settings import KafkaSettings, Security
@@ -106,7 +107,10 @@ async def lag(settings: KafkaSettings, group: str, topic: str) -> dict[int, int]
     """For each partition, how many offsets the group has yet to commit."""
     places = await partitions(settings, topic)
     async with admin(settings) as client:
-        committed = await client.list_consumer_group_offsets(group, partitions=places)
+        # A broker sets up its offsets topic when it is first asked about any group.
+        setting_up = retry_if_exception(lambda error: getattr(error, "retriable", False))
+        retrying = AsyncRetrying(retry=setting_up, wait=wait_fixed(0.5), stop=stop_after_delay(10), reraise=True)
+        committed: Any = await retrying(client.list_consumer_group_offsets, group, partitions=places)
     async with reader(settings) as consumer:
         firsts, ends = await consumer.beginning_offsets(places), await consumer.end_offsets(places)
     done = {place: max(firsts[place], committed[place].offset if place in committed else 0) for place in places}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NoReturn, Protocol
 
+import sqlalchemy as sa
 import structlog
 
 from detector.concurrency import cancel
@@ -65,6 +66,7 @@ class Dispatcher:
     def __init__(self, workshop: Workshop, finished: Callable[[Record], None]) -> None:
         self._shop, self._finished = workshop, finished
         self._ledger = workshop.publisher.settings.group
+        self._clearing = workshop.database.batched(self._clear, writes=True)
         self._queue: deque[Record] = deque()
         self._arrived = asyncio.Event()
         self._begun: set[str] = set()
@@ -144,12 +146,16 @@ class Dispatcher:
         # 1. The job stores its result, then publishes it and waits for the broker. Or a dead letter is written.
         outcome = await self._settle(record, job, killer if crashed >= crashes.GIVE_UP_AFTER else None)
         # 2. The record is cleared of suspicion.
-        await self._shop.patience.retry(lambda: self._shop.database.write(crashes.end, self._ledger, [record.id]))
+        await self._shop.patience.retry(lambda: self._clearing.submit(record.id))
         self._begun.discard(record.id)
         # 3. Only now may the window's offset pass it.
         self._finished(record)
         self._shop.outcomes[outcome] += 1
         self._shop.last_progress = time.monotonic()
+
+    def _clear(self, connection: sa.Connection, record_ids: list[str]) -> list[str]:
+        crashes.end(connection, self._ledger, record_ids)
+        return record_ids
 
     async def _settle(self, record: Record, job: Job, problem: Problem | None) -> str:
         try:

@@ -7,7 +7,8 @@ from detector.content import Content, Picture
 from detector.media.settings import MediaSettings
 
 # The largest difference counts, not the mean, as a changed letter touches few pixels. The blur evens out compression.
-_GREY_BLUR, _GREY_TOLERANCE = 0.8, 24
+_GREY_TESTS = ((0.5, 46), (0.8, 24))  # Blur and tolerance: for a sharp speck, and for a faint word.
+_LEGIBLE_SIDE = 384
 _COLOUR_SIZE, _COLOUR_TOLERANCE = (96, 96), 24  # Grey alone misses red text on green.
 _LONGEST_SIDE = 1400
 
@@ -25,12 +26,12 @@ def is_reencoded(ours: Content, theirs: Content, limits: MediaSettings) -> bool:
 
 def _alike(ours: Picture, theirs: Picture, longest: int) -> bool:
     a, b = ours.open().convert("YCbCr"), theirs.open().convert("YCbCr")
-    scale = a.width / b.width
-    if max(*a.size, *b.size) > longest or not (0.5 <= scale <= 2 and _same_shape(a, b)):
+    scale = min(max(a.size) / min(max(b.size), _LEGIBLE_SIDE), 1)
+    if max(*a.size, *b.size) > longest or scale < 0.5 or not _same_shape(a, b):
         return False
     (grey_a, *colour_a), (grey_b, *colour_b) = a.split(), b.split()
-    tolerance = _GREY_TOLERANCE * min(scale, 1) ** 2  # Shrinking a copy fades a small change with its area.
-    return _difference(grey_a, grey_b, min(a.size, b.size), _GREY_BLUR) <= tolerance and all(
+    size, fading = min(a.size, b.size), scale**2  # Shrinking a copy fades a small change with its area.
+    return all(_difference(grey_a, grey_b, size, blur) <= most * fading for blur, most in _GREY_TESTS) and all(
         _difference(x, y, _COLOUR_SIZE, blur=0) <= _COLOUR_TOLERANCE for x, y in zip(colour_a, colour_b, strict=True)
     )
 

@@ -3,8 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+from cachetools import TTLCache
+
+from detector.concurrency import SharedWork
 from detector.content import MAX_PICTURES, Content, digest
 from detector.errors import Unjudgeable
 from detector.media import failures, references
@@ -15,6 +19,11 @@ from detector.messages import Post, Problem
 
 _IMAGES_AT_ONCE = 4
 """For each post, so that one with many slow images can't take every slot."""
+_LARGEST_REMEMBERED = 2**21
+
+
+def _size(found: tuple[str, Seen]) -> int:
+    return 1000 + sum(len(picture.data) for picture in found[1].pictures)
 
 
 class MediaLoader:
@@ -24,6 +33,8 @@ class MediaLoader:
         self._settings = settings
         self._fetcher = Fetcher(settings, resolver)
         self._fetch_slots = asyncio.Semaphore(settings.fetch_concurrency)
+        self._recent: TTLCache[tuple[str, int], tuple[str, Seen]] = TTLCache(2**25, 600, getsizeof=_size)
+        self._seeing = SharedWork[tuple[str, Seen]]()
         self._decoders = ThreadPoolExecutor(settings.decode_concurrency, "media-decode")
 
     async def load(self, post: Post, folder: Path | None = None) -> Content:
@@ -38,7 +49,7 @@ class MediaLoader:
 
         async def in_turn(reference: str) -> tuple[str, Seen]:
             async with turns:
-                return await self._see(reference, folder, pictures_each)
+                return await self._see_once(reference, folder, pictures_each)
 
         results = await asyncio.gather(*map(in_turn, images))
 
@@ -67,6 +78,17 @@ class MediaLoader:
     async def aclose(self) -> None:
         await self._fetcher.aclose()
         self._decoders.shutdown(wait=False, cancel_futures=True)
+
+    async def _see_once(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
+        """Copies share the work. Only a data URI is remembered afterwards: what an address shows can change."""
+        if not reference.startswith("data:") or len(reference) > _LARGEST_REMEMBERED:
+            return await self._seeing.run((reference, folder, most), lambda: self._see(reference, folder, most))
+        key = (digest(reference), most)
+        if (found := self._recent.get(key)) is None:
+            found = await self._seeing.run(key, lambda: self._see(reference, folder, most))
+            with suppress(ValueError):  # It is larger than the whole cache.
+                self._recent[key] = found
+        return found
 
     async def _see(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
         """The image's digest, and what it shows."""

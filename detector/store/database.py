@@ -1,7 +1,7 @@
 """Transactions on SQLite or PostgreSQL, run off the event loop."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
@@ -12,11 +12,13 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
+from detector.concurrency import Batcher
 from detector.errors import Unavailable, UsageError
 from detector.store.migrations import upgrade
 
 P = ParamSpec("P")
 T = TypeVar("T")
+In = TypeVar("In")
 
 
 class Database:
@@ -41,6 +43,14 @@ class Database:
         """Commits if `work` returns. Once begun, it runs to its end even if the caller is cancelled."""
         return await self._run(self._writers, True, lambda connection: work(connection, *args, **kwargs))
 
+    def batched(self, work: Callable[[sa.Connection, list[In]], Sequence[T]], writes: bool) -> Batcher[In, T]:
+        """Callers that gather while one transaction runs share the next, which starts after each of them called."""
+
+        def run(items: list[In]) -> Sequence[T]:
+            return self._transaction(writes, lambda connection: work(connection, items))
+
+        return Batcher(run, self._writers if writes else self._readers, 200)
+
     async def forget_deleted(self) -> bool:
         """Empties SQLite's write-ahead log, which still holds deleted rows. False if a long reader prevented it."""
 
@@ -56,14 +66,14 @@ class Database:
         self._engine.dispose()
 
     async def _run(self, threads: ThreadPoolExecutor, writes: bool, work: Callable[[sa.Connection], T]) -> T:
-        def transaction() -> T:
-            with self._translated(), self._engine.connect() as connection:
-                if not (writes or self.is_sqlite):
-                    connection.execution_options(isolation_level="REPEATABLE READ")
-                with connection.execution_options(writes=writes).begin():
-                    return work(connection)
+        return await asyncio.get_running_loop().run_in_executor(threads, self._transaction, writes, work)
 
-        return await asyncio.get_running_loop().run_in_executor(threads, transaction)
+    def _transaction(self, writes: bool, work: Callable[[sa.Connection], T]) -> T:
+        with self._translated(), self._engine.connect() as connection:
+            if not (writes or self.is_sqlite):
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            with connection.execution_options(writes=writes).begin():
+                return work(connection)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The record of what was erased, as hashes, so that it doesn't come back."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -26,10 +27,16 @@ def add(connection: sa.Connection, subject: str, time: datetime) -> None:
 def erased_at(
     connection: sa.Connection, post_id: str, author: str | None = None, posted_at: datetime | None = None
 ) -> datetime | None:
-    """When the post was erased, if it was. An author's erasure doesn't cover what they posted afterwards."""
-    covers = tables.erasures.c.subject == of_post(post_id)
-    if author is not None:
-        since = tables.erasures.c.erased_at >= posted_at if posted_at else sa.true()
-        covers |= (tables.erasures.c.subject == of_author(author)) & since
-    time: datetime | None = connection.scalar(sa.select(sa.func.max(tables.erasures.c.erased_at)).where(covers))
-    return time
+    return times(connection, [(post_id, author, posted_at)])[0]
+
+
+def times(connection: sa.Connection, posts: Sequence[tuple[str, str | None, datetime | None]]) -> list[datetime | None]:
+    """When each post was erased, if it was. An author's erasure doesn't cover what they posted afterwards."""
+    subjects = [(of_post(post_id), of_author(author) if author is not None else "") for post_id, author, _ in posts]
+    query = sa.select(tables.erasures).where(tables.erasures.c.subject.in_({s for pair in subjects for s in pair}))
+    marks: dict[str, datetime] = {row.subject: row.erased_at for row in connection.execute(query)}
+    found = []
+    for (post, author), (*_, posted_at) in zip(subjects, posts, strict=True):
+        covered = author in marks and (posted_at is None or posted_at <= marks[author])
+        found.append(max(filter(None, [marks.get(post), marks[author] if covered else None]), default=None))
+    return found

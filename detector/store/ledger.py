@@ -1,7 +1,9 @@
 """The ledger: each verdict of the running sidecar, with its post's content."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -22,6 +24,11 @@ class PostState:
 
     def outdates(self, post: Post) -> bool:
         return post.version is not None and self.version is not None and post.version < self.version
+
+    def after(self, post: Post) -> "PostState":
+        return PostState(
+            post.author or self.author, self.version if post.version is None else post.version, post.deleted
+        )
 
 
 @dataclass(frozen=True)
@@ -45,22 +52,23 @@ class Ledger:
 
     name: str
 
-    def lock(self, connection: sa.Connection, post_id: str) -> PostState:
-        """Holds off other writers of this post until commit, and returns what is known of it."""
-        now = datetime.now(UTC)
-        row = upsert(connection, tables.posts).values(post_id=post_id, ledger=self.name, deleted=False, seen_at=now)
-        touched = row.on_conflict_do_update(index_elements=["post_id", "ledger"], set_={"seen_at": now})
-        known = tables.posts.c
-        return PostState(*connection.execute(touched.returning(known.author, known.version, known.deleted)).one())
-
-    def note(self, connection: sa.Connection, post: Post) -> None:
-        """Remembers the post's author and version, and whether it is deleted. Needs its lock."""
-        given = {"author": post.author, "version": post.version, "deleted": post.deleted}
-        connection.execute(
-            sa.update(tables.posts)
-            .where(tables.posts.c.post_id == post.id, tables.posts.c.ledger == self.name)
-            .values({name: value for name, value in given.items() if value is not None})
+    def lock(self, connection: sa.Connection, *post_ids: str) -> dict[str, PostState]:
+        """Holds off other writers of these posts until commit, and returns what is known of each."""
+        row, known = upsert(connection, tables.posts), tables.posts.c
+        touch = row.on_conflict_do_update(index_elements=["post_id", "ledger"], set_={"seen_at": row.excluded.seen_at})
+        new = {"ledger": self.name, "deleted": False, "seen_at": datetime.now(UTC)}
+        rows = connection.execute(
+            touch.returning(known.post_id, known.author, known.version, known.deleted),
+            [{"post_id": post_id, **new} for post_id in sorted(set(post_ids))],  # In one order, against deadlocks.
         )
+        return {post_id: PostState(*state) for post_id, *state in rows}
+
+    def note(self, connection: sa.Connection, states: Mapping[str, PostState]) -> None:
+        """Needs the posts' locks."""
+        if states:
+            known = tables.posts.c
+            step = sa.update(tables.posts).where(known.post_id == sa.bindparam("post"), known.ledger == self.name)
+            connection.execute(step, [{"post": post_id, **vars(state)} for post_id, state in states.items()])
 
     def entries(self, connection: sa.Connection, post_id: str, *conditions: sa.ColumnElement[bool]) -> list[Entry]:
         """The post's verdicts, oldest first."""
@@ -69,39 +77,45 @@ class Ledger:
         rows = connection.execute(query.where(*conditions).order_by(stored.seq))
         return [Entry(read_body(row.body), row.posted_at) for row in rows]
 
-    def answers(self, connection: sa.Connection, post_id: str, record_id: str) -> dict[str, Verdict]:
-        """The verdicts already given to that record, by policy."""
-        entries = self.entries(connection, post_id, tables.verdicts.c.record_id == record_id)
-        return {entry.verdict.policy: entry.verdict for entry in entries}
+    def answers(self, connection: sa.Connection, records: Mapping[str, str]) -> dict[str, list[Verdict]]:
+        """`records` maps post ids to record ids. For each post, the verdicts already given to that record."""
+        stored, found = tables.verdicts.c, {post_id: list[Verdict]() for post_id in records}
+        query = sa.select(stored.post_id, stored.record_id, stored.body).where(stored.ledger == self.name)
+        for row in connection.execute(query.where(stored.post_id.in_(records), stored.record_id.in_(records.values()))):
+            if records[row.post_id] == row.record_id:
+                found[row.post_id].append(read_body(row.body))
+        return found
 
-    def append(self, connection: sa.Connection, verdict: Verdict, arrival: Arrival | None) -> Verdict:
-        """Stores the verdict under the next `seq`. Needs the post's lock. With no arrival, it joins the outbox."""
-        stored = tables.verdicts.c
-        last = connection.scalar(
-            sa.select(sa.func.max(stored.seq)).where(
-                stored.post_id == verdict.post_id, stored.ledger == self.name, stored.policy == verdict.policy
+    def append(self, connection: sa.Connection, *entries: tuple[Verdict, Arrival | None]) -> list[Verdict]:
+        """Stores each verdict under its next `seq`. Needs the posts' locks. One with no arrival joins the outbox."""
+        verdicts = _without_erased(connection, self._numbered(connection, [verdict for verdict, _ in entries]))
+        rows: dict[sa.Table, list[dict[str, Any]]] = {tables.verdicts: [], tables.citations: [], tables.outbox: []}
+        for verdict, (_, arrival) in zip(verdicts, entries, strict=True):
+            row = {name: getattr(verdict, name) for name in _COPIED}
+            row |= {"record_id": arrival and arrival.id, "posted_at": arrival and arrival.time, "ledger": self.name}
+            rows[tables.verdicts].append(
+                row | {"queued": verdict.action == "review" or verdict.audit, "body": verdict.to_json()}
             )
-        )
+            cited = {verdict.precedent_case_id, *(pattern.case_id for pattern in verdict.patterns)} - {None}
+            rows[tables.citations] += [{"verdict_id": verdict.id, "case_id": case_id} for case_id in cited]
+            rows[tables.outbox] += [] if arrival else [{"verdict_id": verdict.id}]
+        for table, new in rows.items():
+            if new:
+                connection.execute(sa.insert(table), new)
+        return verdicts
+
+    def _numbered(self, connection: sa.Connection, verdicts: list[Verdict]) -> list[Verdict]:
+        """It also takes the verdicts that these replace off the review queue."""
+        stored = tables.verdicts.c
+        own = (stored.post_id.in_({verdict.post_id for verdict in verdicts}), stored.ledger == self.name)
+        query = sa.select(stored.post_id, stored.policy, sa.func.max(stored.seq)).where(*own)
+        last = {(row[0], row[1]): row[2] for row in connection.execute(query.group_by(stored.post_id, stored.policy))}
+        if replaced := [{"post": v.post_id, "under": v.policy} for v in verdicts if (v.post_id, v.policy) in last]:
+            same = (stored.post_id == sa.bindparam("post"), stored.policy == sa.bindparam("under"), own[1])
+            connection.execute(sa.update(tables.verdicts).where(*same).values(queued=False), replaced)
         # A post with no verdict here may have had some that expired, and a consumer keeps the highest that it saw.
-        verdict = verdict.model_copy(update={"seq": (last or revisions.head(connection).seq_floor) + 1})
-        cited = {pattern.case_id for pattern in verdict.patterns}
-        if cited:
-            erased = sa.select(tables.cases.c.id).where(tables.cases.c.id.in_(cited), tables.cases.c.status == "erased")
-            verdict = without_patterns(verdict, set(connection.scalars(erased)))
-        cited |= {verdict.precedent_case_id} if verdict.precedent_case_id else set()
-        if last:
-            own = (stored.post_id == verdict.post_id, stored.ledger == self.name, stored.policy == verdict.policy)
-            connection.execute(sa.update(tables.verdicts).where(*own, stored.seq == last).values(queued=False))
-        row = {name: getattr(verdict, name) for name in _COPIED}
-        row["queued"] = verdict.action == "review" or verdict.audit
-        if arrival:
-            row |= {"record_id": arrival.id, "posted_at": arrival.time}
-        connection.execute(sa.insert(tables.verdicts), {**row, "ledger": self.name, "body": verdict.to_json()})
-        if cited:
-            connection.execute(sa.insert(tables.citations), [{"verdict_id": verdict.id, "case_id": c} for c in cited])
-        if arrival is None:
-            connection.execute(sa.insert(tables.outbox), {"verdict_id": verdict.id})
-        return verdict
+        floor = revisions.head(connection).seq_floor
+        return [v.model_copy(update={"seq": last.get((v.post_id, v.policy), floor) + 1}) for v in verdicts]
 
     def undecided(self) -> sa.ColumnElement[bool]:
         """Selects this ledger's verdicts on posts that aren't deleted, and that no moderator has decided."""
@@ -151,3 +165,11 @@ def without_patterns(verdict: Verdict, case_ids: set[str]) -> Verdict:
         for pattern in verdict.patterns
     ]
     return verdict.model_copy(update={"patterns": patterns})
+
+
+def _without_erased(connection: sa.Connection, verdicts: list[Verdict]) -> list[Verdict]:
+    cited, case = {pattern.case_id for verdict in verdicts for pattern in verdict.patterns}, tables.cases.c
+    erased = set(
+        connection.scalars(sa.select(case.id).where(case.id.in_(cited), case.status == "erased")) if cited else ()
+    )
+    return [without_patterns(verdict, erased) for verdict in verdicts] if erased else verdicts

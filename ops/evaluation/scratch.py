@@ -45,7 +45,7 @@ async def review(scratch: Parts, post: Post, content: Content, verdict: Verdict,
     def record(connection: sa.Connection) -> None:
         scratch.ledger.lock(connection, post.id)
         contents.save(connection, content)
-        scratch.ledger.append(connection, verdict, arrival)
+        scratch.ledger.append(connection, (verdict, arrival))
 
     await scratch.database.write(record)
     said = Review(post_id=post.id, policy=verdict.policy, label=label, verdict_id=verdict.id)

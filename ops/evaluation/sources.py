@@ -97,7 +97,8 @@ class TopicExamples:
         database = self.parts.database
         if await database.read(erasures.erased_at, post.id, post.author, record.time):
             return Skip("erased")
-        answer = (await database.read(self.parts.ledger.answers, post.id, record.id)).get(self.policy)
+        answers = await database.read(self.parts.ledger.answers, {post.id: record.id})
+        answer = next((verdict for verdict in answers[post.id] if verdict.policy == self.policy), None)
         recorded = answer if answer and answer.decided_by != "moderator" else None
         example = Example(post, None, unseen=event.unseen, source=record.source, recorded=recorded)
         label = self.labels.get(post.id) if self.labels is not None else await self._reviewed_label(example, answer)

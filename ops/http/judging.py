@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, Request
 from opentelemetry import propagate
@@ -42,12 +41,11 @@ class Reviewed(BaseModel):
 def routes(parts: Parts) -> APIRouter:
     router = APIRouter(prefix="/v1")
     recording, decoder = parts.recording, parts.own(ReviewDecoder(parts.settings.reviews, parts.settings.input))
-    turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
     slots = asyncio.Semaphore(parts.settings.worker.in_flight)
 
     async def judged(post: Post, request: Request, record: bool = True) -> Outcome:
         with stage("post", propagate.extract(request.headers)):
-            async with turns.setdefault(post.id, asyncio.Lock()), slots:
+            async with slots:
                 if record:
                     return await recording.judge(Delivery(post, Arrival(uuid.uuid4().hex, datetime.now(UTC))))
                 names = parts.policies.names_for(post.policies)

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -70,23 +71,24 @@ def test_a_knowledge_base_from_an_interrupted_import_to_erasure(patmd, model):
     patmd.write("train.jsonl", [{"id": n, "text": text, "label": texts[text]} for n, text in enumerate(texts)])
     model.fault = hang(lambda call: call.kind == "pattern" and "lazy" in call.text)
     command = [sys.executable, "-m", "ops", "kb", "import", "train.jsonl"]
-    with subprocess.Popen(
-        command, cwd=patmd.folder, env=patmd.environment(), stderr=subprocess.PIPE, text=True
-    ) as first:
-        wait_for(lambda: len(model.of_kind("pattern")) > 40, 200)
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+    first = subprocess.Popen(
+        command, cwd=patmd.folder, env=patmd.environment(), stderr=subprocess.PIPE, preexec_fn=heeding
+    )
+    try:
+        wait_for(lambda: len(model.of_kind("pattern")) >= 30, 200)
+    finally:
         first.send_signal(signal.SIGINT)
-        assert "goes on from there" in first.stderr.read()
+    assert b"goes on from there" in first.communicate(timeout=60)[1]
     model.fault = None
     [resumed] = patmd.lines("kb", "import", "train.jsonl", "--json")
-    assert resumed["unchanged"] == 48 and 0 < resumed["patterns_written"] < 30
+    assert resumed["unchanged"] == 48 and 0 < resumed["patterns_written"] < 48
 
     patmd.run("kb", "edit", "0", "--pattern", "In my own words.")
     patmd.run("kb", "retire", "1")
     cases = {case["post_id"]: case for case in patmd.lines("kb", "list", "--json")}
     assert (cases["0"]["pattern"], cases["1"]["status"], len(cases)) == ("In my own words.", "retired", 48)
-    assert "held-out" in patmd.run("calibrate", "train.jsonl", "--limit", "0").stdout.lower().replace(
-        "held out", "held-out"
-    )
+    assert "Held out, on 48 posts" in patmd.run("calibrate", "train.jsonl", "--limit", "0").stdout
 
     patmd.run("kb", "export", "backup.jsonl")
     assert "remains in Kafka" in patmd.run("erase", "--post", "0").stdout

@@ -1,0 +1,40 @@
+"""Usage: python -m benchmarks.speed HARM_C_FOLDER [--vllm URL] [--work FOLDER] [SCENARIO...]"""
+
+import argparse
+import json
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.speed import growth, memes, scripted
+from benchmarks.speed.bench import Bench
+
+SCENARIOS = {
+    "throughput": memes.throughput,
+    "cpu": memes.own_cpu,
+    "busy": scripted.model_kept_busy,
+    "raid": scripted.raid,
+    "growth": growth.growth,
+    "backlog": scripted.backlog,
+    "workers": scripted.more_workers,
+}
+
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
+parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")
+parser.add_argument("--vllm", help="a real server, for `throughput`")
+parser.add_argument("--work", type=Path, default=Path("build/bench"), help="keeps the imported cases and the results")
+options = parser.parse_intermixed_args()
+
+with ExitStack() as stack:
+    bench = Bench(options.data.absolute(), options.work.absolute(), options.vllm, stack)
+    for name in options.scenarios or SCENARIOS:
+        result = options.work / f"{name}.json"
+        if name == "throughput" and not options.vllm:
+            print("throughput: skipped, as it needs --vllm")
+            continue
+        if options.scenarios or not result.exists():
+            result.write_text(json.dumps(SCENARIOS[name](bench)))
+        shown = {key: round(value, 3) for key, value in json.loads(result.read_text()).items()}
+        print(f"{name}: {shown}", flush=True)

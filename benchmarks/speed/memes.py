@@ -1,0 +1,85 @@
+"""The scenarios on Harm-C's memes."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import zlib
+from dataclasses import replace
+
+import psutil
+from sklearn.metrics import f1_score
+
+from benchmarks.speed.bench import BRIEF, through, warmed
+from detector.store import cases
+from detector.store.database import Database
+from tests.support.examples import path
+
+MEMES = 64
+PLAIN_MEMES = 12  # It takes each meme alone, so its rate doesn't depend on their number.
+TOPICS = [("Political", "politicians"), ("Nationality", "China"), ("None", "people at home"), ("Animal", "bats")]
+
+
+def baseline(name, platform, posts):
+    command = [sys.executable, "-m", "benchmarks.speed.baselines", name, platform.write("baseline.jsonl", posts)]
+    done = subprocess.run(command, cwd=platform.folder, env=platform.environment(), stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
+
+
+def throughput(bench):
+    patmd, real = bench.imported(), {**BRIEF, "judge__url": bench.vllm, "judge__concurrency": 32}
+    if missing := 200 - patmd.lines("kb", "stats", "--json")[0]["patterns"]:
+        patmd.run("kb", "elicit", "--limit", missing, **real)
+    found = {}
+    with bench.platform(bench.work / "patmd-data", **real) as platform:
+        platform.run("calibrate", "--off")
+        for name, count in (("plain", PLAIN_MEMES), ("bare", MEMES)):
+            posts = bench.memes(MEMES, 1, fresh=True) + bench.memes(0, count, fresh=True)
+            found[f"{name} posts/s"] = count / baseline(name, platform, posts)["seconds"]
+        warmed(platform, bench.memes(MEMES, 1, fresh=True))
+        for name in ("uncalibrated", "screened"):
+            if name == "screened":
+                platform.run("calibrate", "--screen", "0.05", "--limit", "0")
+                through(platform, bench.memes(MEMES + 1, 1, fresh=True))
+            verdicts, seconds = through(platform, bench.memes(0, MEMES, fresh=True))
+            truth, said = [v["meta"]["label"] for v in verdicts], [v["label"] or "error" for v in verdicts]
+            found[f"{name} macro-F1"] = f1_score(truth, said, labels=["benign", "harmful"], average="macro")
+            found[f"{name} screened"] = sum(verdict["decided_by"] == "screen" for verdict in verdicts)
+            found[f"{name} posts/s"] = MEMES / seconds
+            found |= {f"{name} / {other}": MEMES / seconds / found[f"{other} posts/s"] for other in ("plain", "bare")}
+    return found
+
+
+def scripted_tree(text):
+    number = zlib.crc32(text.encode())
+    return [*TOPICS[number % 4], ("irony", "exaggeration", "comparison")[number % 3], f"a joke of kind {number % 5}"]
+
+
+def give_patterns(connection):
+    for case in cases.select(connection, cases.as_of(None)):
+        tree = (path(*scripted_tree(case.post_id)),)
+        cases.put(connection, replace(case, tree=tree, pattern=f"The pattern of {case.post_id}."))
+
+
+def own_cpu(bench):
+    bench.imported()
+    reranked = {**BRIEF, "rerank__text__model": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+    with bench.platform(bench.work / "patmd-data", **reranked) as platform:
+        platform.model.tree = lambda call: scripted_tree(call.text)
+        platform.run("calibrate", "--off")
+        asyncio.run(Database(platform.folder / "patmd-data/patmd.db").write(give_patterns))
+        first, posts = bench.memes(149, 1), bench.memes(0, 100)
+        plain = baseline("plain", platform, first + posts)
+        worker = psutil.Process(warmed(platform, first).pid)
+        before = sum(worker.cpu_times()[:2])
+        verdicts, _ = through(platform, posts)
+        ours = sum(worker.cpu_times()[:2]) - before
+    cited = {verdict["post_id"]: {pattern["case_id"] for pattern in verdict["patterns"]} for verdict in verdicts}
+    same = sum(cited[post["id"]] == set(said["cases"]) for post, said in zip(posts, plain["said"], strict=True))
+    each = len(posts)
+    return {
+        "plain s": plain["cpu"] / each,
+        "ours s": ours / each,
+        "ratio": ours / plain["cpu"],
+        "same top K": same / each,
+    }

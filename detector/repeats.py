@@ -1,0 +1,54 @@
+"""In a raid, the copies of a post share all the work on it, not only the model's."""
+
+import uuid
+from collections.abc import Hashable, Sequence
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+from cachetools import TTLCache
+
+from detector.concurrency import SharedWork
+from detector.content import Content
+from detector.decision import unknown_fields
+from detector.messages import Post, Verdict
+from detector.pipeline import Detector
+from detector.store import revisions
+from detector.store.database import Database
+
+_STAND_IN = Post(id="copy", text="")
+
+
+class RepeatedPosts:
+    def __init__(self, detector: Detector, database: Database) -> None:
+        self._detector = detector
+        self._revisions = database.batched(_revision_for_each, writes=False)
+        self._recent: TTLCache[Hashable, list[Verdict]] = TTLCache(2000, 600)
+        self._judging = SharedWork[list[Verdict]]()
+
+    async def verdicts(self, post: Post, content: Content, policies: Sequence[str]) -> list[Verdict]:
+        """What the detector would give. Any change to the knowledge base makes the next copy start afresh."""
+        key = (content.hash, content.unseen, content.warnings, tuple(policies), await self._revisions.submit(None))
+
+        async def judged() -> list[Verdict]:
+            verdicts = await self._detector.verdicts(_STAND_IN, content, policies)
+            if not any(verdict.error for verdict in verdicts):
+                self._recent[key] = verdicts
+            return verdicts
+
+        shared = self._recent.get(key) or await self._judging.run(key, judged)
+        own = {"post_id": post.id, "meta": post.meta, "judged_at": datetime.now(UTC)}
+        return [
+            each.model_copy(
+                update=own
+                | {
+                    "id": uuid.uuid4().hex,
+                    "audit": self._detector.draws_audit(),
+                    "warnings": [*unknown_fields(post), *each.warnings],
+                }
+            )
+            for each in shared
+        ]
+
+
+def _revision_for_each(connection: sa.Connection, callers: list[None]) -> list[int]:
+    return [revisions.head(connection).revision] * len(callers)
