@@ -1,5 +1,6 @@
 """The three messages that outside programs read and write. Later releases only add to them."""
 
+import uuid
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -227,3 +228,7 @@ class Verdict(Message):
     meta: dict[str, Any] = {}
     source: Source | None = None
     judged_at: Time = Field(default_factory=lambda: datetime.now(UTC))
+
+    def again(self, **changes: Any) -> Self:
+        """The same decision as a new verdict, given now."""
+        return self.model_copy(update={"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), **changes})

@@ -11,7 +11,7 @@ from detector.decision import Subject
 from detector.encoding.encoders import Encoders
 from detector.errors import Unjudgeable
 from detector.evidence.precedent import Precedent, Precedents
-from detector.evidence.weighing import Evidence, Weigher
+from detector.evidence.weighing import Evidence, Lapsed, Weigher
 from detector.messages import Post, Problem, Verdict
 from detector.method.guidance import Guide
 from detector.method.judgment import Judge
@@ -72,6 +72,6 @@ class Detector:
                 judgment = await self.judge.judge(reading.content, policy, guidance.patterns)
         except Unjudgeable as error:
             return subject.by_error(Problem(code=error.code, message=str(error)), guidance.revision)
-        if isinstance(evidence, str):
-            return subject.by_judge(judgment, guidance, None, self.thresholds, [*reading.warnings, evidence])
+        if isinstance(evidence, Lapsed):  # A threshold chosen for probabilities would block nearly every raw score.
+            return subject.by_judge(judgment, guidance, None, ThresholdSettings(), [*reading.warnings, evidence.reason])
         return subject.by_judge(judgment, guidance, evidence, self.thresholds, reading.warnings)

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, partial
 from weakref import WeakValueDictionary
 
@@ -25,6 +25,8 @@ from detector.store.ledger import Arrival, Ledger
 from detector.telemetry import stage
 
 _ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
+# Some producers give no time, or the wrong unit. Such a record may well be from after an erasure.
+_EARLIEST_TRUE_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ class RecordingDetector:
 
     def _erased(self, connection: sa.Connection, delivery: Delivery, when: datetime, given: list[Verdict]) -> Outcome:
         post = delivery.post
-        if delivery.arrival.time <= when or post.deleted:
+        if _EARLIEST_TRUE_TIME < delivery.arrival.time <= when or post.deleted:
+            self._ledger.forget(connection, post.id)
             return Outcome(skipped="erased")
         # An edit after the erasure must not slip through unmoderated, nor bring the content back.
         verdicts = self._errors(Post(id=post.id, text="", policies=post.policies), Content(unseen=(_ERASED,)))
@@ -143,6 +146,8 @@ class RecordingDetector:
         stored = defaultdict(list)
         for verdict in self._ledger.append(connection, *entries):
             stored[verdict.post_id].append(verdict)
+            if verdict.source is None:
+                self._ledger.follow_up(connection, verdict)
         return [
             settled or Outcome(stored[each.delivery.post.id]) for each, (settled, _) in zip(batch, checks, strict=True)
         ]

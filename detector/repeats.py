@@ -1,8 +1,6 @@
 """In a raid, the copies of a post share all the work on it, not only the model's."""
 
-import uuid
 from collections.abc import Hashable, Sequence
-from datetime import UTC, datetime
 
 import sqlalchemy as sa
 from cachetools import TTLCache
@@ -15,7 +13,7 @@ from detector.pipeline import Detector
 from detector.store import revisions
 from detector.store.database import Database
 
-_STAND_IN = Post(id="copy", text="")
+ANY_COPY = Post(id="copy", text="")
 
 
 class RepeatedPosts:
@@ -30,23 +28,15 @@ class RepeatedPosts:
         key = (content.hash, content.unseen, content.warnings, tuple(policies), await self._revisions.submit(None))
 
         async def judged() -> list[Verdict]:
-            verdicts = await self._detector.verdicts(_STAND_IN, content, policies)
+            verdicts = await self._detector.verdicts(ANY_COPY, content, policies)
             if not any(verdict.error for verdict in verdicts):
                 self._recent[key] = verdicts
             return verdicts
 
         shared = self._recent.get(key) or await self._judging.run(key, judged)
-        own = {"post_id": post.id, "meta": post.meta, "judged_at": datetime.now(UTC)}
+        draw, unknown = self._detector.draws_audit, unknown_fields(post)
         return [
-            each.model_copy(
-                update=own
-                | {
-                    "id": uuid.uuid4().hex,
-                    "audit": self._detector.draws_audit(),
-                    "warnings": [*unknown_fields(post), *each.warnings],
-                }
-            )
-            for each in shared
+            v.again(post_id=post.id, meta=post.meta, audit=draw(), warnings=[*unknown, *v.warnings]) for v in shared
         ]
 
 

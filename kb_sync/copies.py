@@ -1,6 +1,5 @@
 """When a precedent is made, overturned or withdrawn, the copies of its post get new verdicts."""
 
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,9 +8,10 @@ import sqlalchemy as sa
 from detector.content import Content
 from detector.decision import MODERATOR_ACTIONS, Subject
 from detector.evidence import precedent
-from detector.messages import Post, Verdict
+from detector.messages import Verdict
 from detector.pipeline import Detector
 from detector.policies import Policy
+from detector.repeats import ANY_COPY
 from detector.store import cases, contents, ledger, revisions, tables
 from detector.store.database import Database, chunks
 from detector.store.ledger import Ledger
@@ -32,30 +32,31 @@ class CopySettler:
         """Puts one change's verdicts in the outbox. False if none was due. After Unavailable it is due again later."""
         if not (await self.database.read(unsettled.any_due) and (change := await self.database.write(unsettled.lease))):
             return False
+        reissued = False
         if policy := self.detector.policies.find(change.policy):
             for content_hash in await self.database.read(self._affected, policy, change.fingerprint):
                 if content := await self.database.read(contents.load, content_hash):
-                    await self._settle(policy, content)
-        await self.database.write(unsettled.finish, change)
+                    reissued |= await self._settle(policy, content)
+        await self.database.write(unsettled.finish, change, reissued)
         return True
 
-    async def _settle(self, policy: Policy, content: Content) -> None:
-        stand_in = Post(id="copy", text="")
-        found = await self.detector.precedent(stand_in, content, policy)
-        stale = await self.database.read(self._stale, policy, content.hash, found)
-        if not stale:
-            return
+    async def _settle(self, policy: Policy, content: Content) -> bool:
+        """Whether any verdict on that content was out of date."""
+        found = await self.detector.precedent(ANY_COPY, content, policy)
+        if not (stale := await self.database.read(self._stale, policy, content.hash, found)):
+            return False
         if found:
-            model = Subject(stand_in, content, policy.name, policy.version).by_precedent(found)
+            new = Subject(ANY_COPY, content, policy.name, policy.version).by_precedent(found)
         else:
-            [model] = await self.detector.verdicts(stand_in, content, [policy.name])
-            model = model.model_copy(update={"warnings": [*model.warnings, "judged anew, as its precedent fell"]})
+            [new] = await self.detector.verdicts(ANY_COPY, content, [policy.name])
+            new = new.model_copy(update={"warnings": [*new.warnings, "judged anew, as its precedent fell"]})
         for chunk in chunks(stale, 100):
-            await self.database.write(self._reissue, chunk, model)
+            await self.database.write(self._reissue, chunk, new)
+        return True
 
     def _open(self, policy: Policy) -> sa.ColumnElement[bool]:
         """The verdicts that may be replaced: a post's own review outranks any precedent."""
-        return sa.and_(self.ledger.undecided(), _verdict.policy == policy.name, ledger.is_latest())
+        return sa.and_(self.ledger.live(), ledger.is_unreviewed(), _verdict.policy == policy.name, ledger.is_latest())
 
     def _affected(self, connection: sa.Connection, policy: Policy, fingerprint: str) -> list[str]:
         """The contents that are identical, that rest on such a case, or that wait and may be re-encoded copies."""
@@ -92,21 +93,11 @@ class CopySettler:
         query = sa.select(_verdict.id).where(self._open(policy), _verdict.content_hash == content_hash, wrong)
         return list(connection.scalars(query))
 
-    def _reissue(self, connection: sa.Connection, verdict_ids: Sequence[str], model: Verdict) -> None:
+    def _reissue(self, connection: sa.Connection, verdict_ids: Sequence[str], new: Verdict) -> None:
         chosen = _verdict.id.in_(verdict_ids)
         if post_ids := connection.scalars(sa.select(_verdict.post_id).where(chosen)).all():
             self.ledger.lock(connection, *post_ids)
-        still = sa.select(_verdict.body).where(chosen, self.ledger.undecided(), ledger.is_latest())
-        again = [
-            model.model_copy(
-                update={
-                    "id": uuid.uuid4().hex,
-                    "post_id": old.post_id,
-                    "meta": old.meta,
-                    "source": old.source,
-                    "audit": False,
-                }
-            )
-            for old in map(ledger.read_body, connection.scalars(still).all())
-        ]
+        still = sa.select(_verdict.body).where(chosen, self.ledger.live(), ledger.is_unreviewed(), ledger.is_latest())
+        old = map(ledger.read_body, connection.scalars(still).all())
+        again = (new.again(post_id=each.post_id, meta=each.meta, source=each.source, audit=False) for each in old)
         self.ledger.append(connection, *((verdict, None) for verdict in again))

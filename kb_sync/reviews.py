@@ -1,8 +1,6 @@
 """A review becomes a case and, if it changes the action, a moderator's verdict. No model is asked."""
 
-import uuid
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -94,12 +92,12 @@ class ReviewIntake:
         rows = connection.execute(sa.select(tables.reviews).where(tables.reviews.c.case_id == review.case_id))
         winner = standing(StoredReview(**row) for row in rows.mappings())
         old = cases.get(connection, review.case_id)
-        if (winner and winner.id) == (old and old.review_id):
-            return Taken("unchanged", old)
-
         content = material.content
         entries = self.ledger.entries(connection, review.post_id, tables.verdicts.c.policy == policy.name)
         verdicts = [entry.verdict for entry in entries]
+        if (winner and winner.id) == (old and old.review_id) and not _reaffirms(review, winner, verdicts, content):
+            return Taken("unchanged", old)
+
         if winner and winner.label:
             case = old or Case.of(policy, review.post_id, author, content, winner.label)
             case = _reviewed(case, winner, policy, [v for v in verdicts if v.content_hash == content.hash])
@@ -124,6 +122,15 @@ class ReviewIntake:
 def _case_of(connection: sa.Connection, review_id: str) -> Case | None:
     case_id = connection.scalar(sa.select(tables.reviews.c.case_id).where(tables.reviews.c.id == review_id))
     return cases.get(connection, case_id) if case_id else None
+
+
+def _reaffirms(review: StoredReview, winner: StoredReview | None, verdicts: list[Verdict], content: Content) -> bool:
+    """A decided post is judged anew under a new policy version, or if part is unseen. Saying it again is no repeat."""
+    if not (winner and verdicts and review.label and review.label == winner.label):
+        return False
+    latest = verdicts[-1]
+    answers_it = latest.content_hash == content.hash and latest.judged_at <= review.reviewed_at
+    return answers_it and latest.action != MODERATOR_ACTIONS[review.label]
 
 
 def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[Verdict]) -> Case:
@@ -170,7 +177,6 @@ def _new_verdict(case: Case, content: Content, verdicts: list[Verdict]) -> Verdi
     for earlier in reversed(verdicts):
         if earlier.content_hash == content.hash and earlier.decided_by != "moderator":
             warnings = [*dict.fromkeys([*earlier.warnings, "given again, as a moderator's review was withdrawn"])]
-            again = {"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), "warnings": warnings}
-            return earlier.model_copy(update=again)
+            return earlier.again(warnings=warnings)
     withdrawn = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
     return subject.by_error(withdrawn, case.revision).model_copy(update=source)

@@ -47,15 +47,17 @@ def lease(connection: sa.Connection) -> Change | None:
     return change
 
 
-def finish(connection: sa.Connection, change: Change) -> None:
+def finish(connection: sa.Connection, change: Change, reissued: bool) -> None:
     again = change.changed_at + _SECOND_LOOK
     step = (
         sa.delete(tables.unsettled)
         if change.taken_at >= again
         else sa.update(tables.unsettled).values(not_before=again)
     )
-    if not connection.execute(step.where(_same(change))).rowcount:
-        _note(connection, change.policy, change.fingerprint)  # It changed meanwhile, so our work may be out of date.
+    if not connection.execute(step.where(_same(change))).rowcount and reissued:
+        _note(
+            connection, change.policy, change.fingerprint
+        )  # It changed meanwhile, so those verdicts may be out of date.
 
 
 def _note(connection: sa.Connection, policy: str, fingerprint: str) -> None:

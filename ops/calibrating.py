@@ -8,7 +8,6 @@ from typing import Any
 
 from detector.concurrency import in_order
 from detector.content import Content
-from detector.evidence import calibration
 from detector.messages import Opinion, Post
 from detector.policies import Policy
 from detector.store import revisions
@@ -58,7 +57,7 @@ async def calibrate(
     with terminal.progress("Judging", len(rows)) as step:
         draft = await draft.judged(rows, ask, 2 * parts.settings.judge.concurrency)
     fitted, account = await asyncio.to_thread(draft.finish, judge)
-    return account | {"revision": await parts.database.write(calibration.put, policy.name, fitted.id, fitted)}
+    return account | {"revision": await parts.database.write(calibrating.store, fitted)}
 
 
 def print_account(account: dict[str, Any]) -> None:

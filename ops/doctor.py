@@ -13,8 +13,7 @@ from pydantic import BaseModel
 from detector import prompts
 from detector.content import Content, Picture
 from detector.errors import PatmdError, Unavailable, Unjudgeable
-from detector.evidence.calibration import Calibration
-from detector.evidence.weighing import Weigher
+from detector.evidence.weighing import Lapsed, Weigher
 from detector.method import forms
 from detector.method.judgment import Judge
 from detector.models.protocol import InvalidOutput, Question
@@ -143,8 +142,10 @@ async def _probabilities(parts: Parts) -> str:
 
 async def _calibration(policy: Policy, parts: Parts) -> str:
     status = await Weigher(parts.nearest(), parts.judge).status(policy)
-    if not isinstance(status, Calibration):
-        raise _Advice(status or "none, so the judge alone decides: import a labelled sample and run `patmd calibrate`")
+    if isinstance(status, Lapsed):
+        raise _Advice(status.reason)
+    if status is None:
+        raise _Advice("none, so the judge alone decides: import a labelled sample and run `patmd calibrate`")
     return f"{status.id}, with the screen {'on' if status.screen else 'off'}"
 
 

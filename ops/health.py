@@ -43,7 +43,7 @@ class Health:
 
     async def measure_lag(self) -> None:
         kafka = self._parts.settings.kafka
-        groups = {"posts": (kafka.group, kafka.topics.posts), "reviews": (f"{kafka.group}-sync", kafka.topics.reviews)}
+        groups = {"posts": (kafka.group, kafka.topics.posts), "reviews": (kafka.sync_group, kafka.topics.reviews)}
         with suppress(Unavailable):  # An outage leaves a gap, and is reported elsewhere.
             lags = {name: sum((await clients.lag(kafka, *place)).values()) for name, place in groups.items()}
             for name, (_, topic) in groups.items():

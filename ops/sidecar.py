@@ -112,7 +112,7 @@ async def _consume(parts: Parts, roles: Sequence[str], health: Health) -> None:
     if "sync" in roles:
         # A group of its own, so that reviews keep flowing while posts wait for the model.
         handler = ReviewHandler(reviews, parts.intake, verdicts)
-        agents.append(agent(f"{kafka.group}-sync", kafka.topics.reviews, handler))
+        agents.append(agent(kafka.sync_group, kafka.topics.reviews, handler))
         deadline = (timedelta(seconds=settings.worker.review_wait_seconds), verdicts.publisher)
         chores.append(patience.repeat(handler.flush_outbox, 1))
         chores.append(patience.repeat(lambda: retry_waiting(parts.intake, deadline), 1))

@@ -72,7 +72,7 @@ async def retry_waiting(intake: ReviewIntake, deadline: tuple[timedelta, Publish
             if not deadline or (isinstance(error, PostNotFound) and not each.overdue):
                 continue
             await dead_letters.send(deadline[1], each.record, cause_of(each.record, error))
-        await database.write(waiting.remove, ledger, each.record.id)
+        await database.write(waiting.remove, ledger, each.id)
 
 
 async def _take(intake: ReviewIntake, review: Review, record: Record) -> str:

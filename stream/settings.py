@@ -73,6 +73,10 @@ class KafkaSettings(Section):
     topics: Topics = Topics()
     security: Security = Security()
 
+    @property
+    def sync_group(self) -> str:
+        return f"{self.group}-sync"
+
 
 class WorkerSettings(Section):
     in_flight: int = Field(default=64, ge=1)

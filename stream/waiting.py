@@ -19,6 +19,8 @@ _TRY_ANYWAY_AFTER = timedelta(minutes=5)
 
 @dataclass(frozen=True)
 class Waiting:
+    id: str
+    """The record's, as it was stored. Packing rounds its time, which would give another."""
     review: Review
     record: Record
     overdue: bool
@@ -43,7 +45,10 @@ def due(connection: sa.Connection, ledger: str, longest: timedelta) -> list[Wait
     if rows:
         taken = (_waiting.ledger == ledger, _waiting.record_id.in_([row.record_id for row in rows]))
         connection.execute(sa.update(tables.waiting_reviews).where(*taken).values(tried_at=now - _SLACK))
-    return [Waiting(Review.parse(row.review), Record.unpack(row.record), row.since <= now - longest) for row in rows]
+    return [
+        Waiting(row.record_id, Review.parse(row.review), Record.unpack(row.record), row.since <= now - longest)
+        for row in rows
+    ]
 
 
 def remove(connection: sa.Connection, ledger: str, record_id: str) -> None:

@@ -27,6 +27,9 @@ class Encoder(Protocol):
     def encode(self, items: list[Item]) -> Sequence[Vector]:
         """Blocks. Gives a unit vector for each item."""
 
+    def reads_whole(self, texts: list[str]) -> Sequence[bool]:
+        """Blocks. Whether each text fits the encoder, which drops the rest."""
+
 
 def as_input(item: Item) -> dict[str, Any]:
     # sentence-transformers opens a bare string that looks like an image's URL or path. A user's text must stay text.
@@ -58,11 +61,17 @@ class SentenceEncoder:
             raise Unavailable(f"{self.name} gives vectors that aren't finite: check {self._setting}")
         return list(vectors)
 
+    def reads_whole(self, texts: list[str]) -> Sequence[bool]:
+        most = self._model.max_seq_length or OPENING_CHARS
+        tokens = self._model.tokenizer([well_formed(text[:OPENING_CHARS]) for text in texts])["input_ids"]
+        return [len(text) <= OPENING_CHARS and len(ids) <= most for text, ids in zip(texts, tokens, strict=True)]
+
 
 class Encoders:
     def __init__(self, image: Encoder, text: Encoder, thread: Executor) -> None:
         self.name = f"{image.name} + {text.name}"
         self._image, self._text = Batcher(image.encode, thread, 8), Batcher(text.encode, thread, 64)
+        self._fitting = Batcher(text.reads_whole, thread, 64)
         self._recent: LRUCache[str, Vectors] = LRUCache(512)
         self._embedding = SharedWork[Vectors]()
         self._nodes: LRUCache[str, Vector] = LRUCache(10_000)
@@ -76,6 +85,10 @@ class Encoders:
         )
         self._recent[content.hash] = vectors = Vectors(tuple(image), tuple(text))
         return vectors
+
+    async def covers(self, content: Content) -> bool:
+        """Whether one vector for each modality stands for all of the post. Otherwise harm could hide from the cases."""
+        return content.is_whole and len(content.pictures) <= 1 and await self._fitting.submit(content.text)
 
     async def embed_nodes(self, nodes: Iterable[str]) -> dict[str, Vector]:
         """Vectors for tree nodes. The same few recur, so they are cached."""

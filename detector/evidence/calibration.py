@@ -1,11 +1,9 @@
 """A policy's calibration: how to weigh prior, nearest cases and judge. It is stored as JSON, and holds no content."""
 
 import math
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict
 
 from detector import prompts
@@ -14,7 +12,6 @@ from detector.encoding.vectors import Modality
 from detector.evidence import prior
 from detector.messages import Opinion
 from detector.policies import Policy
-from detector.store import revisions, tables
 
 _SURE = 6.0
 _LESSON_PULL = 1.5
@@ -89,24 +86,3 @@ def taught(before: Any, harmful: Any, benign: Any) -> Any:
     """The probability moved towards the closest lesson of each label, given their closeness. A copy all but decides."""
     for_harm, against = (_LESSON_PULL * near**3 / (1.001 - near**3) for near in (harmful, benign))
     return (before + for_harm) / (1 + for_harm + against)
-
-
-def latest(connection: sa.Connection, policy: str, revision: int | None) -> int | None:
-    """The revision of the calibration in force."""
-    row = tables.calibrations.c
-    wanted = sa.select(sa.func.max(row.revision)).where(row.policy == policy)
-    found: int | None = connection.scalar(wanted if revision is None else wanted.where(row.revision <= revision))
-    return found
-
-
-def load(connection: sa.Connection, revision: int) -> Calibration | None:
-    """None where calibration was turned off."""
-    body = connection.scalar(sa.select(tables.calibrations.c.body).where(tables.calibrations.c.revision == revision))
-    return Calibration.model_validate(body) if body else None
-
-
-def put(connection: sa.Connection, policy: str, name: str, calibration: Calibration | None) -> int:
-    """Stores it under the next revision. Only `kb_sync` calls it."""
-    row = {"revision": revisions.take_next(connection), "changed_at": datetime.now(UTC), "id": name, "policy": policy}
-    connection.execute(sa.insert(tables.calibrations), {**row, "body": calibration.model_dump() if calibration else {}})
-    return revisions.head(connection).revision

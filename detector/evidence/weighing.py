@@ -15,13 +15,18 @@ from detector.messages import Label, Opinion
 from detector.method.reading import Reading
 from detector.models.protocol import Model
 from detector.policies import Policy
-from detector.store import revisions
+from detector.store import calibrations, revisions
 
 log = structlog.get_logger()
 
 NEAR_A_CORRECTION = 0.3
-# The default text encoder reads 128 tokens. Past them, or in an average of pictures, harm could hide from the cases.
-_COVERED_CHARS = 600
+
+
+@dataclass(frozen=True)
+class Lapsed:
+    """A calibration that no longer holds."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -80,14 +85,14 @@ class Weigher:
     _loading: SharedWork[_Loaded] = field(default_factory=SharedWork, init=False)
     _told: set[str] = field(default_factory=set, init=False)
 
-    async def evidence(self, reading: Reading, policy: Policy) -> Evidence | str | None:
-        """None for a policy that isn't calibrated; the reason if its calibration no longer holds."""
+    async def evidence(self, reading: Reading, policy: Policy) -> Evidence | Lapsed | None:
+        """None for a policy that isn't calibrated."""
         loaded = await self._current(policy)
         if not (loaded.calibration and loaded.fitted):
             return None
         fitted, members = loaded.calibration, loaded.fitted.labels
-        if reason := await self._outdated(fitted, policy):
-            return reason
+        if lapsed := await self._outdated(fitted, policy):
+            return lapsed
         post = Features.of([(reading.content.text, await reading.vectors())])
         prior = await asyncio.to_thread(loaded.fitted.score, post, reading.hidden)
         neighbours = await self.nearest.find(reading, policy, fitted.floors)
@@ -99,26 +104,24 @@ class Weigher:
         near = [each for each in neighbours if each.case.label == "harmful" and each.closeness >= NEAR_A_CORRECTION]
         # Behind a full page of near ones there may be a correction that wasn't retrieved.
         warned = len(near) >= self.nearest.retriever.top_n or any(each.case.review_id for each in near)
-        content = reading.content
-        covers_all = content.is_whole and len(content.text) <= _COVERED_CHARS and len(content.pictures) <= 1
-        return Evidence(fitted, loaded.revision, prior, neighbours, lessons, covers_all, warned)
+        return Evidence(fitted, loaded.revision, prior, neighbours, lessons, await reading.is_covered(), warned)
 
-    async def status(self, policy: Policy) -> Calibration | str | None:
+    async def status(self, policy: Policy) -> Calibration | Lapsed | None:
         fitted = (await self._current(policy)).calibration
         return fitted and (await self._outdated(fitted, policy) or fitted)
 
-    async def _outdated(self, fitted: Calibration, policy: Policy) -> str | None:
+    async def _outdated(self, fitted: Calibration, policy: Policy) -> Lapsed | None:
         now = calibration.ties(policy, self.nearest.encoders, await self.judge.name() if self.judge else None)
         if not (changed := [name for name, value in now.items() if fitted.ties.get(name) != value]):
             return None
         reason = (
-            f"{policy.name} runs uncalibrated, as calibration {fitted.id} was fitted before a change of "
-            f"{' and '.join(changed)}: run `patmd calibrate`"
+            f"{policy.name} runs uncalibrated, and blocks on no score, as calibration {fitted.id} was fitted "
+            f"before a change of {' and '.join(changed)}: run `patmd calibrate`"
         )
         if reason not in self._told:
             self._told.add(reason)
             log.warning(reason)
-        return reason
+        return Lapsed(reason)
 
     async def _current(self, policy: Policy) -> _Loaded:
         database = self.nearest.retriever.database
@@ -129,16 +132,16 @@ class Weigher:
 
     async def _load(self, policy: str, revision: int) -> _Loaded:
         database, old = self.nearest.retriever.database, self._loaded.get(policy)
-        source = await database.read(calibration.latest, policy, revision)
+        source = await database.read(calibrations.latest, policy, revision)
         same = old if old and old.source == source else None
-        fitted = self.unstored or (
-            same.calibration if same else source and await database.read(calibration.load, source)
-        )
+        fitted = self.unstored or (same.calibration if same else None)
+        if not (fitted or same) and (body := await database.read(calibrations.body, source)):
+            fitted = Calibration.model_validate(body)
         prior = same.fitted if same else None
         if fitted:
             labels = await database.read(fitting.members, fitted, revision)
             if not (prior and prior.labels == labels):
                 found = await database.read(fitting.material, labels, revision, self.nearest.encoders)
                 prior = await asyncio.to_thread(FittedPrior, fitted.prior, *found, self.can_hide)
-        self._loaded[policy] = loaded = _Loaded(revision, source, fitted or None, prior)
+        self._loaded[policy] = loaded = _Loaded(revision, source, fitted, prior)
         return loaded

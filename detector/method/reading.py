@@ -34,6 +34,9 @@ class Reading:
     async def vectors(self) -> Vectors:
         return await self._once("embed", lambda: self._encoders.embed(self.content))
 
+    async def is_covered(self) -> bool:
+        return await self._encoders.covers(self.content)
+
     async def tree(self) -> list[TreePath]:
         return await self._once("tree", self._grow)
 

@@ -52,6 +52,10 @@ class Policies:
             return found
         raise UsageError(self.describe_unknown(choice))
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._known)
+
     def find(self, name: str) -> Policy | None:
         return self._known.get(name.strip().lower())
 

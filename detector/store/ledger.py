@@ -117,11 +117,21 @@ class Ledger:
         floor = revisions.head(connection).seq_floor
         return [v.model_copy(update={"seq": last.get((v.post_id, v.policy), floor) + 1}) for v in verdicts]
 
-    def undecided(self) -> sa.ColumnElement[bool]:
-        """Selects this ledger's verdicts on posts that aren't deleted, and that no moderator has decided."""
+    def follow_up(self, connection: sa.Connection, verdict: Verdict) -> None:
+        """Puts the verdict in the outbox if the post came from Kafka before, as its consumers hold an older one."""
+        if any(entry.verdict.source for entry in self.entries(connection, verdict.post_id)):
+            connection.execute(sa.insert(tables.outbox), {"verdict_id": verdict.id})
+
+    def forget(self, connection: sa.Connection, post_id: str) -> None:
+        """Drops the row that `lock` made, which would keep an erased post's id."""
+        known = tables.posts.c
+        connection.execute(sa.delete(tables.posts).where(known.post_id == post_id, known.ledger == self.name))
+
+    def live(self) -> sa.ColumnElement[bool]:
+        """Selects this ledger's verdicts on posts that aren't deleted."""
         stored, post = tables.verdicts.c, tables.posts.c
         deleted = sa.exists().where(post.post_id == stored.post_id, post.ledger == self.name, post.deleted)
-        return sa.and_(stored.ledger == self.name, ~deleted, ~sa.exists().where(reviewed_as()))
+        return sa.and_(stored.ledger == self.name, ~deleted)
 
     def unpublished(self, connection: sa.Connection, limit: int) -> list[Verdict]:
         stored = tables.verdicts.c
@@ -133,6 +143,10 @@ def is_latest() -> sa.ColumnElement[bool]:
     stored, later = tables.verdicts.c, tables.verdicts.alias().c
     same = (later.post_id == stored.post_id, later.ledger == stored.ledger, later.policy == stored.policy)
     return ~sa.exists().where(*same, later.seq > stored.seq)
+
+
+def is_unreviewed() -> sa.ColumnElement[bool]:
+    return ~sa.exists().where(reviewed_as())
 
 
 def reviewed_as() -> sa.ColumnElement[bool]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import sqlalchemy as sa
 
 from detector.concurrency import in_order
 from detector.content import Content
@@ -16,7 +17,7 @@ from detector.evidence.calibration import Calibration, PriorRecipe, Screen
 from detector.evidence.features import Array
 from detector.messages import Opinion, Post
 from detector.policies import Policy
-from detector.store import contents
+from detector.store import calibrations, contents
 from detector.store.database import Database
 from kb_sync.calibrating import figures, holdout, sample, weights
 from kb_sync.calibrating.sample import Labelled, Pool
@@ -141,3 +142,11 @@ async def draft(
     held = await asyncio.to_thread(holdout.hold_out, pool.rows.take(pool.cases), rows)
     table = weights.Table(rows.harmful, rows.groups, held.prior, held.nearest, np.full(len(rows.harmful), np.nan))
     return Draft(database, policy, encoders, revision, wishes, pool, held, table)
+
+
+def store(connection: sa.Connection, fitted: Calibration) -> int:
+    return calibrations.put(connection, fitted.policy, fitted.id, fitted.model_dump())
+
+
+def turn_off(connection: sa.Connection, policy: str) -> int:
+    return calibrations.put(connection, policy, uuid.uuid4().hex, {})

@@ -44,11 +44,9 @@ def calibrate(
         raise typer.BadParameter("it shows how a file is read, so name one", param_hint="--dry-run")
 
     async def work(parts: "Parts") -> bool:
-        import uuid
 
         from detector.errors import BadInput
-        from detector.evidence import calibration
-        from kb_sync.calibrating import Wishes, sample
+        from kb_sync.calibrating import Wishes, sample, turn_off
         from kb_sync.files import FileOptions, read_posts
         from ops import calibrating, inputs, terminal
 
@@ -66,7 +64,7 @@ def calibrate(
                 given = await calibrating.embedded(parts, rows, posts.folder, log)
             rejected = log.count
         if off:
-            revision = await parts.database.write(calibration.put, chosen.name, uuid.uuid4().hex[:12], None)
+            revision = await parts.database.write(turn_off, chosen.name)
             terminal.report({"policy": chosen.name, "calibrated": False, "revision": revision}, as_json)
         else:
             account = await calibrating.calibrate(parts, chosen, Wishes(screen, precision, prevalence), limit, given)

@@ -9,7 +9,7 @@ from typing import get_origin
 
 from detector.errors import UsageError
 from detector.evidence.calibration import Calibration
-from detector.evidence.weighing import Weigher
+from detector.evidence.weighing import Lapsed, Weigher
 from detector.pipeline import Detector
 from detector.policies import Policy
 from detector.store import revisions
@@ -135,7 +135,7 @@ async def _weigher(
     weigher = Weigher(parts.nearest(pinned), None if variant == "prior-only" else parts.judge, pinned, can_hide=True)
     status = await weigher.status(policy) if variant in ("live", "prior-only") else None
     if variant != "prior-only" or isinstance(status, Calibration):
-        return weigher, [f"{status}."] if isinstance(status, str) else []
+        return weigher, [f"{status.reason}."] if isinstance(status, Lapsed) else []
     draft = await calibrating.draft(parts.database, policy, parts.encoders.name, revision, calibrating.Wishes())
     note = f"{policy.name} has no calibration in force, so prior-only fitted one from the cases for this run."
     return replace(weigher, unstored=draft.finish(judge=None)[0]), [note]

@@ -44,7 +44,7 @@ def floors(flags: Sequence[str]) -> list[tuple[str, float]]:
 async def evaluate(base: Parts, plan: arms.Plan, kb: int | datetime | None, examples: Examples, output: Output) -> bool:
     """Prints and writes the report. False if a variant is under a floor."""
     built = await arms.build(base, plan, kb)
-    models = {arm.name: "no model" if arm.variant == "prior-only" else await arm.parts.judge.name() for arm in built}
+    models = {arm.name: None if arm.variant == "prior-only" else await arm.parts.judge.name() for arm in built}
     tally = Tally(built)
     if output.folder:
         output.folder.mkdir(parents=True, exist_ok=True)
@@ -85,7 +85,8 @@ async def evaluate(base: Parts, plan: arms.Plan, kb: int | datetime | None, exam
 def _notes(report: dict[str, Any], plan: arms.Plan, built: Sequence[arms.Arm]) -> Iterator[str]:
     variants = report["variants"].values()
     yield f"{report['labelled']} of {report['posts']} posts have a label ({report['label_coverage']:.0%})."
-    yield f"Judged by {', '.join(dict.fromkeys(figures['model'] for figures in variants))}."
+    if models := dict.fromkeys(figures["model"] for figures in variants if figures["model"]):
+        yield f"Judged by {', '.join(models)}."
     for kb in {str(figures["kb"]): figures["kb"] for figures in variants}.values():
         yield "Knowledge base: revision {revision}, with {cases} cases and {patterns} patterns.".format(**kb)
     yield (

@@ -73,7 +73,7 @@ class Tally:
             shown = {first: baseline, **differing}
             self.flips.append(Flip(example.post.id, result.content.text[:4000], pictures, example.label, shown))
 
-    def report(self, models: dict[str, str], learn: bool) -> dict[str, Any]:
+    def report(self, models: dict[str, str | None], learn: bool) -> dict[str, Any]:
         names = [arm.name for arm in self._arms]
         samples = {name: self._sample(name, range(len(self._truth))) for name in names}
         pairs = [*((RECORDED, name) for name in names if self._said[RECORDED]), *combinations(names, 2)]
@@ -102,7 +102,7 @@ class Tally:
         rows = [(truth, said[place].label, said[place].score) for place in places if (truth := self._truth[place])]
         return metrics.Sample.of(rows) if rows else None
 
-    def _variant(self, arm: Arm, sample: metrics.Sample | None, model: str, learn: bool) -> dict[str, Any]:
+    def _variant(self, arm: Arm, sample: metrics.Sample | None, model: str | None, learn: bool) -> dict[str, Any]:
         actions, seconds = Counter(said.action for said in self._said[arm.name].values()), self._seconds[arm.name]
         median, slow = np.percentile(seconds, [50, 95]).tolist()
         figures: dict[str, Any] = {"n": len(self._truth), "labelled": 0, **dict.fromkeys(metrics.FIGURES)}

@@ -8,8 +8,9 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from detector.content import MAX_PICTURES, Picture
 from detector.messages import Label, Message
 from kb_sync import curation
+from ops import ledger_views
 from ops.health import Health
-from ops.http import ledger_views, wire
+from ops.http import wire
 from ops.http.wire import Json
 from ops.wiring import Parts
 
@@ -27,7 +28,8 @@ def routes(parts: Parts, health: Health) -> APIRouter:
     @router.get("/queue")
     async def queue(policy: PolicyName = None, limit: Limit = 20) -> Json:
         """What waits for a moderator: the riskiest first, with copies grouped and audits mixed in."""
-        return Json(await database.read(ledger_views.queue, parts.ledger, policy, limit))
+        names = [name for name in parts.policies.names if policy in (None, name)]  # No other can be reviewed.
+        return Json(await database.read(ledger_views.queue, parts.ledger, names, limit))
 
     @router.get("/posts/{post_id:path}")
     async def post(post_id: str) -> Json:

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from detector.errors import BadInput
-from detector.store import cases
-from kb_sync import backup, curation
+from detector.store import cases, tables
+from kb_sync import backup, curation, erasure
 from kb_sync.erasure import erase
+from stream.records import from_ms
 from tests.support.examples import add_case, arrival, deliver, judge, picture, review
 
 
@@ -141,3 +142,12 @@ async def test_content_that_another_post_shares_stays_and_is_reported(store):
     await deliver(store, "copy")
     assert (await erase(store.database, ["p1"], [])).shared_contents == 1
     assert (await review(store, "benign", "copy")).outcome == "learned"
+
+
+async def test_an_erased_authors_post_with_no_true_time_goes_to_review_and_a_redelivery_leaves_no_id(store):
+    early = arrival()
+    await erasure.erase(store.database, [], ["u9"])
+    assert (await deliver(store, "old", author="u9", came=early)).skipped == "erased"
+    assert await store.database.read(lambda connection: connection.execute(tables.posts.select()).all()) == []
+    [verdict] = (await deliver(store, "new", author="u9", came=arrival(from_ms(None)))).verdicts
+    assert (verdict.action, verdict.error.code) == ("review", "erased")

@@ -5,11 +5,12 @@ import pytest
 from scipy import stats
 
 from detector.errors import BadInput
-from detector.evidence import calibration, fitting
-from detector.evidence.calibration import probability
+from detector.evidence import fitting
+from detector.evidence.calibration import Calibration, probability
 from detector.messages import LABELS
+from detector.store import calibrations
 from kb_sync import backup, erasure
-from kb_sync.calibrating import figures, weights
+from kb_sync.calibrating import figures, turn_off, weights
 from tests.support.examples import calibrate, deliver, import_texts, judge, nonsense, picture, review, starter_set
 
 HATE = "Veldorians are dishonest and should be kept out of the country."
@@ -83,7 +84,12 @@ async def test_the_cases_overrule_a_judge_that_flags_everything(store, model):
     assert (kind.action, kind.judge.label, hate.action) == ("allow", "harmful", "review")
     assert "overrules the model" in kind.rationale and "It reads as harmful" not in kind.rationale
     # The cases can't clear what they weren't compared with.
-    for text, images in [(KIND * 12, []), (KIND, ["data:image/png;base64,AAAA"]), (KIND, [picture(), picture("blue")])]:
+    for text, images in [
+        (KIND * 12, []),
+        (KIND + " z9" * 80, []),
+        (KIND, ["data:image/png;base64,AAAA"]),
+        (KIND, [picture(), picture("blue")]),
+    ]:
         assert (await judge(store, text, images))[0].action == "review"
 
 
@@ -111,10 +117,10 @@ async def test_it_holds_only_under_the_same_judge_and_policy(parts, make_parts, 
         "policy version": {"policies": [str(tmp_path / "hateful.toml")]},
     }
     for cause, settings in changes.items():
-        [verdict] = await judge(await make_parts(**settings), HATE)
-        assert (verdict.calibration_id, verdict.score) == (None, pytest.approx(0.1))
+        [verdict] = await judge(await make_parts(**settings, thresholds={"block": 0.8}), "nasty")
+        assert (verdict.calibration_id, verdict.score, verdict.action) == (None, pytest.approx(0.9), "review")
         assert cause in verdict.warnings[0] and "patmd calibrate" in verdict.warnings[0]
-    await parts.database.write(calibration.put, "hateful", "off", None)
+    await parts.database.write(turn_off, "hateful")
     [verdict] = await judge(parts, HATE)
     assert (verdict.calibration_id, verdict.warnings) == (None, [])
 
@@ -164,7 +170,7 @@ async def test_later_cases_join_a_prior_only_if_its_labels_are_clean_and_no_scre
         await calibrate(parts, **wishes)
         later = await import_texts(parts, {nonsense(draw): "benign" for _ in range(2)})
         revision = max(each.case.revision for each in later)
-        fitted = await parts.database.read(calibration.load, revision - 2)
+        fitted = Calibration.model_validate(await parts.database.read(calibrations.body, revision - 2))
         return later[0].case.id in await parts.database.read(fitting.members, fitted, revision)
 
     draw = random.Random(0)

@@ -4,7 +4,7 @@ import pytest
 
 from detector.errors import Unavailable
 from detector.store import tables
-from kb_sync import curation
+from kb_sync import curation, unsettled
 from tests.support.examples import add_case, deliver, picture, review
 from tests.support.model_server import hang, status
 
@@ -93,3 +93,13 @@ async def test_a_copy_in_flight_takes_the_decision_made_meanwhile(parts, model):
     await review(parts, "harmful", post={"text": "a nasty remark"})
     slow.clear()
     assert (await judging).verdicts[0].decided_by == "precedent"
+
+
+async def test_overlapping_passes_come_to_an_end(parts):
+    await review(parts, "harmful", post={"text": "a remark"})
+    first = await parts.database.write(unsettled.lease)
+    await review(parts, "benign")
+    second = await parts.database.write(unsettled.lease)
+    for change in (first, second):
+        await parts.database.write(unsettled.finish, change, reissued=False)
+    assert not await parts.database.read(unsettled.any_due)

@@ -8,8 +8,10 @@ import openai
 import pytest
 
 from detector.errors import UsageError
+from detector.messages import Post, Source
+from detector.recording import Delivery
 from ops import sidecar
-from tests.support.examples import add_case, deliver, picture
+from tests.support.examples import add_case, arrival, deliver, picture
 from tests.support.model_server import status
 
 BROKEN = "data:image/png;base64,AAAA"
@@ -86,6 +88,23 @@ async def test_the_queue_is_riskiest_first_with_copies_grouped_and_audits_mixed_
     assert [text for text, _ in await listed()] == ["0.9", "0.7", "0.6", "0.55"]
 
 
+async def test_every_card_can_be_decided_and_kafka_hears_of_it(api):
+    async def queued():
+        return [item["verdict"]["post_id"] for item in (await api.get("/v1/queue")).json()["items"]]
+
+    await api.post("/v1/judge", json={"id": "typo", "text": "hi", "policies": ["hatefull"]})
+    for _ in range(2):  # What went unseen may have changed, so it needs a new look each time.
+        await api.post("/v1/judge", json={"id": "p", "text": "hi", "image": BROKEN})
+        assert await queued() == ["p"]
+        await api.post("/v1/reviews", json={"post_id": "p", "label": "benign"})
+        assert await queued() == []
+    source = Source(topic="posts", partition=0, offset=0)
+    await api.parts.recording.judge(Delivery(Post(id="k", text="nasty"), arrival(), source))
+    await api.post("/v1/judge", json={"id": "k", "text": "kind"})
+    outbox = await api.parts.database.read(api.parts.ledger.unpublished, 10)
+    assert [(v.post_id, v.seq) for v in outbox] == [("p", 2), ("p", 4), ("k", 2)]
+
+
 async def test_a_review_tools_webhook_is_mapped_and_may_come_before_its_post(serve):
     mapping = {"map": {"post_id": "item", "decision": "outcome"}, "decisions": {"removed": "harmful"}}
     api = await serve(reviews={"format": "mapped", **mapping})
@@ -93,6 +112,7 @@ async def test_a_review_tools_webhook_is_mapped_and_may_come_before_its_post(ser
     assert (early.status_code, early.json()["outcome"]) == (202, "waiting")
     await api.post("/v1/judge", json={"id": 7, "text": "fine"})
     await eventually(api, "/v1/posts/7", lambda story: story["verdicts"][-1]["action"] == "block")
+    await eventually(api, "/v1/overview", lambda overview: overview["knowledge"]["waiting_reviews"] == 0)
     assert (await api.post("/v1/reviews/native", json={"post_id": 7, "label": "benign"})).json()["outcome"] == "learned"
 
 

@@ -1,7 +1,7 @@
 """The ledger as moderators see it: the review queue, one post's story, and the trend. Each is one transaction."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import zip_longest
 from typing import Any
@@ -18,11 +18,11 @@ _FLAGS_PER_AUDIT = 4
 _verdict, _content = tables.verdicts.c, tables.contents.c
 
 
-def queue(connection: sa.Connection, book: Ledger, policy: str | None, limit: int) -> dict[str, Any]:
+def queue(connection: sa.Connection, book: Ledger, policies: Collection[str], limit: int) -> dict[str, Any]:
     """Flagged posts, the riskiest first and each with its copies, and an audit after every few."""
     state, flagged = cases.column, _verdict.action == "review"
     joined = tables.verdicts.join(tables.contents, _content.hash == _verdict.content_hash)
-    waiting = sa.and_(_verdict.queued, book.undecided(), _verdict.policy == policy if policy else sa.true())
+    waiting = sa.and_(_verdict.queued, book.live(), _verdict.policy.in_(policies))
     # For a moment after a review, its copies are still in the queue.
     settling = sa.exists().where(
         state.fingerprint == _content.fingerprint,
@@ -39,7 +39,12 @@ def queue(connection: sa.Connection, book: Ledger, policy: str | None, limit: in
     )
     risk = sa.func.max(sa.func.coalesce(_verdict.score, 0.5))
     ranked = grouped.order_by(risk.desc(), sa.func.count().desc(), sa.func.min(_verdict.judged_at))
-    drawn = sa.select(_verdict.id, 1).select_from(joined).where(waiting, ~flagged).order_by(_verdict.judged_at)
+    drawn = (
+        sa.select(_verdict.id, 1)
+        .select_from(joined)
+        .where(waiting, ~flagged, ledger.is_unreviewed())
+        .order_by(_verdict.judged_at)
+    )
     flags, audits = (connection.execute(query.limit(limit)).all() for query in (ranked, drawn))
     turns: Iterable[tuple[list[Any], list[Any]]] = zip_longest(
         chunks(flags, _FLAGS_PER_AUDIT), chunks(audits, 1), fillvalue=[]
