@@ -32,6 +32,10 @@ _WINDOW = 2000
 class _Broken(Exception):
     """Milvus failed, or its rows don't add up."""
 
+    @classmethod
+    def of(cls, error: Exception) -> "_Broken":
+        return cls(f"{type(error).__name__}: {error}"[:300])
+
 
 class Index:
     """Holds the active cases. Its hits may be stale, so callers check them in SQL."""
@@ -71,7 +75,7 @@ class Index:
             try:
                 await asyncio.to_thread(ping, self._server, self._token, store_id, self._encoders)
             except Exception as error:
-                raise self._unavailable(_Broken(repr(error)[:300])) from None
+                raise self._unavailable(_Broken.of(error)) from None
 
     async def search(self, search: Search, vector: Vector) -> Hits:
         """The nearest states' revisions with their cosines, nearest first. Raises Unavailable."""
@@ -155,7 +159,7 @@ class Index:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work, *args)
         except Exception as error:
-            raise _Broken(repr(error)[:300]) from error
+            raise _Broken.of(error) from error
 
     def _unavailable(self, error: _Broken) -> Unavailable:
         return Unavailable(f"can't use the vector index ({error}): check milvus.uri, or run `patmd kb reindex`")
@@ -195,7 +199,7 @@ class Index:
                 found = self._open_collections().search(search, [requests[place][1] for place in group])
                 results.update(zip(group, found, strict=True))
         except Exception as error:
-            raise _Broken(repr(error)[:300]) from error
+            raise _Broken.of(error) from error
         return [results[place] for place in range(len(requests))]
 
     def _clear(self) -> None:

@@ -47,7 +47,9 @@ class Collections:
         logging.getLogger("grpc._server").setLevel(logging.CRITICAL)
         # Milvus Lite also hangs up on a client that pings an idle connection every 10 s, as pymilvus does by default.
         pings = {"grpc.keepalive_time_ms": 600_000, "grpc.keepalive_permit_without_calls": False}
-        self._client = pymilvus.MilvusClient(uri, token=token, timeout=10, grpc_options=pings)
+        options = pings | {"grpc.use_local_subchannel_pool": 1}
+        # A shared connection would outlive an outage, and with it gRPC's ever longer pauses between tries.
+        self._client = pymilvus.MilvusClient(uri, token=token, timeout=10, grpc_options=options, dedicated=True)
         self._types = pymilvus.DataType
         self._embedded = embedded
         self._family = f"patmd_{store_id[:12]}_"

@@ -62,7 +62,7 @@ export async function queuePage() {
   // Only while it is empty: a card must not change under a moderator's hands.
   const timer = setInterval(() => {
     if (!page.isConnected) clearInterval(timer);
-    else if (!queue.items.length) alone(load);
+    else if (!busy && !queue.items.length) attempt(load);
   }, REFRESH_MS);
   return page;
 }
