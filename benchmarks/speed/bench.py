@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import random
 import shutil
 import tempfile
@@ -23,6 +24,7 @@ BRIEF = {"policies": "harmful", "method__answer_chars": 160, "method__max_paths"
 class Bench:
     def __init__(self, data, work, vllm, stack):
         self.data, self.work, self.vllm, self._stack = data, work, vllm, stack
+        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It reports each try while the broker starts.
         work.mkdir(parents=True, exist_ok=True)
 
     def folder(self):

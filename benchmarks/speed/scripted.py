@@ -61,7 +61,7 @@ def raid(bench):
     async def copy(platform, records):
         async with clients.reader(platform.kafka) as consumer:
             consumer.assign(await clients.partitions(platform.kafka, platform.topics["posts"]))
-            producer, started = await platform.producer(acks="all"), time.time()
+            producer, started = await platform.producer(acks="all", max_batch_size=2**19), time.time()
             while records > 0:
                 for batch in (await consumer.getmany(timeout_ms=100)).values():
                     await asyncio.gather(

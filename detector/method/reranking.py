@@ -43,22 +43,27 @@ class Ranker:
         modalities = [modality for modality in self.rerankers if vectors.of(modality)]
         with_pictures = "image" in modalities and self.rerankers["image"].reads_items
         candidates = await self.database.read(_load, pool, self.encoders.name, with_pictures)
-        scores = await together(self._content_scores(modality, reading, candidates) for modality in modalities)
-        cosine = await self._node_cosine(tree, pool)
-        cited = [
-            cite(
-                case,
-                scoring.fuse(
-                    {modality: by_case[case.id] for modality, by_case in zip(modalities, scores, strict=True)},
-                    scoring.tree_score(tree, case.tree, cosine, self.settings),
-                    modalities,
-                    self.settings.alpha,
-                ),
-            )
-            for case in pool
-            if case.id in candidates
-        ]
-        return sorted(cited, key=lambda pattern: (-pattern.score.final, pattern.case_id))[: self.settings.top_k]
+        pool, cosine = [case for case in pool if case.id in candidates], await self._node_cosine(tree, pool)
+        trees = {case.id: scoring.tree_score(tree, case.tree, cosine, self.settings) for case in pool}
+        costly = [modality for modality in modalities if self.rerankers[modality].reads_items]
+        known = {m: await self._content_scores(m, reading, candidates) for m in modalities if m not in costly}
+
+        def fused(case: Case, scores: Mapping[Modality, Mapping[str, float]]) -> PatternScore:
+            """A modality that hasn't been scored counts as perfect, which makes the result an upper bound."""
+            each = {modality: scores[modality][case.id] if modality in scores else 1 for modality in modalities}
+            return scoring.fuse(each, trees[case.id], modalities, self.settings.alpha)
+
+        async def scored(some: list[Case]) -> list[CitedPattern]:
+            among = {case.id: candidates[case.id] for case in some}
+            found = await together(self._content_scores(modality, reading, among) for modality in costly)
+            return [cite(case, fused(case, known | dict(zip(costly, found, strict=True)))) for case in some]
+
+        # The cross-encoders see the likeliest first, and then only those that could still displace one of the top K.
+        top_k, bounds = self.settings.top_k, {case.id: fused(case, known).final for case in pool}
+        pool.sort(key=lambda case: -bounds[case.id])
+        best = _top(await scored(pool[: 4 * top_k]), top_k)
+        rest = [case for case in pool[4 * top_k :] if bounds[case.id] >= best[-1].score.final]
+        return _top([*best, *await scored(rest)], top_k)
 
     async def _content_scores(self, modality: Modality, reading: Reading, candidates: Candidates) -> dict[str, float]:
         """Each candidate's best pair; 0 for one that lacks the modality."""
@@ -87,6 +92,10 @@ class Ranker:
         }
         vectors = await self.encoders.embed_nodes(nodes)
         return lambda ours, theirs: float(vectors[ours] @ vectors[theirs])
+
+
+def _top(patterns: list[CitedPattern], count: int) -> list[CitedPattern]:
+    return sorted(patterns, key=lambda pattern: (-pattern.score.final, pattern.case_id))[:count]
 
 
 def _pieces(modality: Modality, content: Content, vectors: Vectors) -> list[Piece]:

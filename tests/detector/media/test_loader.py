@@ -67,7 +67,7 @@ async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loa
     monkeypatch.setattr("detector.media.loader.decode", slow_decode)
     server = await serve(lambda request: web.Response(body=png))
     loader = make_loader(allow_hosts=["cdn.test"], fetch_concurrency=5, decode_concurrency=2, fetch_deadline_s=1.5)
-    loads = asyncio.gather(*(loader.load(Post(id="p", images=[server.url])) for _ in range(64)))
+    loads = asyncio.gather(*(loader.load(Post(id="p", images=[f"{server.url}/{n}"])) for n in range(64)))
     await asyncio.sleep(1.7)
     in_progress = len(server.requests), len(decoding)
     go.set()
@@ -78,7 +78,7 @@ async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loa
 async def test_one_post_with_many_slow_images_does_not_hold_up_another(make_loader, serve, png):
     server = await serve(lambda request: asyncio.sleep(60) if request.path == "/slow" else web.Response(body=png))
     loader = make_loader(allow_hosts=["cdn.test"])
-    slow = asyncio.create_task(loader.load(Post(id="slow", images=[f"{server.url}/slow"] * 32)))
+    slow = asyncio.create_task(loader.load(Post(id="slow", images=[f"{server.url}/slow?{n}" for n in range(32)])))
     await asyncio.sleep(0.1)
     assert (await asyncio.wait_for(loader.load(Post(id="fast", images=[server.url])), 5)).pictures
     slow.cancel()
