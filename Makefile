@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# The tests start many processes, and without cached bytecode each takes several times as long to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-vllm soak bench lint lock install
 
@@ -40,5 +42,5 @@ install: $(READY)
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "patmd needs Python 3.11 or later: run make PYTHON=python3.11")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv $(VENV) && $(BIN)/pip install -q uv; }
-	$(BIN)/uv pip install -q --system-certs --compile-bytecode -p $(VENV) -r requirements.txt -e .
+	$(BIN)/uv pip install -q --system-certs -p $(VENV) -r requirements.txt -e .
 	@touch $@

@@ -10,7 +10,7 @@ from opentelemetry import trace
 from ops.settings import LogSettings
 
 # They log each reconnection at length, and we report the outage ourselves.
-_NOISY = ("aiokafka", "faust", "mode", "milvus_lite", "huggingface_hub")
+_NOISY = ("aiokafka", "faust", "mode", "milvus_lite", "huggingface_hub", "stream.faust_overrides")
 
 
 class _CurrentStderr(logging.Handler):

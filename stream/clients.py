@@ -1,5 +1,6 @@
 """Connections to Kafka, and topics."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -78,6 +79,7 @@ async def reader(settings: KafkaSettings, group: str | None = None) -> AsyncIter
             await consumer.start()
             yield consumer
     finally:
+        await asyncio.sleep(0)  # Stopped before its own tasks have begun, aiokafka raises their CancelledError.
         await consumer.stop()
 
 
@@ -105,7 +107,8 @@ async def ensure_topics(settings: KafkaSettings, names: list[str]) -> None:
 
 async def lag(settings: KafkaSettings, group: str, topic: str) -> dict[int, int]:
     """For each partition, how many offsets the group has yet to commit."""
-    places = await partitions(settings, topic)
+    if not (places := await partitions(settings, topic)):
+        return {}
     async with admin(settings) as client:
         # A broker sets up its offsets topic when it is first asked about any group.
         setting_up = retry_if_exception(lambda error: getattr(error, "retriable", False))
