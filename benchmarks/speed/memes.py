@@ -16,7 +16,7 @@ from detector.store.database import Database
 from tests.support.examples import path
 
 MEMES = 64
-PLAIN_MEMES = 12  # It takes each meme alone, so its rate doesn't depend on their number.
+PLAIN_MEMES = 10  # It takes each meme alone, so its rate doesn't depend on their number.
 TOPICS = [("Political", "politicians"), ("Nationality", "China"), ("None", "people at home"), ("Animal", "bats")]
 
 

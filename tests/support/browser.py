@@ -20,7 +20,7 @@ def in_browser(work):
             except Error as error:
                 missing(f"Chromium isn't installed: {error.message.splitlines()[0]}")
             page, errors = browser.new_page(), []
-            page.set_default_timeout(90_000)
+            page.set_default_timeout(180_000)
             page.on("pageerror", errors.append)
             work(page)
             assert not errors

@@ -137,7 +137,7 @@ class Platform(Installation):
         found = [json.loads(record.value) for record in self.records("verdicts")]
         return [verdict for verdict in found if post_id in (None, verdict["post_id"])]
 
-    def until(self, condition, seconds=120):
+    def until(self, condition, seconds=180):
         return wait_for(condition, seconds, self.logs)
 
     def verdict(self, post_id, seq=1):

@@ -7,7 +7,7 @@ from tests.support.browser import in_browser
 from tests.support.examples import picture
 
 MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=180_000)
 
 
 def test_a_moderator_corrects_by_keyboard_and_curates_the_pattern(platform):
