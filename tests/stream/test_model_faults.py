@@ -27,7 +27,7 @@ def test_posts_wait_out_each_outage_and_none_is_blamed(make_platform):
         model.fault, asked, judged = fault, len(model.calls), len(platform.judged())
         if not fault:
             model.stop()
-        platform.send("posts", *({"id": f"{name}-{number}", "text": "fine"} for number in range(10)))
+        platform.send("posts", *({"id": f"{name}-{number}", "text": f"{name} {number}"} for number in range(10)))
         if fault:
             platform.until(lambda asked=asked: len(model.calls) >= asked + 12)
         else:
