@@ -43,7 +43,7 @@ def of_doubt(judgment: Judgment) -> str:
 
 def _closest(evidence: Evidence, label: str | None = None) -> str:
     label = label or evidence.verdict(None)[0]
-    near = next((each for each in evidence.neighbours if each.case.label == label and each.closeness > 0), None)
+    near = next((each for each in evidence.neighbours if each.case.label == label and each.closeness >= 0.1), None)
     if near is None:
         return ""
     reviewed = ", which a moderator decided" if near.case.review_id else ""

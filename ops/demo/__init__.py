@@ -16,7 +16,7 @@ from detector.store import cases
 from detector.store.cases import Case
 from kb_sync import pattern_queue
 from kb_sync.calibrating import Wishes
-from ops import calibrating, sidecar, terminal
+from ops import calibrating, logs, sidecar, terminal
 from ops.demo.routes import DirectRoute, Route, through_kafka
 from ops.demo.script import Script
 from ops.http import server
@@ -32,6 +32,8 @@ muddled reasons. For a real one, start vLLM and set PATMD_JUDGE__URL=http://HOST
 
 async def run_demo(given: Settings, serve: bool) -> None:
     script = Script.load()
+    if "level" not in given.log.model_fields_set:
+        logs.configure(given.log.model_copy(update={"level": "warning"}))
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patmd-demo-")))
         broker = LocalBroker(folder / "kafka", free_port())
@@ -84,6 +86,7 @@ def _settings(given: Settings, script: Script, folder: Path, broker: str) -> Set
 
 async def _play(parts: Parts, route: Route, script: Script) -> None:
     _step(f"Seeding the knowledge base with {len(script.seeds)} invented, model-labelled cases")
+    terminal.say("The first run downloads the encoders and, unless a server is set, the judge.")
     policy = parts.policies.enabled[0]
     await together(parts.importer.add(seed.post, seed.label, policy, None, seed.written) for seed in script.seeds)
     await _calibrate(parts, policy)
