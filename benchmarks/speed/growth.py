@@ -64,7 +64,7 @@ class Given:
 
 
 async def retrieve(parts, made, queries, size):
-    """Milliseconds for a post, with AT_ONCE in flight, and the share of exact search's pool that was found."""
+    """CPU milliseconds for a post, with AT_ONCE in flight, and the share of exact search's pool that was found."""
     policy, retriever, pools = parts.policies.enabled[0], parts.guide().retriever, []
     revision = await retriever.index.catch_up()
 
@@ -74,10 +74,10 @@ async def retrieve(parts, made, queries, size):
         )
 
     await pool(0)
-    started = time.perf_counter()
+    started = time.process_time()
     for some in chunks(range(QUERIES), AT_ONCE):
         pools += await together(map(pool, some))
-    milliseconds, recalls = 1000 * (time.perf_counter() - started) / QUERIES, []
+    milliseconds, recalls = 1000 * (time.process_time() - started) / QUERIES, []
     cosines = [queries[modality] @ made[modality][:size].T for modality in MODALITIES]
     for number, found in enumerate(pools):
         exact = {
