@@ -1,6 +1,7 @@
-"""`make soak`, or `make soak SOAK="--seed 2 --sabotage acknowledge_out_of_order"` to see the checker fail."""
+"""`make soak`, or `make soak SOAK="--sabotage acknowledge_out_of_order"` to see the checker fail."""
 
 import argparse
+import logging
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ for name, default in {"posts": 10_000, "reviews": 200, "seed": 1}.items():
     parser.add_argument(f"--{name}", type=int, default=default)
 parser.add_argument("--sabotage", help="a fault of tests/support/sabotage.py")
 options = parser.parse_args()
+logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It reports each try while the broker is down.
 
 with ExitStack() as stack:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patmd-soak-")))
