@@ -8,7 +8,7 @@ from detector.content import Content
 from detector.encoding.encoders import Encoders
 from detector.errors import Unjudgeable
 from detector.evidence.nearest import NearestCases
-from detector.messages import LABELS, PatternScore, Post
+from detector.messages import LABELS, Post
 from detector.method.judgment import Judge
 from detector.method.reading import Reading
 from detector.method.reranking import cite
@@ -19,7 +19,6 @@ from detector.store.cases import Case
 
 _NEARBY = 0.4  # Further off, a post is seldom shown this pattern.
 _CLEARLY_HURTS = 3  # Broken less fixed.
-_UNRANKED = PatternScore(image=0, text=0, tree=0, final=0)
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,7 @@ class PatternChecker:
         if not (content := await self.nearest.retriever.database.read(contents.load, other.content_hash)):
             return None
         try:
-            bare, shown = await together(
-                self.judge.judge(content, policy, patterns) for patterns in ([], [cite(case, _UNRANKED)])
-            )
+            bare, shown = await together(self.judge.judge(content, policy, patterns) for patterns in ([], [cite(case)]))
         except Unjudgeable:
             return None
         return bare.opinion.label == other.label, shown.opinion.label == other.label

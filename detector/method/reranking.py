@@ -25,7 +25,10 @@ from detector.store.database import Database
 Candidates = dict[str, tuple[Content, Vectors]]
 
 
-def cite(case: Case, score: PatternScore) -> CitedPattern:
+_UNRANKED = PatternScore(image=0, text=0, tree=0, final=0)
+
+
+def cite(case: Case, score: PatternScore = _UNRANKED) -> CitedPattern:
     return CitedPattern(case_id=case.id, kind=KINDS[case.label], text=case.pattern or "", score=score)
 
 

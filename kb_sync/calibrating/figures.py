@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from detector.evidence.features import Array
 
 _DOUBT = 0.05
-_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def reliability(harmful: Array, scores: Array, counts: Array | None = None) -> list[dict[str, float]]:
@@ -74,7 +74,7 @@ def at_threshold(harmful: Array, scores: Array, threshold: float, prevalence: fl
 
 
 def threshold_table(harmful: Array, scores: Array, prevalence: float) -> list[dict[str, Any]]:
-    return [at_threshold(harmful, scores, threshold, prevalence) for threshold in _THRESHOLDS]
+    return [at_threshold(harmful, scores, threshold, prevalence) for threshold in THRESHOLDS]
 
 
 def block_advice(harmful: Array, scores: Array, lowest: float, precision: float, prevalence: float) -> dict[str, Any]:

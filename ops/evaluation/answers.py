@@ -61,8 +61,7 @@ class AnswerCache:
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def answer(self, model: Model, settings: ModelSettings, question: Question) -> Answer:
-        asked = jsontext.dumps([settings.url, await model.name(), settings.extra_body, question.schema])
-        request = digest(asked, question.prompt, *(picture.data for picture in question.pictures))
+        request = digest(jsontext.dumps([settings.url, await model.name(), settings.extra_body]), question.key)
         usage = current_usage.get()
         async with self._asking.setdefault(request, asyncio.Lock()):
             if row := self._connection.execute("SELECT body FROM answers WHERE request = ?", [request]).fetchone():

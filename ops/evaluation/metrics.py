@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detector.messages import LABELS, Label
+from kb_sync.calibrating.figures import THRESHOLDS
 
 Array = NDArray[Any]
 
 FIGURES = ("accuracy", "macro_f1", "auroc", "precision", "recall")
-THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 RESAMPLES = 2000
 _ERROR = 2
 

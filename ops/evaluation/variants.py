@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from detector.encoding.rerankers import CosineReranker
 from detector.encoding.vectors import MODALITIES, Modality
-from detector.messages import PatternScore
 from detector.method.guidance import Guidance, RiskGuide
 from detector.method.reading import Reading
 from detector.method.reranking import cite
@@ -17,8 +16,6 @@ from detector.policies import Policy
 from detector.settings import ThresholdSettings
 from detector.store import cases, revisions
 from detector.store.database import Database
-
-_UNRANKED = PatternScore(image=0, text=0, tree=0, final=0)
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class RandomGuide:
         allowed = [state for case_id, state in self._states[revision] if case_id not in reading.hidden]
         drawn = random.Random(reading.content.hash).sample(allowed, min(self.top_k, len(allowed)))
         found = sorted(await self.database.read(cases.active, drawn, revision), key=lambda case: case.id)
-        return Guidance(revision, [cite(case, _UNRANKED) for case in found])
+        return Guidance(revision, [cite(case) for case in found])
 
 
 def _guiding_states(connection: sa.Connection, policy: str, revision: int) -> list[tuple[str, int]]:
