@@ -12,7 +12,7 @@ from tests.soak import checker
 from tests.support.model_server import status
 from tests.support.platform import Platform
 
-BATCH, BACKLOG = 50, 600
+BATCH, BACKLOG, PATIENCE_SECONDS = 50, 600, 150
 
 
 async def usual_model(call):
@@ -54,11 +54,12 @@ class Soak:
         self._platform.until(lambda: len(self._platform.records("verdicts")) >= verdicts, 600)
 
     def _outcome(self, traffic):
-        """Waiting reviews and the outbox may take a moment after the lag is gone."""
-        for _ in range(4):
+        """A review that overtook its post is taken after the lag is gone, perhaps by a worker still loading."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
             records = [record.value for record in self._platform.records("verdicts")]
             found = checker.faults(traffic, records, self._platform.lines("kb", "list", "--json"))
-            if not found["lost reviews"]:
+            if not found["lost reviews"] or time.monotonic() > deadline:
                 break
             time.sleep(5)
         found["workers that died unasked"] = sum(worker.poll() is not None for worker in self._workers)
