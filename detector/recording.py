@@ -18,10 +18,10 @@ from detector.media import MediaLoader
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
 from detector.repeats import RepeatedPosts
-from detector.store import cases, contents, erasures
+from detector.store import cases, contents, erasures, revisions
 from detector.store.cases import Case
 from detector.store.database import Database
-from detector.store.ledger import Arrival, Ledger
+from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
 
 _ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
@@ -52,28 +52,42 @@ class _Judged:
     verdicts: list[Verdict]
 
 
+@dataclass(frozen=True)
+class _Past:
+    """What the store holds on a delivery."""
+
+    state: PostState
+    given: list[Verdict]
+    erased_at: datetime | None
+    reviewed: list[Case]
+    """The cases that moderators made of the post."""
+
+
 class RecordingDetector:
     """Its methods raise only Unavailable, and can be called again. Posts in flight share their transactions."""
 
     def __init__(self, detector: Detector, media: MediaLoader, database: Database, ledger: Ledger) -> None:
         self.detector, self._media, self._ledger = detector, media, ledger
-        self._repeats = RepeatedPosts(detector, database)
-        self._checks = database.batched(self._check, writes=True)
+        self._repeats = RepeatedPosts(detector)
+        self._looks = database.batched(self._look, writes=False)
         self._stores = database.batched(self._store, writes=True)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def judge(self, delivery: Delivery) -> Outcome:
         post = delivery.post
         async with self._turns.setdefault(post.id, asyncio.Lock()):  # A transaction takes each post once.
-            settled, reviewed = await self._checks.submit(delivery)
-            if settled:
-                return settled
+            past, revision = await self._looks.submit(delivery)
+            if past.erased_at or post.deleted:
+                return await self._stored(_Judged(delivery, Content(), []))
+            if past.given or past.state.outdates(post):
+                return Outcome(past.given, None if past.given else "outdated")
             with stage("media"):
                 content = await self._media.load(post)
-            content = replace(content, unseen=(*delivery.unseen, *content.unseen))
+            if delivery.unseen:
+                content = replace(content, unseen=(*delivery.unseen, *content.unseen))
             names = self.detector.policies.names_for(post.policies)
-            decided = self._moderated(post, content, names, reviewed)
-            judged = await self._repeats.verdicts(post, content, [name for name in names if name not in decided])
+            decided = self._moderated(post, content, names, past.reviewed)
+            judged = await self._repeats.verdicts(post, content, [n for n in names if n not in decided], revision)
             return await self._stored(_Judged(delivery, content, [*decided.values(), *judged]))
 
     async def give_up(self, delivery: Delivery, problem: Problem) -> Outcome:
@@ -89,33 +103,44 @@ class RecordingDetector:
             telemetry.count(verdict)
         return outcome
 
-    def _check(self, connection: sa.Connection, deliveries: list[Delivery]) -> list[tuple[Outcome | None, list[Case]]]:
-        """Locks the posts. For each: its outcome if it needs no judging, and the cases that moderators made of it."""
-        posts = {each.post.id: each.post for each in deliveries}
-        known = self._ledger.lock(connection, *posts)
-        stored = self._ledger.answers(connection, {each.post.id: each.arrival.id for each in deliveries})
+    def _look(self, connection: sa.Connection, deliveries: list[Delivery]) -> list[tuple[_Past, int]]:
+        """Each post's past, and the knowledge base's revision."""
+        states = self._ledger.states(connection, [each.post.id for each in deliveries])
+        revision = revisions.head(connection).revision
+        return [(past, revision) for past in self._pasts(connection, deliveries, states)]
+
+    def _pasts(
+        self, connection: sa.Connection, deliveries: list[Delivery], states: dict[str, PostState]
+    ) -> list[_Past]:
+        given = self._ledger.answers(connection, {each.post.id: each.arrival.id for each in deliveries})
         erased = erasures.times(
             connection, [(each.post.id, each.post.author, each.arrival.time) for each in deliveries]
         )
         reviewed = cases.select(
-            connection, cases.column.post_id.in_(posts), cases.as_of(None), cases.column.review_id.is_not(None)
+            connection, cases.column.post_id.in_(states), cases.as_of(None), cases.column.review_id.is_not(None)
         )
-        outcomes: list[Outcome | None] = []
-        states = {}
-        for delivery, erased_at in zip(deliveries, erased, strict=True):
-            post, given = delivery.post, stored[delivery.post.id]
-            if erased_at:
-                outcomes.append(self._erased(connection, delivery, erased_at, given))
-            elif known[post.id].outdates(post):
-                outcomes.append(Outcome(given, None if given else "outdated"))
-            else:
-                states[post.id] = known[post.id].after(post)
-                outcomes.append(Outcome(skipped="deleted") if post.deleted else Outcome(given) if given else None)
-        self._ledger.note(connection, {post_id: state for post_id, state in states.items() if state != known[post_id]})
         return [
-            (outcome, [c for c in reviewed if c.post_id == post_id])
-            for outcome, post_id in zip(outcomes, posts, strict=True)
+            _Past(states[post_id], given[post_id], erased_at, [case for case in reviewed if case.post_id == post_id])
+            for post_id, erased_at in zip((each.post.id for each in deliveries), erased, strict=True)
         ]
+
+    def _check(self, connection: sa.Connection, deliveries: list[Delivery]) -> list[tuple[Outcome | None, list[Case]]]:
+        """Locks the posts. For each: its outcome if it takes no new verdict, and its moderators' cases."""
+        known = self._ledger.lock(connection, *(each.post.id for each in deliveries))
+        checks, changed = [], {}
+        for delivery, past in zip(deliveries, self._pasts(connection, deliveries, known), strict=True):
+            post, given = delivery.post, past.given
+            if past.erased_at:
+                outcome: Outcome | None = self._erased(connection, delivery, past.erased_at, given)
+            elif past.state.outdates(post):
+                outcome = Outcome(given, None if given else "outdated")
+            else:
+                if (state := past.state.after(post)) != past.state:
+                    changed[post.id] = state
+                outcome = Outcome(skipped="deleted") if post.deleted else Outcome(given) if given else None
+            checks.append((outcome, past.reviewed))
+        self._ledger.note(connection, changed)
+        return checks
 
     def _erased(self, connection: sa.Connection, delivery: Delivery, when: datetime, given: list[Verdict]) -> Outcome:
         post = delivery.post

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 
-import sqlalchemy as sa
 from cachetools import TTLCache
 
 from detector.concurrency import SharedWork
@@ -10,22 +9,19 @@ from detector.content import Content
 from detector.decision import unknown_fields
 from detector.messages import Post, Verdict
 from detector.pipeline import Detector
-from detector.store import revisions
-from detector.store.database import Database
 
 ANY_COPY = Post(id="copy", text="")
 
 
 class RepeatedPosts:
-    def __init__(self, detector: Detector, database: Database) -> None:
+    def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._revisions = database.batched(_revision_for_each, writes=False)
         self._recent: TTLCache[Hashable, list[Verdict]] = TTLCache(2000, 600)
         self._judging = SharedWork[list[Verdict]]()
 
-    async def verdicts(self, post: Post, content: Content, policies: Sequence[str]) -> list[Verdict]:
+    async def verdicts(self, post: Post, content: Content, policies: Sequence[str], revision: int) -> list[Verdict]:
         """What the detector would give. Any change to the knowledge base makes the next copy start afresh."""
-        key = (content.hash, content.unseen, content.warnings, tuple(policies), await self._revisions.submit(None))
+        key = (content.hash, content.unseen, content.warnings, tuple(policies), revision)
 
         async def judged() -> list[Verdict]:
             verdicts = await self._detector.verdicts(ANY_COPY, content, policies)
@@ -38,7 +34,3 @@ class RepeatedPosts:
         return [
             v.again(post_id=post.id, meta=post.meta, audit=draw(), warnings=[*unknown, *v.warnings]) for v in shared
         ]
-
-
-def _revision_for_each(connection: sa.Connection, callers: list[None]) -> list[int]:
-    return [revisions.head(connection).revision] * len(callers)

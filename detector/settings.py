@@ -69,6 +69,8 @@ class MethodSettings(Section):
     """γ: the bonus for each matched level. At 0, posts get no tree."""
     start_at_subject: bool = False
     """Lets a run of matches start at the subject when the categories differ."""
+    exact_rerank: bool = False
+    """Shows a text cross-encoder every candidate that could reach the top K, not only those that are likely to."""
     categories: Names = Field(
         default=[
             "Nationality", "Gender", "Religion", "Race", "Animal", "Disability", "Child Exploitation", "Political",

@@ -1,8 +1,10 @@
 """Spans and metrics. Neither carries a post's content. `ops` decides where they go."""
 
+import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from opentelemetry import context, trace
 from prometheus_client import Counter, Gauge, Histogram
@@ -23,22 +25,40 @@ IN_FLIGHT = Gauge("patmd_records_in_flight", "Records fetched and not yet finish
 LAG = Gauge("patmd_consumer_lag", "Records that the whole consumer group has yet to commit.", ["topic"])
 
 _tracer = trace.get_tracer("patmd")
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)  # Or the verdicts' consumers would drop their own spans.
+_seconds_in = cache(STAGE_SECONDS.labels)
 
 
 @contextmanager
 def stage(name: str, parent: context.Context | None = None, **attributes: str | int) -> Iterator[None]:
-    """A failure is marked with its type alone, as its message may quote the post."""
+    """With a `parent` it starts a record's work, or resumes it. Within a trace that nobody records, it only times."""
     started = time.perf_counter()
-    with _tracer.start_as_current_span(
-        name, parent, attributes=attributes, record_exception=False, set_status_on_exception=False
-    ) as span:
-        try:
+    try:
+        if parent is None and not trace.get_current_span().is_recording():
             yield
-        except Exception as error:
-            span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-            raise
-        finally:
-            STAGE_SECONDS.labels(name).observe(time.perf_counter() - started)
+        else:
+            with _span(name, parent, attributes):
+                yield
+    finally:
+        _seconds_in(name).observe(time.perf_counter() - started)
+
+
+@contextmanager
+def _span(name: str, parent: context.Context | None, attributes: dict[str, str | int]) -> Iterator[None]:
+    """A failure is marked with its type alone, as its message may quote the post."""
+    span = _tracer.start_span(name, parent, attributes=attributes)
+    if not span.get_span_context().is_valid:  # Nothing is exported, but logs and verdicts still get ids.
+        ids = random.getrandbits(128), random.getrandbits(64)
+        span = trace.NonRecordingSpan(trace.SpanContext(*ids, False, _SAMPLED))
+    token = context.attach(trace.set_span_in_context(span, parent))
+    try:
+        yield
+    except Exception as error:
+        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+        raise
+    finally:
+        context.detach(token)
+        span.end()
 
 
 def count(verdict: Verdict) -> None:

@@ -15,12 +15,15 @@ from detector.errors import UsageError
 
 @contextmanager
 def exporting() -> Iterator[None]:
+    names = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if _otlp_variable("ENDPOINT") else "none")
+    if not (exporters := {each.strip().lower() for each in names.split(",")} - {"none"}):
+        yield
+        return
     resource = Resource.create()
     if str(resource.attributes["service.name"]).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "patmd"}))
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    names = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if _otlp_variable("ENDPOINT") else "none")
-    for name in {each.strip().lower() for each in names.split(",")} - {"none"}:
+    for name in exporters:
         provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
     trace.set_tracer_provider(provider)
     try:

@@ -22,6 +22,7 @@ from stream.window import Window
 log = structlog.get_logger()
 
 _COMMIT_SECONDS = 0.5
+_REFILL_SECONDS = 0.05
 _REBALANCE_GRACE_SECONDS = 10
 _DELIVERY_SECONDS = 30
 
@@ -109,16 +110,27 @@ class Agent:
     def _open_term(self) -> _Term | None:
         return self._term if self._term and not self._term.ending else None
 
+    @property
+    def _room(self) -> int:
+        if self._leaving:
+            return 0
+        return term.window.room if (term := self._open_term) else self._settings.in_flight
+
+    async def _until_room(self, wanted: int, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._room < wanted:
+                    self._freed.clear()
+                    await self._freed.wait()
+
     # Faust calls the rest.
 
     async def room(self) -> int:
-        room = term.window.room if (term := self._open_term) else self._settings.in_flight
-        if room and not self._leaving:
-            return room
-        self._freed.clear()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._freed.wait(), 0.5)
-        return 0
+        if not self._room:
+            await self._until_room(1, 0.5)
+        # Records that are fetched together share their batches, and small batches never grow by themselves.
+        await self._until_room(self._settings.in_flight // 2, _REFILL_SECONDS)
+        return self._room
 
     def fetched(self, fetch: Fetch) -> None:
         if self._leaving:

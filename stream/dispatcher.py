@@ -25,6 +25,8 @@ from stream.records import Record
 
 log = structlog.get_logger()
 
+_GATHER_SECONDS = 0.001
+
 
 @dataclass(frozen=True)
 class Job:
@@ -99,9 +101,15 @@ class Dispatcher:
     async def _start_all(self) -> NoReturn:
         while True:
             await self._arrived.wait()
-            await self._start_some()
-            if not self._queue:
-                self._arrived.clear()
+            await self._gather()
+            while self._queue:
+                await self._start_some()
+
+    async def _gather(self) -> None:
+        """Faust hands over a fetch a record at a time. Records that start together share every later batch."""
+        while self._arrived.is_set():
+            self._arrived.clear()
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def _start_some(self) -> None:
         retry, database, queued = self._shop.patience.retry, self._shop.database, list(self._queue)

@@ -1,12 +1,12 @@
 """Waiting out outages, and running until told to stop."""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, TypeVar
 
 import structlog
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_random_exponential
 
 from detector import telemetry
 from detector.concurrency import cancel
@@ -26,15 +26,15 @@ class Patience:
         self.cause = ""
 
     async def retry(self, work: Callable[[], Awaitable[T]]) -> T:
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(Unavailable),
-            wait=wait_random_exponential(0.5, min=0.2, max=LONGEST_PAUSE),
-            before_sleep=self._failed,
-        )
-        async for attempt in retrying:
-            with attempt:
+        # Every record passes here three times, and tenacity would cost more than the rest of its bookkeeping.
+        longest = 0.5
+        while True:
+            try:
                 return await work()
-        raise AssertionError("unreachable")
+            except Unavailable as error:
+                self.note(error)
+            await asyncio.sleep(random.uniform(0.2, longest))
+            longest = min(2 * longest, LONGEST_PAUSE)
 
     async def repeat(self, work: Callable[[], Awaitable[object]], pause: float) -> NoReturn:
         """Runs the work for ever, pausing whenever it found nothing to do."""
@@ -48,9 +48,6 @@ class Patience:
         if self.last_outage - self._told > 15:
             self._told = self.last_outage
             log.warning("waiting for a dependency", cause=str(cause))
-
-    def _failed(self, state: RetryCallState) -> None:
-        self.note(state.outcome and state.outcome.exception())
 
 
 async def until(stop: asyncio.Event, *tasks: asyncio.Future[Any]) -> None:

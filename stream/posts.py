@@ -40,7 +40,7 @@ class PostHandler:
         for verdict in outcome.verdicts:
             with stage("publish"):
                 await self.verdicts.publish(verdict)
-            said = verdict.model_dump(include={"post_id", "policy", "seq", "action", "decided_by"})
+            said = {name: getattr(verdict, name) for name in ("post_id", "policy", "seq", "action", "decided_by")}
             log.debug("verdict", **said)
             if verdict.error:
                 log.warning("post not fully judged", code=verdict.error.code, **said)

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from benchmarks.speed.bench import BRIEF, through, warmed
 from detector.concurrency import together
-from detector.content import Content
+from detector.content import Content, Picture
 from detector.encoding.vectors import MODALITIES, Vectors
 from detector.messages import LABELS, Post
 from detector.method.reading import Reading
@@ -70,7 +70,9 @@ async def retrieve(parts, made, queries, size):
 
     def pool(number):
         return retriever.pool(
-            Reading(Post(id="q", text=""), Content(str(number)), (), Given(queries), None), policy, revision
+            Reading(Post(id="q", text=""), Content(str(number), (Picture(b""),)), (), Given(queries), None),
+            policy,
+            revision,
         )
 
     await pool(0)

@@ -51,7 +51,7 @@ class MediaLoader:
             async with turns:
                 return await self._see_once(reference, folder, pictures_each)
 
-        results = await asyncio.gather(*map(in_turn, images))
+        results = await asyncio.gather(*map(in_turn, images)) if images else []
 
         text = post.text[: self._settings.max_text_chars]
         unseen, warnings = [], []

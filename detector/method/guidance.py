@@ -34,7 +34,11 @@ class RiskGuide:
         settings = self.ranker.settings
         with stage("retrieve"):
             revision = await self.retriever.index.catch_up()
-            pool = await self.retriever.pool(reading, policy, revision) if settings.top_k else []
+            if not (settings.top_k and await self.retriever.searchable(reading, policy, revision)):
+                return Guidance(revision)
+            if settings.gamma and not reading.hidden:  # There will be a pool, so the model needn't wait for it.
+                reading.start_tree()
+            pool = await self.retriever.pool(reading, policy, revision)
         if not pool:
             return Guidance(revision)
         tree = await reading.tree() if settings.gamma else []

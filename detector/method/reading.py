@@ -32,13 +32,16 @@ class Reading:
     _work: dict[str, asyncio.Task[Any]] = field(default_factory=dict)
 
     async def vectors(self) -> Vectors:
-        return await self._once("embed", lambda: self._encoders.embed(self.content))
+        return await asyncio.shield(self._once("embed", lambda: self._encoders.embed(self.content)))
 
     async def is_covered(self) -> bool:
         return await self._encoders.covers(self.content)
 
     async def tree(self) -> list[TreePath]:
-        return await self._once("tree", self._grow)
+        return await asyncio.shield(self.start_tree())
+
+    def start_tree(self) -> asyncio.Task[list[TreePath]]:
+        return self._once("tree", self._grow)
 
     async def aclose(self) -> None:
         await cancel(self._work.values())
@@ -50,12 +53,11 @@ class Reading:
             self.warnings.append(f"no harm tree, so patterns were ranked by content alone: {error}")
             return []
 
-    async def _once(self, name: str, make: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def _once(self, name: str, make: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         async def staged() -> T:
             with stage(name):
                 return await make()
 
         if name not in self._work:
             self._work[name] = asyncio.create_task(staged())
-        result: T = await asyncio.shield(self._work[name])
-        return result
+        return self._work[name]

@@ -14,7 +14,7 @@ from detector.encoding.rerankers import CosineReranker, Piece, Reranker
 from detector.encoding.vectors import Modality, Vectors
 from detector.errors import Unjudgeable
 from detector.messages import CitedPattern, PatternScore, TreePath
-from detector.method import scoring
+from detector.method import pruning, scoring
 from detector.method.pattern import KINDS
 from detector.method.reading import Reading
 from detector.settings import MethodSettings
@@ -49,40 +49,34 @@ class Ranker:
         pool, cosine = [case for case in pool if case.id in candidates], await self._node_cosine(tree, pool)
         trees = {case.id: scoring.tree_score(tree, case.tree, cosine, self.settings) for case in pool}
         costly = [modality for modality in modalities if self.rerankers[modality].reads_items]
-        known = {m: await self._content_scores(m, reading, candidates) for m in modalities if m not in costly}
+        cosines = {m: await _best_pairs(CosineReranker(), m, reading, candidates) for m in modalities}
 
-        def fused(case: Case, scores: Mapping[Modality, Mapping[str, float]]) -> PatternScore:
-            """A modality that hasn't been scored counts as perfect, which makes the result an upper bound."""
-            each = {modality: scores[modality][case.id] if modality in scores else 1 for modality in modalities}
-            return scoring.fuse(each, trees[case.id], modalities, self.settings.alpha)
+        def cited(case: Case, scores: Mapping[Modality, float]) -> CitedPattern:
+            """`scores` stand in for the cosines of their modalities."""
+            each = {modality: scores.get(modality, cosines[modality][case.id]) for modality in modalities}
+            return cite(case, scoring.fuse(each, trees[case.id], modalities, self.settings.alpha))
 
         async def scored(some: list[Case]) -> list[CitedPattern]:
             among = {case.id: candidates[case.id] for case in some}
-            found = await together(self._content_scores(modality, reading, among) for modality in costly)
-            return [cite(case, fused(case, known | dict(zip(costly, found, strict=True)))) for case in some]
+            found = await together(self._reranked(modality, reading, among) for modality in costly)
+            return [cited(case, {m: each[case.id] for m, each in zip(costly, found, strict=True)}) for case in some]
 
-        # The cross-encoders see the likeliest first, and then only those that could still displace one of the top K.
-        top_k, bounds = self.settings.top_k, {case.id: fused(case, known).final for case in pool}
-        pool.sort(key=lambda case: -bounds[case.id])
-        best = _top(await scored(pool[: 4 * top_k]), top_k)
-        rest = [case for case in pool[4 * top_k :] if bounds[case.id] >= best[-1].score.final]
-        return _top([*best, *await scored(rest)], top_k)
+        def at_best(case: Case, so_far: list[CitedPattern]) -> float:
+            ceilings = dict.fromkeys(costly, 1.0)
+            if "text" in costly and not self.settings.exact_rerank:
+                ceilings["text"] = pruning.text_ceiling(cosines["text"][case.id], so_far)
+            return cited(case, ceilings).score.final
 
-    async def _content_scores(self, modality: Modality, reading: Reading, candidates: Candidates) -> dict[str, float]:
-        """Each candidate's best pair; 0 for one that lacks the modality."""
-        queries = _pieces(modality, reading.content, await reading.vectors())
-        owned = [(case_id, piece) for case_id, stored in candidates.items() for piece in _pieces(modality, *stored)]
-        pieces = [piece for _, piece in owned]
+        if not costly:
+            return pruning.top(await scored(pool), self.settings.top_k)
+        return await pruning.best_first(pool, scored, at_best, self.settings.top_k)
+
+    async def _reranked(self, modality: Modality, reading: Reading, candidates: Candidates) -> dict[str, float]:
         try:
-            rows = await together(self.rerankers[modality].scores(query, pieces) for query in queries)
+            return await _best_pairs(self.rerankers[modality], modality, reading, candidates)
         except Unjudgeable as error:
             reading.warnings.append(f"the {modality} reranker refused the post, so the cosine was used: {error}")
-            rows = await together(CosineReranker().scores(query, pieces) for query in queries)
-        best: dict[str, float] = defaultdict(float)
-        for row in rows:
-            for (case_id, _), score in zip(owned, row, strict=True):
-                best[case_id] = max(best[case_id], score)
-        return best
+            return await _best_pairs(CosineReranker(), modality, reading, candidates)
 
     async def _node_cosine(self, tree: Sequence[TreePath], pool: Sequence[Case]) -> scoring.Cosine:
         """Embeds the nodes of only those paths that can match at all."""
@@ -97,8 +91,17 @@ class Ranker:
         return lambda ours, theirs: float(vectors[ours] @ vectors[theirs])
 
 
-def _top(patterns: list[CitedPattern], count: int) -> list[CitedPattern]:
-    return sorted(patterns, key=lambda pattern: (-pattern.score.final, pattern.case_id))[:count]
+async def _best_pairs(
+    reranker: Reranker, modality: Modality, reading: Reading, candidates: Candidates
+) -> dict[str, float]:
+    """Each candidate's best pair; 0 for one that lacks the modality."""
+    queries = _pieces(modality, reading.content, await reading.vectors())
+    owned = [(case_id, piece) for case_id, stored in candidates.items() for piece in _pieces(modality, *stored)]
+    best: dict[str, float] = defaultdict(float)
+    for row in await together(reranker.scores(query, [piece for _, piece in owned]) for query in queries):
+        for (case_id, _), score in zip(owned, row, strict=True):
+            best[case_id] = max(best[case_id], score)
+    return best
 
 
 def _pieces(modality: Modality, content: Content, vectors: Vectors) -> list[Piece]:

@@ -1,11 +1,15 @@
 """Bipartite retrieval: the nearest cases of each label, by each modality (the paper's §3.2.1)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 
-from detector.concurrency import together
-from detector.encoding.vectors import MODALITIES, Modality, Vector
+import sqlalchemy as sa
+from cachetools import LRUCache
+
+from detector.concurrency import Batcher, SharedWork, together
+from detector.encoding.vectors import MODALITIES, Modality, Vectors
 from detector.messages import LABELS
 from detector.method import scoring
 from detector.method.reading import Reading
@@ -16,6 +20,9 @@ from detector.store.database import Database
 from detector.store.index import Index
 from detector.store.milvus import MOST_HITS, Search
 
+_SPARE_HITS = 2
+"""Few, as Milvus Lite unpacks the whole vector of each hit, and a caught-up index has no stale ones."""
+
 
 @dataclass(frozen=True)
 class Retriever:
@@ -25,29 +32,52 @@ class Retriever:
     modalities: Sequence[Modality] = MODALITIES
     guiding_only: bool = True
     """Leaves out the cases that have no pattern to show."""
+    _stock: LRUCache[tuple[str, int], set[Modality]] = field(
+        default_factory=lambda: LRUCache(64), init=False, compare=False
+    )
+    _counting: SharedWork[set[Modality]] = field(default_factory=SharedWork, init=False, compare=False)
+
+    async def searchable(self, reading: Reading, policy: Policy, revision: int) -> list[Modality]:
+        """The modalities that both the post and some case have. It takes no vectors."""
+        if (stock := self._stock.get(key := (policy.name, revision))) is None:
+            wanted = cases.guides if self.guiding_only else cases.in_use
+            stock = await self._counting.run(key, lambda: self.database.read(cases.modalities, wanted(*key)))
+            self._stock[key] = stock
+        has = {"image": bool(reading.content.pictures), "text": reading.content.has_text}
+        return [modality for modality in self.modalities if has[modality] and modality in stock]
 
     async def pool(self, reading: Reading, policy: Policy, revision: int) -> list[Case]:
-        wanted = cases.guides if self.guiding_only else cases.in_use
-        if not await self.database.read(cases.exists, wanted(policy.name, revision)):
+        if not (modalities := await self.searchable(reading, policy, revision)):
             return []
-        vectors = await reading.vectors()
-        searches = [
-            Search(modality, policy.name, label, 2 * self.top_n, self.guiding_only)
-            for label, modality in product(LABELS, self.modalities)
-            if vectors.of(modality)
-        ]
-        rankings = await together(self._nearest(reading, s, vectors.of(s.modality), revision) for s in searches)
+        vectors, limit = await reading.vectors(), self.top_n + _SPARE_HITS
+        rankings = await together(
+            self._nearest(reading, Search(modality, policy.name, label, limit, self.guiding_only), vectors, revision)
+            for label, modality in product(LABELS, modalities)
+        )
         return scoring.pool(rankings, self.top_n)
 
-    async def _nearest(self, reading: Reading, search: Search, vectors: Sequence[Vector], revision: int) -> list[Case]:
+    async def _nearest(self, reading: Reading, search: Search, vectors: Vectors, revision: int) -> list[Case]:
         """Asks for more until N cases are left: hits can be stale, hidden, or several pictures of one case."""
         while True:
-            results = await together(self.index.search(search, vector) for vector in vectors)
+            results = await together(self.index.search(search, vector) for vector in vectors.of(search.modality))
             # In rising order, so that each case keeps the cosine of its best pair.
             cosines = dict(sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1]))
-            found = await self.database.read(cases.active, cosines, revision)
+            found = await self._checks.submit((list(cosines), revision))
             found = [case for case in found if case.id not in reading.hidden]
             exhausted = search.limit >= MOST_HITS or all(len(hits) < search.limit for hits in results)
             if exhausted or len(found) >= self.top_n:
-                return sorted(found, key=lambda case: -cosines[case.revision])
+                return sorted(found, key=lambda case: (-cosines[case.revision], case.revision))
             search = replace(search, limit=min(MOST_HITS, search.limit * 4))
+
+    @cached_property
+    def _checks(self) -> Batcher[tuple[list[int], int], list[Case]]:
+        return self.database.batched(_active, writes=False)
+
+
+def _active(connection: sa.Connection, asked: list[tuple[list[int], int]]) -> list[list[Case]]:
+    """For each list of states and revision, the cases that were active. Each is read once, however many ask for it."""
+    found: dict[int, dict[int, Case]] = {}
+    for revision in {revision for _, revision in asked}:
+        states = {state for some, at in asked if at == revision for state in some}
+        found[revision] = {case.revision: case for case in cases.active(connection, states, revision)}
+    return [[found[at][state] for state in some if state in found[at]] for some, at in asked]

@@ -8,6 +8,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from detector.content import Content, digest
+from detector.encoding.vectors import Modality
 from detector.messages import Label, TreePath
 from detector.policies import Policy
 from detector.store import revisions, tables
@@ -135,6 +136,12 @@ def guides(policy: str, revision: int) -> sa.ColumnElement[bool]:
 
 def exists(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> bool:
     return bool(connection.scalar(sa.select(sa.exists().where(*conditions))))
+
+
+def modalities(connection: sa.Connection, among: sa.ColumnElement[bool]) -> set[Modality]:
+    """Those that any of these states has."""
+    having: dict[Modality, sa.ColumnElement[bool]] = {"image": column.pictures > 0, "text": column.has_text}
+    return {modality for modality, has in having.items() if exists(connection, among, has)}
 
 
 def put(connection: sa.Connection, case: Case) -> Case:

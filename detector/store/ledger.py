@@ -1,6 +1,6 @@
 """The ledger: each verdict of the running sidecar, with its post's content."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -18,9 +18,9 @@ _COPIED = [name for name in Verdict.model_fields if name in tables.verdicts.c]
 
 @dataclass(frozen=True)
 class PostState:
-    author: str | None
-    version: int | None
-    deleted: bool
+    author: str | None = None
+    version: int | None = None
+    deleted: bool = False
 
     def outdates(self, post: Post) -> bool:
         return post.version is not None and self.version is not None and post.version < self.version
@@ -62,6 +62,13 @@ class Ledger:
             [{"post_id": post_id, **new} for post_id in sorted(set(post_ids))],  # In one order, against deadlocks.
         )
         return {post_id: PostState(*state) for post_id, *state in rows}
+
+    def states(self, connection: sa.Connection, post_ids: Collection[str]) -> dict[str, PostState]:
+        """What is known of each post, with no lock."""
+        known = tables.posts.c
+        query = sa.select(known.post_id, known.author, known.version, known.deleted).where(known.ledger == self.name)
+        rows = connection.execute(query.where(known.post_id.in_(post_ids)))
+        return dict.fromkeys(post_ids, PostState()) | {post_id: PostState(*state) for post_id, *state in rows}
 
     def note(self, connection: sa.Connection, states: Mapping[str, PostState]) -> None:
         """Needs the posts' locks."""

@@ -1,9 +1,12 @@
 """Retrieval and reranking, on Milvus Lite with the real encoders."""
 
+import asyncio
+
 import pytest
 
 from kb_sync import curation
 from tests.support.examples import add_case, judge, path, picture
+from tests.support.services import wait_for
 
 RED, BLUE = picture("red"), picture("blue", "rectangle")
 
@@ -80,3 +83,22 @@ async def test_hits_are_checked_in_sql_so_a_retired_case_is_gone_before_the_inde
 
     index.catch_up = without_catching_up
     assert cited((await judge(parts, "The same words"))[0]) == ["far"]
+
+
+async def test_the_tree_is_asked_for_while_the_post_is_embedded(parts, model):
+    await add_case(parts, "case", "harmful", "Hello there")
+    embed = parts.encoders.embed
+
+    async def after_the_tree_call(content):
+        await asyncio.to_thread(wait_for, lambda: model.of_kind("tree"), 20)
+        return await embed(content)
+
+    parts.encoders.embed = after_the_tree_call
+    assert cited((await judge(parts, "Hello"))[0]) == ["case"]
+
+
+async def test_no_tree_is_asked_for_when_no_case_shares_a_modality(parts, model):
+    await add_case(parts, "case", "harmful", images=[RED])
+    model.calls.clear()
+    await judge(parts, "Hello")
+    assert [call.kind for call in model.calls] == ["judge"]
