@@ -12,6 +12,7 @@ from benchmarks.speed.bench import Bench
 SCENARIOS = {
     "throughput": memes.throughput,
     "cpu": memes.own_cpu,
+    "cpu-one-tree": memes.own_cpu_with_one_tree,
     "busy": scripted.model_kept_busy,
     "raid": scripted.raid,
     "growth": growth.growth,

@@ -47,12 +47,11 @@ class Bench:
         model.stop()
 
     def imported(self):
-        """All of `train`, with no patterns yet unless a scenario wrote them. Both steps resume."""
+        """All of `train`, with no patterns. It resumes."""
         patmd = Installation(self.work, **BRIEF)
         if not (done := self.work / "imported").exists():
             patmd.run("kb", "import", self.data / "train.jsonl", "--no-patterns")
             done.touch()
-        return patmd
 
     def memes(self, start, count, fresh=False):
         """Rows of `val`. `fresh` changes a pixel of each, so that no cache of the server knows it."""

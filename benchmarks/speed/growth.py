@@ -63,30 +63,39 @@ class Given:
         return Vectors(*((self._queries[modality][int(content.text)],) for modality in MODALITIES))
 
 
+async def indexed():
+    """Milvus Lite builds its graphs in the background, which isn't retrieval's time."""
+    while True:
+        before = time.process_time()
+        await asyncio.sleep(3)
+        if time.process_time() - before < 0.1:
+            return
+
+
 async def retrieve(parts, made, queries, size):
-    """CPU milliseconds for a post, with AT_ONCE in flight, and the share of exact search's pool that was found."""
-    policy, retriever, pools = parts.policies.enabled[0], parts.guide().retriever, []
+    """CPU milliseconds for a post, with AT_ONCE in flight and alone, and the share of exact search's pool found."""
+    policy, retriever = parts.policies.enabled[0], parts.guide().retriever
     revision = await retriever.index.catch_up()
+    await indexed()
 
     def pool(number):
-        return retriever.pool(
-            Reading(Post(id="q", text=""), Content(str(number), (Picture(b""),)), (), Given(queries), None),
-            policy,
-            revision,
-        )
+        content = Content(str(number), (Picture(b""),))
+        return retriever.pool(Reading(Post(id="q", text=""), content, (), Given(queries), None), policy, revision)
+
+    async def timed(count, at_once):
+        started = time.process_time()
+        pools = [each for some in chunks(range(count), at_once) for each in await together(map(pool, some))]
+        return 1000 * (time.process_time() - started) / count, pools
 
     await pool(0)
-    started = time.process_time()
-    for some in chunks(range(QUERIES), AT_ONCE):
-        pools += await together(map(pool, some))
-    milliseconds, recalls = 1000 * (time.process_time() - started) / QUERIES, []
+    (alone, _), (milliseconds, pools), recalls = await timed(32, 1), await timed(QUERIES, AT_ONCE), []
     cosines = [queries[modality] @ made[modality][:size].T for modality in MODALITIES]
     for number, found in enumerate(pools):
         exact = {
             2 * n + label for each in cosines for label in (0, 1) for n in np.argsort(-each[number, label::2])[:10]
         }
         recalls.append(len(exact & {int(case.post_id) for case in found}) / len(exact))
-    return milliseconds, float(np.mean(recalls))
+    return {"ms": milliseconds, "ms alone": alone, "recall": float(np.mean(recalls))}
 
 
 async def measure(source, folder):
@@ -104,8 +113,9 @@ async def measure(source, folder):
             await parts.database.write(
                 add_cases, parts.policies.enabled[0], parts.encoders.name, made, range(start, size)
             )
-            found[f"{size:,} ms"], found[f"{size:,} recall"] = await retrieve(parts, made, queries, size)
-    return found | {"ratio": found[f"{SIZES[1]:,} ms"] / found[f"{SIZES[0]:,} ms"]}
+            found |= {f"{size:,} {name}": each for name, each in (await retrieve(parts, made, queries, size)).items()}
+    small, large = (f"{size:,} ms" for size in SIZES)
+    return found | {f"ratio{how}": found[large + how] / found[small + how] for how in ("", " alone")}
 
 
 def growth(bench):
@@ -114,4 +124,4 @@ def growth(bench):
         found = asyncio.run(measure(bench.work / "patmd-data/patmd.db", platform.folder / "patmd-data"))
         worker = psutil.Process(warmed(platform, bench.memes(0, 1)).pid)
         through(platform, bench.memes(1, 32))
-        return found | {"worker GB": worker.memory_info().rss / 2**30}
+        return found | {"worker GB": worker.memory_info().rss / 1e9}

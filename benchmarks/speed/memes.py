@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import subprocess
 import sys
 import zlib
@@ -13,6 +14,7 @@ from sklearn.metrics import f1_score
 from benchmarks.speed.bench import BRIEF, through, warmed
 from detector.store import cases
 from detector.store.database import Database
+from ops.demo.script import Script
 from tests.support.examples import path
 
 MEMES = 64
@@ -26,16 +28,32 @@ def baseline(name, platform, posts):
     return json.loads(done.stdout)
 
 
+def give_patterns(platform, write, limit=None):
+    """`write` gives a case's tree and pattern."""
+
+    def give(connection):
+        for case in cases.select(connection, cases.as_of(None), limit=limit):
+            tree, pattern = write(case)
+            cases.put(connection, replace(case, tree=tree, pattern=pattern))
+
+    asyncio.run(Database(platform.folder / "patmd-data/patmd.db").write(give))
+
+
 def throughput(bench):
-    patmd, real = bench.imported(), {**BRIEF, "judge__url": bench.vllm, "judge__concurrency": 32}
-    if missing := 200 - patmd.lines("kb", "stats", "--json")[0]["patterns"]:
-        patmd.run("kb", "elicit", "--limit", missing, **real)
-    found = {}
+    bench.imported()
+    bundled, found = [seed for seed in Script.load().seeds if seed.written], {}
+
+    def borrowed(case):
+        written = random.Random(case.id).choice([seed.written for seed in bundled if seed.label == case.label])
+        return written.tree, written.pattern
+
+    real = {**BRIEF, "judge__url": bench.vllm, "judge__concurrency": MEMES}
     with bench.platform(bench.work / "patmd-data", **real) as platform:
-        platform.run("calibrate", "--off")
+        give_patterns(platform, borrowed, 200)
         for name, count in (("plain", PLAIN_MEMES), ("bare", MEMES)):
             posts = bench.memes(MEMES, 1, fresh=True) + bench.memes(0, count, fresh=True)
             found[f"{name} posts/s"] = count / baseline(name, platform, posts)["seconds"]
+            print(found, file=sys.stderr)
         warmed(platform, bench.memes(MEMES, 1, fresh=True))
         for name in ("uncalibrated", "screened"):
             if name == "screened":
@@ -44,30 +62,25 @@ def throughput(bench):
             verdicts, seconds = through(platform, bench.memes(0, MEMES, fresh=True))
             truth, said = [v["meta"]["label"] for v in verdicts], [v["label"] or "error" for v in verdicts]
             found[f"{name} macro-F1"] = f1_score(truth, said, labels=["benign", "harmful"], average="macro")
-            found[f"{name} screened"] = sum(verdict["decided_by"] == "screen" for verdict in verdicts)
+            for how in ("screen", "error"):
+                found[f"{name} by {how}"] = sum(verdict["decided_by"] == how for verdict in verdicts)
             found[f"{name} posts/s"] = MEMES / seconds
             found |= {f"{name} / {other}": MEMES / seconds / found[f"{other} posts/s"] for other in ("plain", "bare")}
+            print(found, file=sys.stderr)
     return found
 
 
-def scripted_tree(text):
+def varied_tree(text):
     number = zlib.crc32(text.encode())
     return [*TOPICS[number % 4], ("irony", "exaggeration", "comparison")[number % 3], f"a joke of kind {number % 5}"]
 
 
-def give_patterns(connection):
-    for case in cases.select(connection, cases.as_of(None)):
-        tree = (path(*scripted_tree(case.post_id)),)
-        cases.put(connection, replace(case, tree=tree, pattern=f"The pattern of {case.post_id}."))
-
-
-def own_cpu(bench):
+def own_cpu(bench, tree=varied_tree):
     bench.imported()
     reranked = {**BRIEF, "rerank__text__model": "cross-encoder/ms-marco-MiniLM-L6-v2"}
     with bench.platform(bench.work / "patmd-data", **reranked) as platform:
-        platform.model.tree = lambda call: scripted_tree(call.text)
-        platform.run("calibrate", "--off")
-        asyncio.run(Database(platform.folder / "patmd-data/patmd.db").write(give_patterns))
+        platform.model.tree = lambda call: tree(call.text)
+        give_patterns(platform, lambda case: ((path(*tree(case.post_id)),), f"The pattern of {case.post_id}."))
         first, posts = bench.memes(149, 1), bench.memes(0, 100)
         plain = baseline("plain", platform, first + posts)
         worker = psutil.Process(warmed(platform, first).pid)
@@ -83,3 +96,8 @@ def own_cpu(bench):
         "ratio": ours / plain["cpu"],
         "same top K": same / each,
     }
+
+
+def own_cpu_with_one_tree(bench):
+    """The worst case for skipping the cross-encoder: trees tell no candidates apart."""
+    return own_cpu(bench, lambda text: varied_tree(""))

@@ -106,5 +106,5 @@ def more_workers(bench):
             worker = platform.worker("--role", "detect")
             while "partitions assigned" not in worker.log():
                 through(platform, texts(12))
-            rates.append(480 / through(platform, texts(480))[1])
+            rates.append(960 / through(platform, texts(960))[1])
     return {"one posts/s": rates[0], "two posts/s": rates[1], "ratio": rates[1] / rates[0]}

@@ -145,6 +145,8 @@ class Index:
                 await self._call(self._clear)
                 return await self._advance(store_id, target)
             await self._call(self._apply, added, removed, end, erased)
+        # Only now: each flush makes a segment, and every search visits each segment.
+        await self._call(lambda: self._open_collections().flush())
         if opened and self._folder:
             await self._verify()
 

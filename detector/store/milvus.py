@@ -55,6 +55,7 @@ class Collections:
         self._family = f"patmd_{store_id[:12]}_"
         self._prefix = f"{self._family}{digest(encoders)[:8]}_"
         self._partitions: dict[str, set[str]] = {}
+        self._unflushed: set[Modality] = set()
 
     def cursor(self) -> int:
         """The revision up to which the rows are complete."""
@@ -70,7 +71,7 @@ class Collections:
                 for row_id, vector in zip(_row_ids(case, modality), vectors.of(modality), strict=False):
                     partition = _partition(case.policy, case.label, case.guides)
                     rows[modality, partition].append({"id": row_id, "vector": vector})
-        changed: set[str] = {modality for modality, _ in rows}
+        self._unflushed |= {modality for modality, _ in rows}
         for (modality, partition), batch in rows.items():
             self._ensure(modality, len(batch[0]["vector"]), partition)
             self._client.upsert(self._prefix + modality, batch, partition_name=partition, timeout=_TIMEOUT)
@@ -78,13 +79,15 @@ class Collections:
             ids = [row_id for case in removed for row_id in _row_ids(case, modality)]
             if ids and self._known(modality):
                 self._client.delete(self._prefix + modality, ids=ids, timeout=_TIMEOUT)
-                changed.add(modality)
-        # Milvus Lite searches unflushed rows ten times slower. A server flushes by itself, and rations requests to.
-        for name in changed if self._embedded else ():
-            self._client.flush(self._prefix + name, timeout=_TIMEOUT)
+                self._unflushed.add(modality)
         self._ensure("cursor", 2, "_default")
         row = {"id": 0, "vector": [1.0, 0.0], "revision": cursor}
         self._client.upsert(self._prefix + "cursor", [row], timeout=_TIMEOUT)
+
+    def flush(self) -> None:
+        """Milvus Lite searches unflushed rows ten times slower. A server flushes by itself, and rations requests to."""
+        while self._embedded and self._unflushed:
+            self._client.flush(self._prefix + self._unflushed.pop(), timeout=_TIMEOUT)
 
     def search(self, search: Search, vectors: Sequence[Vector]) -> list[list[tuple[int, float]]]:
         """For each vector, the nearest states' revisions with their cosines."""
