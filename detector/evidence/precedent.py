@@ -63,10 +63,10 @@ class Precedents:
             return None
         # A re-encoded copy carries only a harmful decision: a benign one would be a way to slip a change past us.
         revision = await self.retriever.index.catch_up()
-        candidates = await database.read(_harmful_with_wording, policy, content.wording, revision)
+        candidates = await database.read(_harmful_with_wording, policy, content, revision)
         if len(candidates) > _FEW:
             pool = await self.retriever.pool(reading, policy, revision)
-            candidates = await database.read(_harmful_with_wording, policy, content.wording, revision, pool)
+            candidates = await database.read(_harmful_with_wording, policy, content, revision, pool)
         for candidate in candidates:
             theirs = await database.read(contents.load, candidate.content_hash)
             if await asyncio.to_thread(is_reencoded, content, theirs or Content(), self.limits):
@@ -82,10 +82,14 @@ def _settling(policy: Policy, revision: int) -> sa.ColumnElement[bool]:
 
 
 def _harmful_with_wording(
-    connection: sa.Connection, policy: Policy, wording: str, revision: int, among: list[Case] | None = None
+    connection: sa.Connection, policy: Policy, content: Content, revision: int, among: list[Case] | None = None
 ) -> list[Case]:
     state, stored = cases.column, tables.contents.c
-    worded = sa.exists().where(stored.hash == state.content_hash, stored.wording == wording)
+    worded: sa.ColumnElement[bool]
+    if content.has_text and among is None:  # Few posts share a caption, but all with none share a wording.
+        worded = state.content_hash.in_(sa.select(stored.hash).where(stored.wording == content.wording))
+    else:
+        worded = sa.exists().where(stored.hash == state.content_hash, stored.wording == content.wording)
     wanted = (_settling(policy, revision), state.label == "harmful", worded)
     if among is None:
         return cases.select(connection, *wanted, limit=_FEW + 1)

@@ -13,6 +13,7 @@ from detector.messages import Label, TreePath
 from detector.policies import Policy
 from detector.store import revisions, tables
 from detector.store.database import chunks
+from detector.store.hints import usually
 
 Status = Literal["active", "retired", "erased"]
 
@@ -102,7 +103,7 @@ def case_id(policy: str, post_id: str, content_hash: str) -> str:
 def as_of(revision: int | None) -> sa.ColumnElement[bool]:
     """Selects the states that were current at that revision; None means now."""
     if revision is None:
-        return column.until.is_(None)
+        return usually(column.until.is_(None))
     return sa.and_(column.revision <= revision, sa.or_(column.until.is_(None), column.until > revision))
 
 
@@ -127,7 +128,7 @@ def active(connection: sa.Connection, states: Iterable[int], revision: int) -> l
 
 
 def in_use(policy: str, revision: int | None) -> sa.ColumnElement[bool]:
-    return sa.and_(column.policy == policy, as_of(revision), column.status == "active")
+    return sa.and_(usually(column.policy == policy), as_of(revision), column.status == "active")
 
 
 def guides(policy: str, revision: int) -> sa.ColumnElement[bool]:

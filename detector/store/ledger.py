@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from detector import jsontext
 from detector.messages import Post, Verdict
-from detector.store import revisions, tables
+from detector.store import cases, revisions, tables
 from detector.store.database import upsert
 
 ERASED_PATTERN = "(erased)"
@@ -142,7 +142,7 @@ class Ledger:
 
     def unpublished(self, connection: sa.Connection, limit: int) -> list[Verdict]:
         stored = tables.verdicts.c
-        query = sa.select(stored.body).join(tables.outbox).where(stored.ledger == self.name)
+        query = sa.select(stored.body).where(stored.id.in_(sa.select(tables.outbox)), stored.ledger == self.name)
         return [read_body(body) for body in connection.scalars(query.order_by(stored.judged_at).limit(limit))]
 
 
@@ -160,7 +160,7 @@ def reviewed_as() -> sa.ColumnElement[bool]:
     """Joins a verdict to the case that holds a moderator's decision on the same edit."""
     stored, case = tables.verdicts.c, tables.cases.c
     same = (case.post_id == stored.post_id, case.policy == stored.policy, case.content_hash == stored.content_hash)
-    return sa.and_(*same, case.until.is_(None), case.review_id.is_not(None))
+    return sa.and_(*same, cases.as_of(None), case.review_id.is_not(None))
 
 
 def mark_published(connection: sa.Connection, verdict_id: str) -> None:
