@@ -59,7 +59,7 @@ def _config_first(arguments: list[str]) -> list[str]:
 def main() -> None:
     # torch's threads otherwise spin while they wait, which makes it many times slower on cores that it shares.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    gc.set_threshold(10_000)  # At 700, collections that walk all of torch took a fifth of a busy worker's time.
+    gc.set_threshold(10_000)  # At the default of 700, a busy worker often collects, and walks all of torch.
     try:
         app(args=_config_first(sys.argv[1:]), prog_name="patmd")
     except SystemExit as done:
