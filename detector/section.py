@@ -2,9 +2,9 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
 
 class Section(BaseModel):
@@ -13,6 +13,20 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, value: object, info: ValidationInfo) -> object:
+        return _as_listed(value, cls.model_fields[str(info.field_name)].annotation)
+
+
+def _as_listed(value: object, kind: object) -> object:
+    """A choice, or a table of choices, spelled as its `Literal` spells it."""
+    if get_origin(kind) is dict and isinstance(value, dict):
+        return {key: _as_listed(each, get_args(kind)[1]) for key, each in value.items()}
+    if get_origin(kind) is Literal and isinstance(value, str):
+        return {str(choice).casefold(): choice for choice in get_args(kind)}.get(value.strip().casefold(), value)
+    return value
 
 
 def read_toml(path: Path) -> dict[str, Any]:

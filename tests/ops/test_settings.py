@@ -24,6 +24,14 @@ def test_variables_override_the_file(monkeypatch):
     assert loaded.kafka.brokers == ["a:1", "b:2"]
 
 
+def test_a_choice_is_read_in_any_letter_case(monkeypatch):
+    Path("patmd.toml").write_text('input.format = "Bluesky "\nreviews.decisions = {removed = "Harmful"}')
+    monkeypatch.setenv("PATMD_LOG__LEVEL", "DEBUG")
+    loaded = settings.load(None, ["kafka.security.protocol=ssl"])
+    assert (loaded.input.format, loaded.log.level, loaded.kafka.security.protocol) == ("bluesky", "debug", "SSL")
+    assert loaded.reviews.decisions == {"removed": "harmful"}
+
+
 def test_paths_are_relative_to_the_file():
     Path("conf").mkdir()
     Path("conf/p.toml").write_text('data_dir = "d"\npolicies = ["own.toml", "hateful"]')
@@ -38,6 +46,7 @@ def test_paths_are_relative_to_the_file():
         ("top_k = 1", "method.top_k"),
         ("[judge", "TOML"),
         ("judge = 3", "judge"),
+        ("log.level = 'loud'", "log.level.*'debug'"),
     ],
 )
 def test_a_wrong_file_is_named_with_its_cause(text, words):
