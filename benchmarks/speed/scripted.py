@@ -94,8 +94,8 @@ def backlog(bench):
             time.sleep(10)
             return worker.memory_info().rss / 2**20
 
-    few, many = megabytes(10_000), megabytes(100_000)
-    return {"10,000 MB": few, "100,000 MB": many, "ratio": many / few}
+    few, many, most = map(megabytes, (10_000, 100_000, 400_000))
+    return {"10,000 MB": few, "100,000 MB": many, "400,000 MB": most, "ratio": many / few}
 
 
 def more_workers(bench):
