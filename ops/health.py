@@ -68,7 +68,8 @@ class Health:
 
 async def _cause(check: Callable[[], Awaitable[object]]) -> str | None:
     try:
-        await asyncio.wait_for(check(), _CHECK_SECONDS)
+        async with asyncio.timeout(_CHECK_SECONDS):
+            await check()
     except Unavailable as error:
         return str(error)
     except TimeoutError:

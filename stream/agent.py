@@ -91,7 +91,8 @@ class Agent:
         offsets = term.window.committable().items()
         if moved := {partition: offset for partition, offset in offsets if offset > term.committed.get(partition, -1)}:
             try:
-                await asyncio.wait_for(self._subscription.commit(term.assignment, moved), 5)
+                async with asyncio.timeout(5):  # Python 3.11's wait_for drops a cancellation that comes as it ends.
+                    await self._subscription.commit(term.assignment, moved)
                 term.committed |= moved
                 self.workshop.last_progress = time.monotonic()
             except (KafkaError, TimeoutError) as error:  # At worst, finished records are delivered again.

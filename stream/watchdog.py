@@ -24,6 +24,14 @@ async def watch(agents: Sequence[Agent], check_dependencies: Callable[[], Awaita
     raise AssertionError("unreachable")
 
 
+async def enforce(stop: asyncio.Event, limit: float) -> None:
+    """Exits with 1 if the process still runs that long after `stop` is set, as a library may drop a cancellation."""
+    await stop.wait()
+    timer = threading.Timer(limit, _exit, [f"it is still running {limit:g} s after it was told to stop"])
+    timer.daemon = True
+    timer.start()
+
+
 async def _watch_agent(agent: Agent, check_dependencies: Callable[[], Awaitable[None]], limit: float) -> NoReturn:
     shop, excused = agent.workshop, time.monotonic()
 

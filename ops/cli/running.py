@@ -30,13 +30,18 @@ def run(
     """Run the sidecar until SIGTERM or Ctrl-C."""
 
     async def work(settings: "Settings") -> None:
+        import asyncio
+
         from ops import sidecar, tracing
         from ops.wiring import open_parts
+        from stream.watchdog import enforce
 
         roles, stop = sidecar.parse_roles(role or []), sidecar.stop_on_signal()
+        enforcing = asyncio.create_task(enforce(stop, settings.worker.drain_seconds + 60))
         with tracing.exporting():
             async with open_parts(settings, migrate=False) as parts:
                 await sidecar.run(parts, roles, stop)
+        enforcing.cancel()
 
     shell.execute(work, service=True)
 

@@ -77,7 +77,7 @@ class Soak:
     def _replace(self, number, how):
         self._platform.until(lambda: "partitions assigned" in self._workers[number].log(), 240)
         getattr(self._workers[number], how)()
-        self._workers[number].wait()
+        self._workers[number].wait(PATIENCE_SECONDS)
         self._workers[number] = self._start(number)
 
     def model_errors(self, draw):
