@@ -29,7 +29,11 @@ Hits = list[tuple[int, float]]
 _WINDOW = 2000
 
 
-class _Broken(Exception):
+class _Midway(Unavailable):
+    """It is being built, and a search would miss cases."""
+
+
+class _Broken(Unavailable):
     """Milvus failed, or its rows don't add up."""
 
     @classmethod
@@ -52,6 +56,7 @@ class Index:
         self._folder: LiteFolder | None = None
         self._collections: Collections | None = None
         self._cursor = 0
+        self._verified = self._whole = False
         self._writing = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "index")
         self._searches = Batcher(self._search_batch, self._thread, 128)
@@ -61,12 +66,16 @@ class Index:
         head = await self._database.read(revisions.head)
         head.require(self._encoders)
         target = head.revision if self._pinned is None else self._pinned
-        if target and not (self._collections and self._cursor >= target):
+        if target and not (self._whole and self._cursor >= target):
             telemetry.INDEX_LAG.set(target - self._cursor)
             async with self._writing:
                 await self._mending(lambda: self._advance(head.store_id, target))
             telemetry.INDEX_LAG.set(0)
         return target
+
+    @property
+    def is_building(self) -> bool:
+        return self._writing.locked() and not self._whole
 
     async def check(self) -> None:
         """Raises Unavailable if a Milvus server doesn't answer. An embedded index mends itself."""
@@ -79,19 +88,22 @@ class Index:
 
     async def search(self, search: Search, vector: Vector) -> Hits:
         """The nearest states' revisions with their cosines, nearest first. Raises Unavailable."""
-        async with self._writing:  # Not while it is half rebuilt.
+        mended = False
+        while True:
             collections = self._collections
-        try:
-            return await self._searches.submit((search, vector))
-        except _Broken as error:
-            async with self._writing:
-                if self._collections is collections is not None:
-                    await self._discard(error)
-        await self.catch_up()
-        try:
-            return await self._searches.submit((search, vector))
-        except _Broken as error:
-            raise self._unavailable(error) from None
+            try:
+                return await self._searches.submit((search, vector))
+            except _Midway:
+                pass
+            except _Broken as error:
+                if mended:
+                    raise self._unavailable(error) from None
+                mended = True
+                async with self._writing:
+                    if self._collections is collections is not None:
+                        await self._discard(error)
+            if not await self.catch_up():
+                return []
 
     async def rebuild(self) -> bool:
         """Builds it again from nothing. False if another process holds the folder, which was therefore left alone."""
@@ -129,33 +141,43 @@ class Index:
             await self._call(self._folder.wipe)
 
     async def _advance(self, store_id: str, target: int) -> None:
-        opened = self._collections is None
-        if opened:
+        if self._collections is None:
             await self._call(self._open, store_id)
             # A database restored from a backup is behind its index, and will use those revisions again.
             if self._cursor > (await self._database.read(revisions.head)).revision:
                 await self._call(self._clear)
                 await self._call(self._open, store_id)
-        had_rows = self._cursor > 0
+        target = max(target, self._cursor)
+        if not self._cursor and self._folder:
+            await self._call(lambda: self._open_collections().begin(target))
         while self._cursor < target:
             end = min(self._cursor + _WINDOW, target)
             added, removed, erased = await self._database.read(_changes, self._cursor, end, target, self._encoders)
-            if erased and self._folder and had_rows:
+            if erased and self._folder and erased > await self._call(lambda: self._open_collections().began()):
                 # Milvus Lite only marks a row as deleted. Its vector leaves the disk with the folder.
                 await self._call(self._clear)
                 return await self._advance(store_id, target)
-            await self._call(self._apply, added, removed, end, erased)
+            self._whole &= end == target
+            await self._call(self._apply, added, removed, end, bool(erased))
         # Only now: each flush makes a segment, and every search visits each segment.
         await self._call(lambda: self._open_collections().flush())
-        if opened and self._folder:
+        if not self._verified:
             await self._verify()
+        if self._cursor < target:
+            return await self._advance(store_id, target)
+        self._whole = True
 
     async def _verify(self) -> None:
-        """Milvus Lite doesn't fsync, so after a power cut its cursor can be ahead of its rows."""
+        """The cursor can be ahead of the rows: Milvus Lite doesn't fsync, and a server can lose a collection."""
         expected = await self._database.read(_expected_rows, self._cursor)
         found = await self._call(lambda: [self._open_collections().count(modality) for modality in MODALITIES])
-        if found != expected:
-            raise _Broken(f"it has {found} image and text rows, where the store has {expected}")
+        cause = f"it has {found} image and text rows, where the store has {expected}"
+        if self._folder and found != expected:
+            raise _Broken(cause)
+        if any(ours < theirs for ours, theirs in zip(found, expected, strict=True)):
+            log.warning("the index lacks rows, and will be filled again", cause=cause)
+            self._cursor = 0  # Nothing is dropped, as other workers use it, and one of them may only be ahead.
+        self._verified = True
 
     async def _call(self, work: Callable[..., T], *args: object) -> T:
         try:
@@ -184,14 +206,16 @@ class Index:
 
     def _apply(self, added: list[tuple[Case, Vectors]], removed: list[Case], cursor: int, erased: bool) -> None:
         collections = self._open_collections()
-        if self._server:
-            collections.forget()
+        if self._server and collections.have_shrunk():
+            raise OSError("the server has lost some of it")
         collections.apply(added, removed, cursor)
         if erased and self._server:
             collections.compact()
         self._cursor = cursor
 
     def _search_batch(self, requests: list[tuple[Search, Vector]]) -> list[Hits]:
+        if not self._whole:
+            raise _Midway
         places = defaultdict(list)
         for place, (search, _) in enumerate(requests):
             places[search].append(place)
@@ -213,6 +237,7 @@ class Index:
 
     def _close(self) -> None:
         collections, self._collections, self._cursor = self._collections, None, 0
+        self._verified = self._whole = False
         if collections:
             with suppress(Exception):
                 collections.close()
@@ -220,15 +245,15 @@ class Index:
 
 def _changes(
     connection: sa.Connection, start: int, end: int, target: int, encoders: str
-) -> tuple[list[tuple[Case, Vectors]], list[Case], bool]:
-    """For the revisions after `start` up to `end`: what to add, what to remove, and whether any was an erasure."""
+) -> tuple[list[tuple[Case, Vectors]], list[Case], int]:
+    """For the revisions after `start` up to `end`: what to add, what to remove, and the last erasure's, or 0."""
     begun = cases.select(connection, cases.column.revision.between(start + 1, end), cases.as_of(target))
     ended = cases.select(connection, cases.column.until.between(start + 1, end))
     active = [case for case in begun if case.status == "active"]
     vectors = contents.load_vectors(connection, {case.content_hash for case in active}, encoders)
     added = [(case, vectors[case.content_hash]) for case in active if case.content_hash in vectors]
     removed = [case for case in ended if case.status != "retired"]
-    return added, removed, any(case.status == "erased" for case in begun)
+    return added, removed, max((case.revision for case in begun if case.status == "erased"), default=0)
 
 
 def _expected_rows(connection: sa.Connection, revision: int) -> list[int]:

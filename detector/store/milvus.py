@@ -13,6 +13,7 @@ from detector.messages import Label
 from detector.store.cases import Case
 
 _TIMEOUT = 60
+_CURSOR, _BEGAN = 0, 1
 MOST_HITS = 16_384
 
 
@@ -23,6 +24,9 @@ class Search:
     label: Label
     limit: int
     guiding_only: bool = True
+
+    def covers(self, case: Case) -> bool:
+        return case.label == self.label and (case.guides or not self.guiding_only)
 
 
 def _partition(policy: str, label: Label, guides: bool) -> str:
@@ -59,10 +63,14 @@ class Collections:
 
     def cursor(self) -> int:
         """The revision up to which the rows are complete."""
-        if not self._known("cursor"):
-            return 0
-        rows = self._client.get(self._prefix + "cursor", [0], output_fields=["revision"], timeout=_TIMEOUT)
-        return int(rows[0]["revision"]) if rows else 0
+        return self._mark(_CURSOR)
+
+    def begin(self, revision: int) -> None:
+        self._set_mark(_BEGAN, revision)
+
+    def began(self) -> int:
+        """The revision that it was first built for, or 0 if that isn't known. What was erased by then never got in."""
+        return self._mark(_BEGAN)
 
     def apply(self, added: Iterable[tuple[Case, Vectors]], removed: Sequence[Case], cursor: int) -> None:
         rows: dict[tuple[Modality, str], list[dict[str, Any]]] = defaultdict(list)
@@ -80,9 +88,7 @@ class Collections:
             if ids and self._known(modality):
                 self._client.delete(self._prefix + modality, ids=ids, timeout=_TIMEOUT)
                 self._unflushed.add(modality)
-        self._ensure("cursor", 2, "_default")
-        row = {"id": 0, "vector": [1.0, 0.0], "revision": cursor}
-        self._client.upsert(self._prefix + "cursor", [row], timeout=_TIMEOUT)
+        self._set_mark(_CURSOR, cursor)
 
     def flush(self) -> None:
         """Milvus Lite searches unflushed rows ten times slower. A server flushes by itself, and rations requests to."""
@@ -119,14 +125,26 @@ class Collections:
         for name in sorted(self._client.list_collections(timeout=_TIMEOUT)):
             if name.startswith(self._family):
                 self._client.drop_collection(name, timeout=_TIMEOUT)
-        self.forget()
-
-    def forget(self) -> None:
-        """Other workers on a server may have made collections or partitions since we looked."""
         self._partitions.clear()
+
+    def have_shrunk(self) -> bool:
+        """Looks again: on a server, other workers make collections and partitions, and any may have been lost."""
+        seen, self._partitions = self._partitions, {}
+        return any(partitions - self._known(name) for name, partitions in seen.items())
 
     def close(self) -> None:
         self._client.close()
+
+    def _mark(self, row_id: int) -> int:
+        if not self._known("cursor"):
+            return 0
+        rows = self._client.get(self._prefix + "cursor", [row_id], output_fields=["revision"], timeout=_TIMEOUT)
+        return int(rows[0]["revision"]) if rows else 0
+
+    def _set_mark(self, row_id: int, revision: int) -> None:
+        self._ensure("cursor", 2, "_default")
+        row = {"id": row_id, "vector": [1.0, 0.0], "revision": revision}
+        self._client.upsert(self._prefix + "cursor", [row], timeout=_TIMEOUT)
 
     def _known(self, name: str) -> set[str]:
         """The collection's partitions, once it is loaded; none if it doesn't exist."""

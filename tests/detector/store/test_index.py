@@ -3,12 +3,13 @@
 import asyncio
 import shutil
 
+import pymilvus
 import pytest
 
 from detector.content import Content
 from detector.errors import Unavailable
 from detector.store import cases
-from detector.store.milvus import Search
+from detector.store.milvus import Collections, Search
 from kb_sync import curation, erasure, reembedding
 from tests.support.examples import add_case, judge, picture, review
 from tests.support.services import MilvusServer
@@ -126,3 +127,54 @@ async def test_a_server_that_is_down_is_an_outage_and_work_resumes(make_parts, s
     finally:
         server.start()
     assert await hits(parts) == ["a"]
+
+
+@pytest.mark.parametrize("lost", ["", "_text"])
+async def test_what_a_server_loses_is_put_back_even_if_a_case_comes_first(make_parts, server, lost):
+    parts = await make_parts(milvus={"uri": server.uri})
+    await add_case(parts, "a", "harmful", "text")
+    await hits(parts)
+    client = pymilvus.MilvusClient(server.uri, dedicated=True)
+    for name in client.list_collections():
+        if name.endswith(lost):
+            client.drop_collection(name)
+    client.close()
+    await add_case(parts, "b", "harmful", "more")
+    assert await hits(parts) == ["a", "b"]
+
+
+async def test_no_search_is_answered_from_a_half_built_index(parts, monkeypatch):
+    monkeypatch.setattr("detector.store.index._WINDOW", 1)
+    for name in "abc":
+        await add_case(parts, name, "harmful", f"text {name}")
+    await hits(parts)
+    [vector] = (await parts.encoders.embed(Content("anything"))).text
+
+    async def search(delay):
+        await asyncio.sleep(delay)
+        return len(await parts.index().search(Search("text", "hateful", "harmful", 9), vector))
+
+    shutil.rmtree(parts.settings.data_dir / "index/cases.db")
+    assert await asyncio.gather(*(search(number // 16 / 20) for number in range(64))) == [3] * 64
+
+
+async def test_a_build_that_is_cut_short_goes_on_from_there_despite_an_earlier_erasure(parts, make_parts, monkeypatch):
+    for name in "abcd":
+        await add_case(parts, name, "harmful", f"text {name}")
+    await erasure.erase(parts.database, ["a"], [])
+    apply, reached, loop = Collections.apply, [], asyncio.get_running_loop()
+
+    def noting(self, added, removed, cursor):
+        reached.append((cursor, parts.index().is_building))
+        if cursor == 2:
+            loop.call_soon_threadsafe(building.cancel)
+        apply(self, added, removed, cursor)
+
+    monkeypatch.setattr("detector.store.index._WINDOW", 1)
+    monkeypatch.setattr(Collections, "apply", noting)
+    await asyncio.wait([building := asyncio.create_task(parts.index().catch_up())])
+    await parts.stack.aclose()
+    parts = await make_parts()
+    assert await hits(parts) == ["b", "c", "d"]
+    assert [cursor for cursor, _ in reached] == [1, 2, 3, 4, 5]
+    assert reached[-1][1] and not parts.index().is_building
