@@ -61,23 +61,26 @@ class Retriever:
         while True:
             results = await together(self.index.search(search, vector) for vector in vectors.of(search.modality))
             # In rising order, so that each case keeps the cosine of its best pair.
-            cosines = dict(sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1]))
-            found = await self._checks.submit((list(cosines), revision))
-            found = [case for case in found if case.id not in reading.hidden]
+            every = sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1])
+            active = await self._checks.submit(([state for state, _ in every], revision))
+            ranked = {active[state].id: (cosine, active[state]) for state, cosine in every if state in active}
+            found = [case for _, case in ranked.values() if case.id not in reading.hidden and search.covers(case)]
             exhausted = search.limit >= MOST_HITS or all(len(hits) < search.limit for hits in results)
             if exhausted or len(found) >= self.top_n:
-                return sorted(found, key=lambda case: (-cosines[case.revision], case.revision))
+                return sorted(found, key=lambda case: (-ranked[case.id][0], case.revision))
             search = replace(search, limit=min(MOST_HITS, search.limit * 4))
 
     @cached_property
-    def _checks(self) -> Batcher[tuple[list[int], int], list[Case]]:
+    def _checks(self) -> Batcher[tuple[list[int], int], dict[int, Case]]:
         return self.database.batched(_active, writes=False)
 
 
-def _active(connection: sa.Connection, asked: list[tuple[list[int], int]]) -> list[list[Case]]:
-    """For each list of states and revision, the cases that were active. Each is read once, however many ask for it."""
+def _active(connection: sa.Connection, asked: list[tuple[list[int], int]]) -> list[dict[int, Case]]:
+    """For each list of states and revision, the cases that were active, by state. Each is read once for all."""
     found: dict[int, dict[int, Case]] = {}
     for revision in {revision for _, revision in asked}:
         states = {state for some, at in asked if at == revision for state in some}
         found[revision] = {case.revision: case for case in cases.active(connection, states, revision)}
-    return [[found[at][state] for state in some if state in found[at]] for some, at in asked]
+        # The index moves on while a post is embedded, and then has only a changed case's new state.
+        found[revision] |= cases.before_changes(connection, states, revision)
+    return [found[at] for _, at in asked]

@@ -127,6 +127,14 @@ def active(connection: sa.Connection, states: Iterable[int], revision: int) -> l
     return [case for chunk in found for case in chunk if case.status == "active"]
 
 
+def before_changes(connection: sa.Connection, states: Iterable[int], revision: int) -> dict[int, Case]:
+    """For those of the states that came after `revision`: the case as it was then, if it was active."""
+    later = chunks(state for state in states if state > revision)
+    ids = {case.revision: case.id for chunk in later for case in select(connection, column.revision.in_(chunk))}
+    then = {case.id: case for case in with_ids(connection, set(ids.values()), revision) if case.status == "active"}
+    return {state: then[case_id] for state, case_id in ids.items() if case_id in then}
+
+
 def in_use(policy: str, revision: int | None) -> sa.ColumnElement[bool]:
     return sa.and_(usually(column.policy == policy), as_of(revision), column.status == "active")
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from kb_sync import curation
-from tests.support.examples import add_case, judge, path, picture
+from tests.support.examples import add_case, import_texts, judge, path, picture
 from tests.support.services import wait_for
 
 RED, BLUE = picture("red"), picture("blue", "rectangle")
@@ -102,3 +102,19 @@ async def test_no_tree_is_asked_for_when_no_case_shares_a_modality(parts, model)
     model.calls.clear()
     await judge(parts, "Hello")
     assert [call.kind for call in model.calls] == ["judge"]
+
+
+async def test_a_post_meets_the_cases_of_its_revision_though_they_change_while_it_is_embedded(parts):
+    await add_case(parts, "edited", "harmful", "Hello there")
+    [bare] = await import_texts(parts, {"Hello you": "harmful"})
+    embed = parts.encoders.embed
+
+    async def after_the_changes(content):
+        for name in ("edited", bare.case.id):
+            await parts.database.write(curation.edit, name, "a later pattern")
+        await parts.index().catch_up()
+        return await embed(content)
+
+    parts.encoders.embed = after_the_changes
+    [verdict] = await judge(parts, "Hello")
+    assert (cited(verdict), verdict.kb_revision) == (["edited"], 2)
