@@ -45,6 +45,10 @@ class Outcome:
     """Why there are none: `deleted`, `outdated` or `erased`."""
 
 
+_FALLEN = Outcome(skipped="fallen")
+"""A decision that a verdict rests on was withdrawn before it was stored, so the post is judged again."""
+
+
 @dataclass(frozen=True)
 class _Judged:
     delivery: Delivery
@@ -74,27 +78,32 @@ class RecordingDetector:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def judge(self, delivery: Delivery) -> Outcome:
-        post = delivery.post
-        async with self._turns.setdefault(post.id, asyncio.Lock()):  # A transaction takes each post once.
-            past, revision = await self._looks.submit(delivery)
-            if past.erased_at or post.deleted:
-                return await self._stored(_Judged(delivery, Content(), []))
-            if past.given or past.state.outdates(post):
-                return Outcome(past.given, None if past.given else "outdated")
-            with stage("media"):
-                content = await self._media.load(post)
-            if delivery.unseen:
-                content = replace(content, unseen=(*delivery.unseen, *content.unseen))
-            names = self.detector.policies.names_for(post.policies)
-            decided = self._moderated(post, content, names, past.reviewed)
-            judged = await self._repeats.verdicts(post, content, [n for n in names if n not in decided], revision)
-            return await self._stored(_Judged(delivery, content, [*decided.values(), *judged]))
+        async with self._turns.setdefault(delivery.post.id, asyncio.Lock()):  # A transaction takes each post once.
+            while (outcome := await self._try(delivery)) is _FALLEN:
+                pass
+            return outcome
 
     async def give_up(self, delivery: Delivery, problem: Problem) -> Outcome:
         """Sends the post to review without opening its images or showing it to any model."""
         content = Content(delivery.post.text, unseen=(problem,))
         async with self._turns.setdefault(delivery.post.id, asyncio.Lock()):
             return await self._stored(_Judged(delivery, content, self._errors(delivery.post, content)))
+
+    async def _try(self, delivery: Delivery) -> Outcome:
+        post = delivery.post
+        past, revision = await self._looks.submit(delivery)
+        if past.erased_at or post.deleted:
+            return await self._stored(_Judged(delivery, Content(), []))
+        if past.given or past.state.outdates(post):
+            return Outcome(past.given, None if past.given else "outdated")
+        with stage("media"):
+            content = await self._media.load(post)
+        if delivery.unseen:
+            content = replace(content, unseen=(*delivery.unseen, *content.unseen))
+        names = self.detector.policies.names_for(post.policies)
+        decided = self._moderated(post, content, names, past.reviewed)
+        judged = await self._repeats.verdicts(post, content, [n for n in names if n not in decided], revision)
+        return await self._stored(_Judged(delivery, content, [*decided.values(), *judged]))
 
     async def _stored(self, judged: _Judged) -> Outcome:
         with stage("store"):
@@ -154,18 +163,32 @@ class RecordingDetector:
     def _store(self, connection: sa.Connection, batch: list[_Judged]) -> list[Outcome]:
         # While the model ran, another worker, a moderator or an erasure may have got there first.
         checks = self._check(connection, [each.delivery for each in batch])
-        decided_copy = cache(partial(precedent.exact, connection))
-        entries, kept = [], {}
-        for each, (settled, reviewed) in zip(batch, checks, strict=True):
-            post, content = each.delivery.post, each.content
-            decided = self._moderated(post, content, [verdict.policy for verdict in each.verdicts], reviewed)
-            for verdict in [] if settled else each.verdicts:
+        exact, upholds = cache(partial(precedent.exact, connection)), cache(partial(precedent.upholds, connection))
+
+        def as_things_stand(judged: _Judged, reviewed: list[Case]) -> list[Verdict] | None:
+            post, content, verdicts = judged.delivery.post, judged.content, []
+            decided = self._moderated(post, content, [verdict.policy for verdict in judged.verdicts], reviewed)
+            for verdict in judged.verdicts:
                 policy = self.detector.policies.find(verdict.policy)
-                if policy and (found := decided_copy(policy, content)):
+                if verdict.policy in decided:
+                    verdict = decided[verdict.policy]
+                elif policy and (found := exact(policy, content)):
                     copy = Subject(post, content, policy.name, policy.version).by_precedent(found)
                     verdict = copy.model_copy(update={"audit": verdict.audit})
-                entries.append(_entry(decided.get(verdict.policy, verdict), each.delivery))
-                kept[content.hash] = content
+                elif verdict.decided_by == "moderator" or (
+                    verdict.decided_by == "precedent" and not upholds(policy, verdict.precedent_case_id, verdict.label)
+                ):
+                    return None
+                verdicts.append(verdict)
+            return verdicts
+
+        outcomes, entries, kept = [], [], {}
+        for each, (settled, reviewed) in zip(batch, checks, strict=True):
+            verdicts = [] if settled else as_things_stand(each, reviewed)
+            outcomes.append(_FALLEN if verdicts is None else settled)
+            for verdict in verdicts or ():
+                entries.append(_entry(verdict, each.delivery))
+                kept[each.content.hash] = each.content
         for content_hash in sorted(kept):
             contents.save(connection, kept[content_hash])
         stored = defaultdict(list)
@@ -173,9 +196,7 @@ class RecordingDetector:
             stored[verdict.post_id].append(verdict)
             if verdict.source is None:
                 self._ledger.follow_up(connection, verdict)
-        return [
-            settled or Outcome(stored[each.delivery.post.id]) for each, (settled, _) in zip(batch, checks, strict=True)
-        ]
+        return [known or Outcome(stored[each.delivery.post.id]) for each, known in zip(batch, outcomes, strict=True)]
 
     def _moderated(self, post: Post, content: Content, names: list[str], reviewed: list[Case]) -> dict[str, Verdict]:
         """A post sent again unchanged keeps its moderator's decision. What went unseen may have changed, though."""

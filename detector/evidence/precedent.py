@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from detector.content import Content
 from detector.evidence.likeness import is_reencoded
 from detector.media.settings import MediaSettings
+from detector.messages import Label
 from detector.method.reading import Reading
 from detector.method.retrieval import Retriever
 from detector.policies import Policy
@@ -49,6 +50,11 @@ def exact(
     return Precedent(case, True, revision) if case else None
 
 
+def upholds(connection: sa.Connection, policy: Policy, case_id: str | None, label: Label | None) -> bool:
+    """Whether that case still settles its copies with that label."""
+    return cases.exists(connection, _settling(policy, None), cases.column.id == case_id, cases.column.label == label)
+
+
 @dataclass(frozen=True)
 class Precedents:
     retriever: Retriever
@@ -76,7 +82,7 @@ class Precedents:
         return None
 
 
-def _settling(policy: Policy, revision: int) -> sa.ColumnElement[bool]:
+def _settling(policy: Policy, revision: int | None) -> sa.ColumnElement[bool]:
     state = cases.column
     return sa.and_(cases.in_use(policy.name, revision), state.precedent, state.policy_version == policy.version)
 

@@ -1,8 +1,10 @@
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
 from detector.errors import Unavailable
+from detector.evidence.precedent import Precedents
 from detector.store import tables
 from kb_sync import curation, unsettled
 from tests.support.examples import add_case, deliver, picture, review
@@ -103,3 +105,24 @@ async def test_overlapping_passes_come_to_an_end(parts):
     for change in (first, second):
         await parts.database.write(unsettled.finish, change, reissued=False)
     assert not await parts.database.read(unsettled.any_due)
+
+
+@pytest.mark.parametrize(("post_id", "kind"), [("p1", "PNG"), ("copy", "PNG"), ("copy", "GIF")])
+async def test_a_post_in_flight_drops_a_decision_withdrawn_meanwhile(make_parts, model, post_id, kind):
+    parts, slow = await make_parts(policies=["hateful", "offensive"]), [True]
+    await review(parts, "harmful", policy="hateful", post={"text": "a kind remark", "images": [picture().data_uri]})
+    precedent, found = Precedents.find, asyncio.Event()
+
+    async def find(self, reading, policy):
+        if result := await precedent(self, reading, policy):
+            found.set()
+        return result
+
+    model.fault = hang(lambda call: slow)
+    with patch.object(Precedents, "find", find):
+        judging = asyncio.create_task(deliver(parts, post_id, "a kind remark", images=[picture(kind=kind).data_uri]))
+        while not (model.calls and (post_id == "p1" or found.is_set())):
+            await asyncio.sleep(0.01)
+    await review(parts, policy="hateful", retract=True)
+    slow.clear()
+    assert [(each.decided_by, each.action) for each in (await judging).verdicts] == [("judge", "allow")] * 2
