@@ -12,7 +12,7 @@ from detector import jsontext
 from detector.errors import BadInput
 from detector.store import cases, contents, erasures, revisions, tables
 from detector.store.columns import UtcTime
-from detector.store.database import upsert
+from detector.store.database import allow_pauses, upsert
 from kb_sync.erasure import scrub
 
 FORMAT, VERSION = "patmd-store", 1
@@ -56,6 +56,7 @@ def restore(connection: sa.Connection, lines: Iterable[bytes]) -> dict[str, int]
 
     A case that the store has keeps its state there. Whatever the store or the file records as erased stays erased.
     """
+    allow_pauses(connection)
     entries = _entries(lines)
     header, head = _header(entries), revisions.lock(connection)
     if head.encoders and header["encoders"] not in (None, head.encoders):

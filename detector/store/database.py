@@ -20,6 +20,15 @@ P = ParamSpec("P")
 T = TypeVar("T")
 In = TypeVar("In")
 
+_WRITE_LIMITS = {
+    "idle_in_transaction_session_timeout": "20s",
+    "tcp_keepalives_idle": "20s",
+    "tcp_keepalives_interval": "5s",
+    "lock_timeout": "30s",
+}
+"""So that a worker which freezes or loses its host doesn't hold its rows for ever. Set for each transaction, as a
+pooler would refuse them on connecting."""
+
 
 class Database:
     """A transaction is a plain function of a connection, so none can wait on a model. Both kinds raise Unavailable."""
@@ -73,6 +82,8 @@ class Database:
             if not (writes or self.is_sqlite):
                 connection.execution_options(isolation_level="REPEATABLE READ")
             with connection.execution_options(writes=writes).begin():
+                if writes:
+                    _set_local(connection, _WRITE_LIMITS)
                 return work(connection)
 
     @contextmanager
@@ -90,6 +101,16 @@ class Database:
 def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that takes `on_conflict_do_…`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def allow_pauses(connection: sa.Connection) -> None:
+    """For a write that waits on its input between statements."""
+    _set_local(connection, {"idle_in_transaction_session_timeout": "0"})
+
+
+def _set_local(connection: sa.Connection, settings: dict[str, str]) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(*(sa.func.set_config(name, value, True) for name, value in settings.items())))
 
 
 def chunks(values: Iterable[T], size: int = 500) -> Iterator[list[T]]:
@@ -113,7 +134,7 @@ def _address(url: str) -> sa.URL:
 
 
 def _postgresql(url: sa.URL) -> sa.Engine:
-    # A worker that freezes or loses its network must not hold the counter row, or wait on a dead socket, for ever.
+    # A worker that loses its network must not wait on a dead socket for ever.
     defaults = {"connect_timeout": "10", "keepalives_idle": "20", "tcp_user_timeout": "60000"}
     return sa.create_engine(
         url.set(query={**defaults, **url.query}), pool_size=8, pool_pre_ping=True, hide_parameters=True

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from detector import jsontext
 from detector.messages import Post, Verdict
-from detector.store import cases, revisions, tables
+from detector.store import cases, erasures, revisions, tables
 from detector.store.database import upsert
 
 ERASED_PATTERN = "(erased)"
@@ -54,6 +54,7 @@ class Ledger:
 
     def lock(self, connection: sa.Connection, *post_ids: str) -> dict[str, PostState]:
         """Holds off other writers of these posts until commit, and returns what is known of each."""
+        erasures.hold_off(connection)
         row, known = upsert(connection, tables.posts), tables.posts.c
         touch = row.on_conflict_do_update(index_elements=["post_id", "ledger"], set_={"seen_at": row.excluded.seen_at})
         new = {"ledger": self.name, "deleted": False, "seen_at": datetime.now(UTC)}
