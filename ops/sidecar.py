@@ -4,12 +4,12 @@ import asyncio
 import signal
 from collections import Counter
 from collections.abc import Coroutine, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, NoReturn
 
 import structlog
 
-from detector.errors import UsageError
+from detector.errors import Unavailable, UsageError
 from detector.store import retention, revisions
 from ops.health import LAG_SECONDS, Health
 from ops.http import app, server
@@ -120,9 +120,8 @@ async def _consume(parts: Parts, roles: Sequence[str], health: Health) -> None:
     await until(asyncio.Event(), *map(asyncio.create_task, [*(each.run() for each in agents), *chores]))
 
 
-async def _expire(parts: Parts) -> int:
-    before = datetime.now(UTC) - timedelta(days=parts.settings.ledger.retention_days)
-    return await parts.database.write(retention.expire, parts.ledger.name, before)
+async def _expire(parts: Parts) -> None:
+    await retention.sweep(parts.database, parts.ledger.name, timedelta(days=parts.settings.ledger.retention_days))
 
 
 def _expiry_pause(parts: Parts) -> float:
@@ -137,6 +136,8 @@ async def _catch_up(parts: Parts) -> None:
 async def _check(parts: Parts) -> None:
     await parts.database.read(revisions.head)
     await parts.judge.check()
+    if parts.index().is_building:
+        raise Unavailable("the vector index is being built")
 
 
 async def _report(agents: Sequence[Agent]) -> NoReturn:

@@ -1,7 +1,6 @@
 """One role's consumer: it fetches what there is room for, commits what is finished, and outlives Kafka's outages."""
 
 import asyncio
-import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -94,7 +93,7 @@ class Agent:
                 async with asyncio.timeout(5):  # Python 3.11's wait_for drops a cancellation that comes as it ends.
                     await self._subscription.commit(term.assignment, moved)
                 term.committed |= moved
-                self.workshop.last_progress = time.monotonic()
+                self.workshop.progressed()
             except (KafkaError, TimeoutError) as error:  # At worst, finished records are delivered again.
                 log.debug("commit failed", topic=self.topic, cause=repr(error))
 

@@ -13,6 +13,7 @@ from typing import NoReturn, Protocol
 import sqlalchemy as sa
 import structlog
 
+from detector import progress
 from detector.concurrency import cancel
 from detector.errors import BadInput, Unavailable
 from detector.messages import Problem
@@ -63,6 +64,9 @@ class Workshop:
     outcomes: Counter[str] = field(default_factory=Counter)
     last_progress: float = field(default_factory=time.monotonic)
 
+    def progressed(self) -> None:
+        self.last_progress = time.monotonic()
+
 
 class Dispatcher:
     def __init__(self, workshop: Workshop, finished: Callable[[Record], None]) -> None:
@@ -99,6 +103,7 @@ class Dispatcher:
             await asyncio.wait_for(self._shop.database.write(crashes.end, self._ledger, list(self._begun)), 3)
 
     async def _start_all(self) -> NoReturn:
+        progress.listener.set(self._shop.progressed)
         while True:
             await self._arrived.wait()
             await self._gather()
@@ -159,7 +164,7 @@ class Dispatcher:
         # 3. Only now may the window's offset pass it.
         self._finished(record)
         self._shop.outcomes[outcome] += 1
-        self._shop.last_progress = time.monotonic()
+        self._shop.progressed()
 
     def _clear(self, connection: sa.Connection, record_ids: list[str]) -> list[str]:
         crashes.end(connection, self._ledger, record_ids)

@@ -8,7 +8,7 @@ import httpx
 from pydantic import SecretStr
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from detector import jsontext
+from detector import jsontext, progress
 from detector.errors import BadInput, Unavailable, Unjudgeable
 
 
@@ -74,6 +74,8 @@ class Endpoint:
                 await self.require(probe)
                 if not tries_left:
                     raise
+            finally:
+                progress.made()
         raise AssertionError("unreachable")
 
     async def require(self, probe: Callable[[], Awaitable[Any]]) -> None:

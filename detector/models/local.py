@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from detector import telemetry
+from detector import progress, telemetry
 from detector.concurrency import Batcher
 from detector.errors import Unjudgeable
 from detector.models.loading import loading
@@ -37,6 +37,7 @@ class LocalModel:
     async def ask(self, question: Question) -> Answer:
         batcher = self._batchers[bool(question.pictures)]
         answer = await batcher.submit(question)
+        progress.made()
         if isinstance(answer, InvalidOutput):
             answer = await batcher.submit(replace(question, max_tokens=question.max_tokens * 3))
         if isinstance(answer, Unjudgeable):

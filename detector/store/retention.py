@@ -1,12 +1,20 @@
 """Letting go of the ledger's old verdicts and content. Cases are kept."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
 from detector.store import contents, revisions, tables
+from detector.store.database import Database
 
 _BATCH = 500
+
+
+async def sweep(database: Database, ledger: str, kept: timedelta) -> None:
+    """The time is fixed at the start. Under load there is always one more old verdict, and content goes last."""
+    before = datetime.now(UTC) - kept
+    while await database.write(expire, ledger, before):
+        pass
 
 
 def expire(connection: sa.Connection, ledger: str, before: datetime) -> int:

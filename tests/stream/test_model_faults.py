@@ -50,9 +50,11 @@ def test_a_post_that_the_model_cannot_judge_goes_to_review_and_the_rest_go_on(pl
         return await status(int(call.text))(call) if call.text.isdigit() else None
 
     platform.model.fault = fault
+    # Its three tries at the one that hangs take longer than the stall limit, and each shows that it isn't stuck.
+    worker = platform.worker("--role", "detect", judge__timeout_seconds=3, worker__stall_seconds=7)
+    platform.until(lambda: "partitions assigned" in worker.log())
     platform.send("posts", *({"id": text, "text": text} for text in ("cut", "500", "400", "hang", "fine")))
-    platform.worker("--role", "detect", judge__timeout_seconds=2)
-    platform.settle()
+    platform.until(lambda: platform.lag() == 0 or worker.poll() is not None)
     assert {v["post_id"]: (v["action"], v["error"] and v["error"]["code"]) for v in platform.verdicts()} == {
         "cut": ("review", "invalid_output"),
         "500": ("review", "model_error"),

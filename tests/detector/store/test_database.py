@@ -111,3 +111,16 @@ async def test_retention_keeps_cases_and_seq_still_rises(store):
     assert left == [1, 0, 1]
     assert [verdict.action for verdict in await store.database.read(store.ledger.unpublished, 9)] == ["block"]
     assert (await deliver(store, "gone", "edited much later")).verdicts[0].seq == 3
+
+
+async def test_content_expires_though_verdicts_never_stop_coming(parts, monkeypatch):
+    await deliver(parts, "old", "forgotten", images=[picture().data_uri])
+    write, steps = parts.database.write, iter(range(20))
+
+    async def after_another_post(*step):
+        await deliver(parts, f"p{next(steps)}")
+        return await write(*step)
+
+    monkeypatch.setattr(parts.database, "write", after_another_post)
+    await retention.sweep(parts.database, parts.ledger.name, timedelta(0))
+    assert await parts.database.read(count, tables.pictures) == 0
