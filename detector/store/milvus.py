@@ -92,8 +92,12 @@ class Collections:
 
     def flush(self) -> None:
         """Milvus Lite searches unflushed rows ten times slower. A server flushes by itself, and rations requests to."""
-        while self._embedded and self._unflushed:
-            self._client.flush(self._prefix + self._unflushed.pop(), timeout=_TIMEOUT)
+        while self._unflushed:
+            collection = self._prefix + self._unflushed.pop()
+            if self._embedded:
+                self._client.flush(collection, timeout=_TIMEOUT)
+            else:  # A strong read returns once the writes show. A session on Milvus 2.3 doesn't wait for its deletes.
+                self._client.get(collection, [0], output_fields=["id"], timeout=_TIMEOUT)
 
     def search(self, search: Search, vectors: Sequence[Vector]) -> list[list[tuple[int, float]]]:
         """For each vector, the nearest states' revisions with their cosines."""
@@ -106,6 +110,9 @@ class Collections:
             limit=search.limit,
             partition_names=sorted(partitions),
             search_params={"metric_type": "IP", "params": {"ef": max(128, search.limit)}},
+            # "Strong" waits for the server's next tick, some 0.3 s. Each worker writes every change itself, or has
+            # counted the rows strongly on opening, so it need only see its own writes.
+            consistency_level="Session",
             timeout=_TIMEOUT,
         )
         return [[(hit["id"] // MAX_PICTURES, hit["distance"]) for hit in hits] for hits in results]
@@ -168,7 +175,7 @@ class Collections:
             schema.add_field("vector", self._types.FLOAT_VECTOR, dim=dimensions)
             if name == "cursor":
                 schema.add_field("revision", self._types.INT64)
-            # A server's default lets a search miss the last seconds' writes, such as the correction just learned.
+            # A server's default lets a read miss the last seconds' writes.
             self._client.create_collection(
                 self._prefix + name, schema=schema, consistency_level="Strong", timeout=_TIMEOUT
             )

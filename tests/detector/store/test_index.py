@@ -1,6 +1,7 @@
-"""The index, on Milvus Lite embedded and as a server."""
+"""The index, on Milvus Lite embedded and as a server. MILVUS_URL names another server to test."""
 
 import asyncio
+import os
 import shutil
 
 import pymilvus
@@ -8,7 +9,7 @@ import pytest
 
 from detector.content import Content
 from detector.errors import Unavailable
-from detector.store import cases
+from detector.store import cases, revisions
 from detector.store.milvus import Collections, Search
 from kb_sync import curation, erasure, reembedding
 from tests.support.examples import add_case, judge, picture, review
@@ -22,9 +23,14 @@ def server(tmp_path_factory):
     running.stop()
 
 
+@pytest.fixture
+def server_uri(request):
+    return os.environ.get("MILVUS_URL") or request.getfixturevalue("server").uri
+
+
 @pytest.fixture(params=["embedded", "server"])
 def open_store(request, make_parts):
-    milvus = {"uri": request.getfixturevalue("server").uri} if request.param == "server" else {}
+    milvus = {"uri": request.getfixturevalue("server_uri")} if request.param == "server" else {}
     return lambda **settings: make_parts(milvus=milvus, **settings)
 
 
@@ -130,13 +136,13 @@ async def test_a_server_that_is_down_is_an_outage_and_work_resumes(make_parts, s
 
 
 @pytest.mark.parametrize("lost", ["", "_text"])
-async def test_what_a_server_loses_is_put_back_even_if_a_case_comes_first(make_parts, server, lost):
-    parts = await make_parts(milvus={"uri": server.uri})
+async def test_what_a_server_loses_is_put_back_even_if_a_case_comes_first(make_parts, server_uri, lost):
+    parts = await make_parts(milvus={"uri": server_uri})
     await add_case(parts, "a", "harmful", "text")
     await hits(parts)
-    client = pymilvus.MilvusClient(server.uri, dedicated=True)
+    client, store = pymilvus.MilvusClient(server_uri, dedicated=True), await parts.database.read(revisions.head)
     for name in client.list_collections():
-        if name.endswith(lost):
+        if store.store_id[:12] in name and name.endswith(lost):
             client.drop_collection(name)
     client.close()
     await add_case(parts, "b", "harmful", "more")
