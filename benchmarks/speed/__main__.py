@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks.speed HARM_C_FOLDER [--vllm URL] [--work FOLDER] [SCENARIO...]"""
+"""Usage: python -m benchmarks.speed HARM_C_FOLDER [--vllm URL] [--milvus URL] [--work FOLDER] [SCENARIO...]"""
 
 import argparse
 import json
@@ -16,24 +16,29 @@ SCENARIOS = {
     "busy": scripted.model_kept_busy,
     "raid": scripted.raid,
     "growth": growth.growth,
+    "growth-server": growth.growth_on_a_server,
     "backlog": scripted.backlog,
     "workers": scripted.more_workers,
 }
+NEEDS = {"throughput": "vllm", "growth-server": "milvus"}
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
 parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")
 parser.add_argument("--vllm", help="a real server, for `throughput`")
+parser.add_argument(
+    "--milvus", help="a Milvus server to spare, for `growth-server`, which leaves its collections there"
+)
 parser.add_argument("--work", type=Path, default=Path("build/bench"), help="keeps the imported cases and the results")
 options = parser.parse_intermixed_args()
 
 with ExitStack() as stack:
-    bench = Bench(options.data.absolute(), options.work.absolute(), options.vllm, stack)
+    bench = Bench(options.data.absolute(), options.work.absolute(), options.vllm, options.milvus, stack)
     for name in options.scenarios or SCENARIOS:
         result = options.work / f"{name}.json"
-        if name == "throughput" and not options.vllm:
-            print("throughput: skipped, as it needs --vllm")
+        if name in NEEDS and not getattr(options, NEEDS[name]):
+            print(f"{name}: skipped, as it needs --{NEEDS[name]}")
             continue
         if options.scenarios or not result.exists():
             result.write_text(json.dumps(SCENARIOS[name](bench)))

@@ -22,8 +22,8 @@ BRIEF = {"policies": "harmful", "method__answer_chars": 160, "method__max_paths"
 
 
 class Bench:
-    def __init__(self, data, work, vllm, stack):
-        self.data, self.work, self.vllm, self._stack = data, work, vllm, stack
+    def __init__(self, data, work, vllm, milvus, stack):
+        self.data, self.work, self.vllm, self.milvus, self._stack = data, work, vllm, milvus, stack
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It reports each try while the broker starts.
         work.mkdir(parents=True, exist_ok=True)
 

@@ -64,16 +64,14 @@ class Given:
 
 
 async def indexed():
-    """Milvus Lite builds its graphs in the background, which isn't retrieval's time."""
-    while True:
-        before = time.process_time()
-        await asyncio.sleep(3)
-        if time.process_time() - before < 0.1:
-            return
+    """Milvus builds its graphs in the background, which isn't retrieval's time."""
+    while await asyncio.to_thread(psutil.cpu_percent, 15) * psutil.cpu_count() > 25:
+        pass
 
 
 async def retrieve(parts, made, queries, size):
-    """CPU milliseconds for a post, with AT_ONCE in flight and alone, and the share of exact search's pool found."""
+    """Milliseconds for a post, with AT_ONCE in flight and alone, and the share of exact search's pool found."""
+    clock = time.perf_counter if parts.settings.milvus.uri else time.process_time  # A server's CPU isn't ours.
     policy, retriever = parts.policies.enabled[0], parts.guide().retriever
     revision = await retriever.index.catch_up()
     await indexed()
@@ -83,9 +81,9 @@ async def retrieve(parts, made, queries, size):
         return retriever.pool(Reading(Post(id="q", text=""), content, (), Given(queries), None), policy, revision)
 
     async def timed(count, at_once):
-        started = time.process_time()
+        started = clock()
         pools = [each for some in chunks(range(count), at_once) for each in await together(map(pool, some))]
-        return 1000 * (time.process_time() - started) / count, pools
+        return 1000 * (clock() - started) / count, pools
 
     await pool(0)
     (alone, _), (milliseconds, pools), recalls = await timed(32, 1), await timed(QUERIES, AT_ONCE), []
@@ -98,7 +96,7 @@ async def retrieve(parts, made, queries, size):
     return {"ms": milliseconds, "ms alone": alone, "recall": float(np.mean(recalls))}
 
 
-async def measure(source, folder):
+async def measure(source, folder, uri):
     def real_vectors(connection):
         hashes = {case.content_hash for case in cases.select(connection, cases.as_of(None))}
         return [
@@ -107,7 +105,7 @@ async def measure(source, folder):
 
     real, draw, found = await Database(source).read(real_vectors), np.random.default_rng(0), {}
     made, queries = blends(real[QUERIES:], SIZES[-1], draw), blends(real[:QUERIES], QUERIES, draw)
-    logs.configure((settings := Settings(data_dir=folder, policies=["harmful"])).log)
+    logs.configure((settings := Settings(data_dir=folder, policies=["harmful"], milvus={"uri": uri})).log)
     async with open_parts(settings) as parts:
         for start, size in zip((0, *SIZES), SIZES, strict=False):
             await parts.database.write(
@@ -118,10 +116,14 @@ async def measure(source, folder):
     return found | {f"ratio{how}": found[large + how] / found[small + how] for how in ("", " alone")}
 
 
-def growth(bench):
+def growth(bench, uri=None):
     bench.imported()
-    with bench.platform(**BRIEF) as platform:
-        found = asyncio.run(measure(bench.work / "patmd-data/patmd.db", platform.folder / "patmd-data"))
+    with bench.platform(**BRIEF, **({"milvus__uri": uri} if uri else {})) as platform:
+        found = asyncio.run(measure(bench.work / "patmd-data/patmd.db", platform.folder / "patmd-data", uri))
         worker = psutil.Process(warmed(platform, bench.memes(0, 1)).pid)
         through(platform, bench.memes(1, 32))
         return found | {"worker GB": worker.memory_info().rss / 1e9}
+
+
+def growth_on_a_server(bench):
+    return growth(bench, bench.milvus)
