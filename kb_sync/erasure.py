@@ -40,11 +40,10 @@ async def erase(database: Database, post_ids: list[str], authors: list[str]) -> 
     await database.write(_mark, [*map(erasures.of_post, post_ids), *map(erasures.of_author, authors)])
     post_ids = sorted({*post_ids, *await database.read(_posts_by, authors)})
     await database.write(_mark, [*map(erasures.of_post, post_ids)])
-    return await database.write(_scrub_alone, post_ids)
+    return await database.write(scrub, post_ids)
 
 
 def _mark(connection: sa.Connection, subjects: list[str]) -> None:
-    erasures.await_writers(connection)
     revisions.lock(connection)
     now = datetime.now(UTC)
     for subject in subjects:
@@ -57,11 +56,6 @@ def _posts_by(connection: sa.Connection, authors: list[str]) -> set[str]:
         for table in (tables.posts, tables.cases)
         for post_id in connection.scalars(sa.select(table.c.post_id).where(table.c.author.in_(authors)))
     }
-
-
-def _scrub_alone(connection: sa.Connection, post_ids: list[str]) -> Erased:
-    erasures.await_writers(connection)  # Another post's verdict may be about to quote one of these patterns.
-    return scrub(connection, post_ids)
 
 
 def scrub(connection: sa.Connection, post_ids: list[str]) -> Erased:

@@ -9,20 +9,6 @@ from detector.content import digest
 from detector.store import tables
 from detector.store.database import upsert
 
-_ADVISORY_LOCK = 0x7061746D65
-
-
-def hold_off(connection: sa.Connection) -> None:
-    """No erasure runs until commit. It could see neither the rows that are being added nor their locks."""
-    if connection.dialect.name == "postgresql":  # SQLite has one writer.
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_ADVISORY_LOCK)))
-
-
-def await_writers(connection: sa.Connection) -> None:
-    """Waits for those who hold erasures off, and keeps them out until commit. Take it before any other lock."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-
 
 def of_post(post_id: str) -> str:
     return digest("post", post_id)

@@ -148,6 +148,7 @@ class Index:
                 await self._call(self._clear)
                 await self._call(self._open, store_id)
         target = max(target, self._cursor)
+        await self._call(self._fall_back)
         if not self._cursor and self._folder:
             await self._call(lambda: self._open_collections().begin(target))
         while self._cursor < target:
@@ -208,10 +209,21 @@ class Index:
         collections = self._open_collections()
         if self._server and collections.have_shrunk():
             raise OSError("the server has lost some of it")
+        if self._fall_back():
+            return
         collections.apply(added, removed, cursor)
         if erased and self._server:
             collections.compact()
         self._cursor = cursor
+
+    def _lost_ground(self) -> int:
+        """How far a shared server has gone back: another process is building it anew, or began to and was stopped."""
+        return max(0, self._cursor - self._open_collections().cursor(at_once=True)) if self._server else 0
+
+    def _fall_back(self) -> bool:
+        if lost := self._lost_ground():
+            self._cursor, self._whole = self._cursor - lost, False
+        return bool(lost)
 
     def _search_batch(self, requests: list[tuple[Search, Vector]]) -> list[Hits]:
         if not self._whole:
@@ -224,8 +236,12 @@ class Index:
             for search, group in places.items():
                 found = self._open_collections().search(search, [requests[place][1] for place in group])
                 results.update(zip(group, found, strict=True))
+            behind = self._lost_ground()
         except Exception as error:
             raise _Broken.of(error) from error
+        if behind:
+            self._whole = False
+            raise _Midway
         return [results[place] for place in range(len(requests))]
 
     def _clear(self) -> None:

@@ -61,9 +61,9 @@ class Collections:
         self._partitions: dict[str, set[str]] = {}
         self._unflushed: set[Modality] = set()
 
-    def cursor(self) -> int:
-        """The revision up to which the rows are complete."""
-        return self._mark(_CURSOR)
+    def cursor(self, at_once: bool = False) -> int:
+        """The revision up to which the rows are complete. `at_once`, it may miss other workers' last moments."""
+        return self._mark(_CURSOR, "Session" if at_once else "Strong")
 
     def begin(self, revision: int) -> None:
         self._set_mark(_BEGAN, revision)
@@ -142,10 +142,16 @@ class Collections:
     def close(self) -> None:
         self._client.close()
 
-    def _mark(self, row_id: int) -> int:
+    def _mark(self, row_id: int, consistency: str = "Strong") -> int:
         if not self._known("cursor"):
             return 0
-        rows = self._client.get(self._prefix + "cursor", [row_id], output_fields=["revision"], timeout=_TIMEOUT)
+        rows = self._client.get(
+            self._prefix + "cursor",
+            [row_id],
+            output_fields=["revision"],
+            consistency_level=consistency,
+            timeout=_TIMEOUT,
+        )
         return int(rows[0]["revision"]) if rows else 0
 
     def _set_mark(self, row_id: int, revision: int) -> None:

@@ -184,3 +184,20 @@ async def test_a_build_that_is_cut_short_goes_on_from_there_despite_an_earlier_e
     assert await hits(parts) == ["b", "c", "d"]
     assert [cursor for cursor, _ in reached] == [1, 2, 3, 4, 5]
     assert reached[-1][1] and not parts.index().is_building
+
+
+@pytest.mark.parametrize("then", ["", "d"])
+async def test_a_worker_finishes_the_rebuild_that_another_left_on_their_server(make_parts, server_uri, then):
+    worker, command = [await make_parts(milvus={"uri": server_uri}) for _ in range(2)]
+    for name in "abc":
+        await add_case(worker, name, "harmful", f"text {name}")
+    await hits(worker)
+    store = await worker.database.read(revisions.head)
+    index = command.index()
+    await index.catch_up()
+    await index._call(index._clear)
+    await index._advance(store.store_id, 1)
+    for name in then:
+        await add_case(worker, name, "harmful", f"text {name}")
+    await asyncio.sleep(1)  # For the server to show what the other wrote.
+    assert await hits(worker) == [*"abc", *then]
