@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from detector.content import Content
 from detector.errors import BadInput
-from detector.messages import Review
+from detector.messages import Post, Review
 from detector.policies import Policies, Policy
 from detector.store import cases, contents, tables
-from detector.store.ledger import Entry, Ledger
+from detector.store.ledger import Entry, Ledger, PostState
 
 
 class PostNotFound(BadInput):
@@ -51,6 +51,8 @@ def find_post(connection: sa.Connection, ledger: Ledger, review: Review, policy:
     elif review.retract:
         content_hash = _last_reviewed(connection, review, policy)
     if entries and not (content_hash or review.verdict_id):
+        if review.post and _is_ahead(review.post, ledger.states(connection, [review.post_id])[review.post_id]):
+            return None
         # The moderator can't have seen an edit that came after the review.
         earlier = [entry for entry in entries if entry.posted_at and entry.posted_at <= at]
         content_hash = max(earlier or entries, key=lambda entry: entry.verdict.judged_at).verdict.content_hash
@@ -64,6 +66,11 @@ def find_post(connection: sa.Connection, ledger: Ledger, review: Review, policy:
     case = max(own, key=lambda each: (each.policy == policy.name, each.revision), default=None)
     content = contents.load(connection, case.content_hash) if case else None
     return Found(content, case.author) if case and content else None
+
+
+def _is_ahead(post: Post, known: PostState) -> bool:
+    """Whether it is an edit that has yet to reach the ledger."""
+    return post.version is not None and known.version is not None and post.version > known.version
 
 
 def _last_reviewed(connection: sa.Connection, review: Review, policy: Policy) -> str | None:

@@ -108,6 +108,16 @@ async def test_a_review_of_an_earlier_edit_never_decides_the_later_one(store):
     assert (await review(store, "benign")).verdict.content_hash == second.content_hash
 
 
+async def test_a_review_that_carries_a_later_version_is_about_that_edit(store):
+    await deliver(store, text="good morning", version=1)
+    assert (await review(store, "harmful", post={"text": "coded words", "version": 2})).verdict is None
+    [edit] = (await deliver(store, text="coded words", version=2)).verdicts
+    [bystander] = (await deliver(store, "other", "good morning")).verdicts
+    assert (edit.decided_by, edit.action, bystander.action) == ("moderator", "block", "allow")
+    reworded = await review(store, "benign", post={"text": "<p>coded words</p>", "version": 2})
+    assert reworded.verdict.content_hash == edit.content_hash
+
+
 async def test_a_review_that_lands_while_the_post_is_judged_again_wins(store, model):
     await deliver(store)
     await review(store, "harmful", "warm-up", post={"text": "loads the encoder"})
