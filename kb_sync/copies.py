@@ -12,7 +12,7 @@ from detector.messages import Verdict
 from detector.pipeline import Detector
 from detector.policies import Policy
 from detector.repeats import ANY_COPY
-from detector.store import cases, contents, ledger, revisions, tables
+from detector.store import cases, contents, ledger, revisions, tables, writers
 from detector.store.database import Database, chunks
 from detector.store.ledger import Ledger
 from kb_sync import unsettled
@@ -33,15 +33,18 @@ class CopySettler:
         if not (await self.database.read(unsettled.any_due) and (change := await self.database.write(unsettled.lease))):
             return False
         reissued = False
+        await writers.outwait(self.database)  # A copy that was being stored as the change committed.
         if policy := self.detector.policies.find(change.policy):
             for content_hash in await self.database.read(self._affected, policy, change.fingerprint):
                 if content := await self.database.read(contents.load, content_hash):
-                    reissued |= await self._settle(policy, content)
+                    reissued |= await self._settle(policy, content, change)
         await self.database.write(unsettled.finish, change, reissued)
         return True
 
-    async def _settle(self, policy: Policy, content: Content) -> bool:
+    async def _settle(self, policy: Policy, content: Content, change: unsettled.Change) -> bool:
         """Whether any verdict on that content was out of date."""
+        state, revision = cases.column, (await self.database.read(revisions.head)).revision
+        changed = sa.and_(state.fingerprint.in_([change.fingerprint, content.fingerprint]), state.revision > revision)
         found = await self.detector.precedent(ANY_COPY, content, policy)
         if not (stale := await self.database.read(self._stale, policy, content.hash, found)):
             return False
@@ -51,7 +54,9 @@ class CopySettler:
             [new] = await self.detector.verdicts(ANY_COPY, content, [policy.name])
             new = new.model_copy(update={"warnings": [*new.warnings, "judged anew, as its precedent fell"]})
         for chunk in chunks(stale, 100):
-            await self.database.write(self._reissue, chunk, new)
+            if not await self.database.write(self._reissue, chunk, new, changed):
+                await self.database.write(unsettled.note, change.policy, change.fingerprint)
+                break
         return True
 
     def _open(self, policy: Policy) -> sa.ColumnElement[bool]:
@@ -93,11 +98,17 @@ class CopySettler:
         query = sa.select(_verdict.id).where(self._open(policy), _verdict.content_hash == content_hash, wrong)
         return list(connection.scalars(query))
 
-    def _reissue(self, connection: sa.Connection, verdict_ids: Sequence[str], new: Verdict) -> None:
+    def _reissue(
+        self, connection: sa.Connection, verdict_ids: Sequence[str], new: Verdict, changed: sa.ColumnElement[bool]
+    ) -> bool:
+        """Does nothing, and gives False, if a case that `new` rests on has `changed` since."""
         chosen = _verdict.id.in_(verdict_ids)
         if post_ids := connection.scalars(sa.select(_verdict.post_id).where(chosen)).all():
             self.ledger.lock(connection, *post_ids)
+        if cases.exists(connection, changed):
+            return False
         still = sa.select(_verdict.body).where(chosen, self.ledger.live(), ledger.is_unreviewed(), ledger.is_latest())
         old = map(ledger.read_body, connection.scalars(still).all())
         again = (new.again(post_id=each.post_id, meta=each.meta, source=each.source, audit=False) for each in old)
         self.ledger.append(connection, *((verdict, None) for verdict in again))
+        return True

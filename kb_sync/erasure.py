@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from detector.messages import Source
-from detector.store import cases, contents, erasures, ledger, revisions, tables
+from detector.store import cases, contents, erasures, ledger, revisions, tables, writers
 from detector.store.database import Database, chunks
 from kb_sync import pattern_queue
 
@@ -36,11 +36,16 @@ class Erased:
 
 async def erase(database: Database, post_ids: list[str], authors: list[str]) -> Erased:
     """Safe to repeat, and to be repeated if it was interrupted."""
-    # The marks commit first. From then on no worker stores any more of these posts, so the scrub finds it all.
+    # The marks commit first. Once the writes under way have ended, no more of these posts is stored.
     await database.write(_mark, [*map(erasures.of_post, post_ids), *map(erasures.of_author, authors)])
+    await writers.outwait(database)
     post_ids = sorted({*post_ids, *await database.read(_posts_by, authors)})
     await database.write(_mark, [*map(erasures.of_post, post_ids)])
-    return await database.write(scrub, post_ids)
+    await writers.outwait(database)
+    erased = await database.write(scrub, post_ids)
+    await writers.outwait(database)  # Another post's verdict may have been about to quote one of these patterns.
+    erased.quoted_by = sorted({*erased.quoted_by, *await database.write(_blank_citations)})
+    return erased
 
 
 def _mark(connection: sa.Connection, subjects: list[str]) -> None:

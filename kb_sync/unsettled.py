@@ -10,7 +10,7 @@ from detector.store.cases import Case
 from detector.store.database import upsert
 
 _LEASE = timedelta(seconds=30)
-# A copy that was being stored while the change committed shows up only afterwards, so there is a second look.
+# A re-encoded copy that was being judged while the change committed shows up only afterwards.
 _SECOND_LOOK = timedelta(seconds=5)
 
 _row = tables.unsettled.c
@@ -26,8 +26,9 @@ class Change:
 
 def put_case(connection: sa.Connection, old: Case | None, new: Case) -> Case:
     """Stores the case's new state and, if it is or was a precedent, notes that its copies need a look."""
-    if new.fingerprint and (new.settles or (old and old.settles)):
-        _note(connection, new.policy, new.fingerprint)
+    withdrawn = old and old.review_id and not new.review_id  # Its own post is then a copy like any other.
+    if new.fingerprint and (new.settles or (old and old.settles) or withdrawn):
+        note(connection, new.policy, new.fingerprint)
     return cases.put(connection, new)
 
 
@@ -55,12 +56,11 @@ def finish(connection: sa.Connection, change: Change, reissued: bool) -> None:
         else sa.update(tables.unsettled).values(not_before=again)
     )
     if not connection.execute(step.where(_same(change))).rowcount and reissued:
-        _note(
-            connection, change.policy, change.fingerprint
-        )  # It changed meanwhile, so those verdicts may be out of date.
+        # It changed meanwhile, so those verdicts may be out of date.
+        note(connection, change.policy, change.fingerprint)
 
 
-def _note(connection: sa.Connection, policy: str, fingerprint: str) -> None:
+def note(connection: sa.Connection, policy: str, fingerprint: str) -> None:
     now = dict.fromkeys(("changed_at", "not_before"), datetime.now(UTC))
     row = upsert(connection, tables.unsettled).values(policy=policy, fingerprint=fingerprint, **now)
     connection.execute(row.on_conflict_do_update(index_elements=["policy", "fingerprint"], set_=now))

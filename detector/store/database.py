@@ -95,7 +95,9 @@ class Database:
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())[:300]
             where = self.url.set(query={}).render_as_string(hide_password=True)
-            raise Unavailable(f"can't use the database {where} ({cause}): check database_url") from None
+            held = getattr(getattr(error, "orig", None), "sqlstate", None) == "55P03" or "is locked" in cause
+            advice = "a long write, such as a restore, has to end first" if held else "check database_url"
+            raise Unavailable(f"can't use the database {where} ({cause}): {advice}") from None
 
 
 def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from detector import jsontext
 from detector.messages import Post, Verdict
-from detector.store import cases, erasures, revisions, tables
+from detector.store import cases, revisions, tables, writers
 from detector.store.database import upsert
 
 ERASED_PATTERN = "(erased)"
@@ -54,7 +54,7 @@ class Ledger:
 
     def lock(self, connection: sa.Connection, *post_ids: str) -> dict[str, PostState]:
         """Holds off other writers of these posts until commit, and returns what is known of each."""
-        erasures.hold_off(connection)
+        writers.announce(connection)
         row, known = upsert(connection, tables.posts), tables.posts.c
         touch = row.on_conflict_do_update(index_elements=["post_id", "ledger"], set_={"seen_at": row.excluded.seen_at})
         new = {"ledger": self.name, "deleted": False, "seen_at": datetime.now(UTC)}
@@ -84,6 +84,9 @@ class Ledger:
         query = sa.select(stored.body, stored.posted_at).where(stored.post_id == post_id, stored.ledger == self.name)
         rows = connection.execute(query.where(*conditions).order_by(stored.seq))
         return [Entry(read_body(row.body), row.posted_at) for row in rows]
+
+    def has_later_edit(self, connection: sa.Connection, post_id: str, time: datetime) -> bool:
+        return bool(self.entries(connection, post_id, tables.verdicts.c.posted_at > time))
 
     def answers(self, connection: sa.Connection, records: Mapping[str, str]) -> dict[str, list[Verdict]]:
         """`records` maps post ids to record ids. For each post, the verdicts already given to that record."""

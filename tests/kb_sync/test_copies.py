@@ -1,4 +1,5 @@
 import asyncio
+from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
@@ -126,3 +127,31 @@ async def test_a_post_in_flight_drops_a_decision_withdrawn_meanwhile(make_parts,
     await review(parts, policy="hateful", retract=True)
     slow.clear()
     assert [(each.decided_by, each.action) for each in (await judging).verdicts] == [("judge", "allow")] * 2
+
+
+async def test_a_copy_is_not_freed_if_its_precedent_returns_while_it_is_judged_anew(parts, model):
+    slow = [True]
+    await review(parts, "harmful", post={"text": "a kind remark"})
+    await deliver(parts, "copy", "a kind remark")
+    await review(parts, retract=True)
+    model.fault = hang(lambda call: slow)
+    settling = asyncio.create_task(parts.settler.settle_next())
+    while not model.calls:
+        await asyncio.sleep(0.01)
+    await review(parts, "harmful")
+    slow.clear()
+    await settling
+    await settle(parts)
+    assert await history(parts, "copy") == ["precedent block"]
+
+
+async def test_a_post_whose_own_review_is_withdrawn_takes_the_precedent_that_stands_now(parts, monkeypatch):
+    monkeypatch.setattr(unsettled, "_SECOND_LOOK", timedelta(0))
+    await review(parts, "benign", post={"text": "a remark"})
+    await deliver(parts, "copy", "a remark")
+    await review(parts, "harmful", "copy", precedent=False)
+    await review(parts, "harmful", authority=1)
+    await settle(parts)
+    await review(parts, post_id="copy", retract=True)
+    await settle(parts)
+    assert (await history(parts, "copy"))[-1] == "precedent block"

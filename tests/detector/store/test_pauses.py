@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
@@ -13,7 +14,7 @@ from detector.store import database, tables
 from detector.store.ledger import ERASED_PATTERN, Ledger
 from kb_sync import backup
 from kb_sync.erasure import erase
-from tests.support.examples import add_case, deliver
+from tests.support.examples import add_case, deliver, review
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ async def test_a_frozen_worker_loses_its_locks(workers, storing, monkeypatch):
 async def test_a_long_wait_for_a_lock_is_an_outage(workers, storing, monkeypatch):
     monkeypatch.setitem(database._WRITE_LIMITS, "lock_timeout", "200ms")
     async with storing(workers[0], "p1"), asyncio.timeout(10):
-        with pytest.raises(Unavailable, match="lock timeout"):
+        with pytest.raises(Unavailable, match="has to end first"):
             await deliver(workers[1], "p1")
 
 
@@ -86,3 +87,16 @@ async def test_an_erasure_blanks_the_pattern_in_a_verdict_that_is_being_stored(w
     assert (await erasing).quoted_by == ["p1"]
     [entry] = await workers[1].database.read(workers[1].ledger.entries, "p1")
     assert [pattern.text for pattern in entry.verdict.patterns] == [ERASED_PATTERN]
+
+
+async def test_a_correction_reaches_a_copy_that_is_being_stored(workers, storing, monkeypatch):
+    monkeypatch.setattr("kb_sync.unsettled._SECOND_LOOK", timedelta(0))
+    await deliver(workers[1], "p1", "A kind remark")
+    async with storing(workers[0], "copy", "a kind remark"):
+        await review(workers[1], "harmful")
+        await asyncio.wait([settling := asyncio.create_task(workers[1].settler.settle_next())], timeout=0.5)
+        async with asyncio.timeout(10):  # The wait holds up no other post.
+            await deliver(workers[1], "other", "something else")
+    await settling
+    entries = await workers[1].database.read(workers[1].ledger.entries, "copy")
+    assert [entry.verdict.action for entry in entries] == ["allow", "block"]
