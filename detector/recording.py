@@ -36,6 +36,8 @@ class Delivery:
     source: Source | None = None
     unseen: tuple[Problem, ...] = ()
     """What the event left out of the post."""
+    late: bool = False
+    """Whether it is known to be out of order. With no `version`, its time then says if a later edit came first."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class _Past:
     """What the store holds on a delivery."""
 
     state: PostState
+    outdated: bool
     given: list[Verdict]
     erased_at: datetime | None
     reviewed: list[Case]
@@ -94,7 +97,7 @@ class RecordingDetector:
         past, revision = await self._looks.submit(delivery)
         if past.erased_at or post.deleted:
             return await self._stored(_Judged(delivery, Content(), []))
-        if past.given or past.state.outdates(post):
+        if past.given or past.outdated:
             return Outcome(past.given, None if past.given else "outdated")
         with stage("media"):
             content = await self._media.load(post)
@@ -128,10 +131,15 @@ class RecordingDetector:
         reviewed = cases.select(
             connection, cases.column.post_id.in_(states), cases.as_of(None), cases.column.review_id.is_not(None)
         )
-        return [
-            _Past(states[post_id], given[post_id], erased_at, [case for case in reviewed if case.post_id == post_id])
-            for post_id, erased_at in zip((each.post.id for each in deliveries), erased, strict=True)
-        ]
+        pasts = []
+        for each, erased_at in zip(deliveries, erased, strict=True):
+            post, state = each.post, states[each.post.id]
+            outdated = state.outdates(post)
+            if each.late and post.version is None:
+                outdated = self._ledger.has_later_edit(connection, post.id, each.arrival.time)
+            own = [case for case in reviewed if case.post_id == post.id]
+            pasts.append(_Past(state, outdated, given[post.id], erased_at, own))
+        return pasts
 
     def _check(self, connection: sa.Connection, deliveries: list[Delivery]) -> list[tuple[Outcome | None, list[Case]]]:
         """Locks the posts. For each: its outcome if it takes no new verdict, and its moderators' cases."""
@@ -141,7 +149,7 @@ class RecordingDetector:
             post, given = delivery.post, past.given
             if past.erased_at:
                 outcome: Outcome | None = self._erased(connection, delivery, past.erased_at, given)
-            elif past.state.outdates(post):
+            elif past.outdated:
                 outcome = Outcome(given, None if given else "outdated")
             else:
                 if (state := past.state.after(post)) != past.state:

@@ -12,6 +12,8 @@ log = structlog.get_logger()
 
 _PREFIX = "patmd."
 _SMALLEST_PART = 512
+REDRIVEN = (f"{_PREFIX}redriven", b"1")
+"""The header of a record that is sent again, and so may come after later edits of its post."""
 
 
 @dataclass(frozen=True)

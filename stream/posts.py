@@ -8,6 +8,7 @@ from detector.messages import Problem
 from detector.recording import Delivery, RecordingDetector
 from detector.telemetry import stage
 from stream import tracing
+from stream.dead_letters import REDRIVEN
 from stream.dispatcher import Job, arrival, skipped
 from stream.formats import PostDecoder, Skip
 from stream.publisher import VerdictPublisher
@@ -27,7 +28,7 @@ class PostHandler:
             event = await self.decoder.decode(record)
         if isinstance(event, Skip):
             return skipped(record, event.reason)
-        delivery = Delivery(event.post, arrival(record), record.source, event.unseen)
+        delivery = Delivery(event.post, arrival(record), record.source, event.unseen, REDRIVEN in record.headers)
 
         async def run(problem: Problem | None) -> str:
             with stage("post", trace):

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 
 from stream import clients
-from stream.dead_letters import Assembler, Letter
-from stream.publisher import Publisher
+from stream.dead_letters import REDRIVEN, Assembler, Letter
+from stream.publisher import Publisher, TooLarge
 from stream.ranges import NoSuchTopic, Range, open_range
+from stream.records import Record
 from stream.settings import KafkaSettings
 
 
@@ -27,7 +29,7 @@ async def redrive_letters(settings: KafkaSettings) -> int:
             aclosing(Publisher(settings, "gzip")) as publisher,  # A record may have fitted its topic only compressed.
         ):
             async for letter in _letters(settings, span, assembler):
-                await publisher.send(letter.record, in_place=True)
+                await _send_back(publisher, letter.record)
                 sent += 1
         unfinished = assembler.unfinished()
         done = {
@@ -38,6 +40,14 @@ async def redrive_letters(settings: KafkaSettings) -> int:
             consumer.assign(list(done))
             await consumer.commit(done)
     return sent
+
+
+async def _send_back(publisher: Publisher, record: Record) -> None:
+    headers = (*(header for header in record.headers if header != REDRIVEN), REDRIVEN)
+    try:
+        await publisher.send(replace(record, headers=headers), in_place=True)
+    except TooLarge:
+        await publisher.send(record, in_place=True)
 
 
 async def _redriven(settings: KafkaSettings) -> dict[int, int]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -37,12 +38,27 @@ def test_a_dead_letter_keeps_its_bytes_and_can_be_redriven_once_the_mapping_is_r
 
     assert platform.lines("dlq", "redrive", "--json") == [{"redriven": 3}]
     assert platform.lines("dlq", "redrive", "--json") == [{"redriven": 0}]
-    assert platform.records("posts")[-1].headers == (("trace", b"t1"),)
+    assert platform.records("posts")[-1].headers == (("trace", b"t1"), ("patmd.redriven", b"1"))
     platform.worker("--role", "detect", input__format="mapped", input__map__id="ref", input__map__text="body")
     platform.settle()
     assert platform.verdict("7")["action"] == "review"
     assert len(platform.lines("dlq", "list", "--json")) == 2
     assert len(platform.lines("dlq", "list", "--all", "--json")) == 5
+
+
+def test_a_redriven_edit_does_not_replace_a_later_one(platform):
+    for minute, event in enumerate(
+        [{"ref": 7, "text": "fine"}, {"id": 7, "text": "nasty"}, {"ref": 8, "text": "fine"}]
+    ):
+        platform.send("posts", event, timestamp_ms=int(time.time() - 600 + 60 * minute) * 1000)
+    worker = platform.worker("--role", "detect")
+    platform.settle()
+    worker.terminate()
+    worker.wait()
+    assert platform.lines("dlq", "redrive", "--json") == [{"redriven": 2}]
+    platform.worker("--role", "detect", input__format="mapped", input__map__id="ref", input__map__text="text")
+    platform.settle()
+    assert [(each["post_id"], each["action"]) for each in platform.verdicts()] == [("7", "review"), ("8", "allow")]
 
 
 def test_nothing_is_acknowledged_while_the_dead_letter_cannot_be_written(make_platform):
