@@ -45,21 +45,20 @@ def find_policy(review: Review, entries: list[Entry], policies: Policies) -> Pol
 def find_post(connection: sa.Connection, ledger: Ledger, review: Review, policy: Policy, at: datetime) -> Found | None:
     """From the ledger or, once that has let go of the post, from its case."""
     entries = ledger.entries(connection, review.post_id)
+    known = ledger.states(connection, [review.post_id])[review.post_id]
     content_hash = None
     if review.verdict_id:
         content_hash = next((e.verdict.content_hash for e in entries if e.verdict.id == review.verdict_id), None)
     elif review.retract:
         content_hash = _last_reviewed(connection, review, policy)
     if entries and not (content_hash or review.verdict_id):
-        if review.post and _is_ahead(review.post, ledger.states(connection, [review.post_id])[review.post_id]):
+        if review.post and _is_ahead(review.post, known):
             return None
         # The moderator can't have seen an edit that came after the review.
         earlier = [entry for entry in entries if entry.posted_at and entry.posted_at <= at]
         content_hash = max(earlier or entries, key=lambda entry: entry.verdict.judged_at).verdict.content_hash
     if content := contents.load(connection, content_hash):
-        known = tables.posts.c
-        author = sa.select(known.author).where(known.post_id == review.post_id, known.ledger == ledger.name)
-        return Found(content, connection.scalar(author))
+        return Found(content, known.author)
     if review.post or entries:
         return None
     own = cases.select(connection, cases.column.post_id == review.post_id, cases.as_of(None))
