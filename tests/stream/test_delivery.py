@@ -129,8 +129,9 @@ def test_the_broker_restarts(start_kafka, make_platform):
     released = []
     platform.model.fault = hang(lambda call: call.text != "post 0" and not released)
     platform.send("posts", *posts(20))
-    worker = platform.worker()
+    worker = platform.worker(judge__concurrency=20)  # Posts reach the model in any order, so each needs a slot.
     platform.verdict("p0")
+    platform.until(lambda: platform.model.running == 19)
     broker.stop()
     released.append(True)  # Their verdicts now have no broker to go to.
     platform.until(lambda: "waiting for a dependency" in worker.log())
