@@ -28,7 +28,8 @@ with ExitStack() as stack:
     stack.callback((postgres := Postgres().start()).remove)
     stack.callback((model := ModelServer(keep_calls=False).start()).stop)
     traffic = Traffic.draw(options.seed, options.posts, options.reviews)
-    faults, facts = Soak(kafka, postgres, model, folder, options.sabotage).run(traffic, TROUBLES, options.seed)
+    soak = Soak(kafka, postgres, model, folder, options.sabotage)
+    faults, facts = soak.run(traffic, TROUBLES, options.seed, warm_up=True)
 
 for name, value in (facts | faults).items():
     print(f"{name}: {value}")

@@ -29,6 +29,6 @@ def faults(traffic, records, cases):
 
 
 def growth(samples):
-    """A worker's memory in the last fifth of its life over that in the third, by when its models are loaded."""
+    """A worker's memory in the last fifth of its life over that in the third."""
     fifth = max(len(samples) // 5, 1)
     return statistics.median(samples[-fifth:]) / statistics.median(samples[2 * fifth : 3 * fifth])

@@ -9,6 +9,7 @@ import psutil
 from aiohttp import web
 
 from tests.soak import checker
+from tests.support.examples import picture
 from tests.support.model_server import status
 from tests.support.platform import Platform
 
@@ -29,13 +30,16 @@ class Soak:
         self._workers, self._memory, self.done = [], [], Counter()
         model.fault = usual_model
 
-    def run(self, traffic, troubles, seed):
+    def run(self, traffic, troubles, seed, warm_up=False):
         """`troubles` name methods below. The first worker is never killed, so that its memory can be watched."""
         platform, draw = self._platform, random.Random(seed)
         batches = range(0, len(traffic.posts), BATCH)
         plan = dict(zip(draw.sample(batches[2:], len(troubles)), troubles, strict=True))
         try:
-            self._workers = [self._start(number) for number in range(3)]
+            self._workers = [self._start(0)]
+            if warm_up:
+                self._warm_up()
+            self._workers += [self._start(1), self._start(2)]
             platform.until(lambda: all('"started"' in worker.log() for worker in self._workers), 240)
             for start in batches:
                 platform.send("posts", *traffic.posts[start : start + BATCH])
@@ -49,6 +53,15 @@ class Soak:
             return self._outcome(traffic)
         finally:
             platform.close()
+
+    def _warm_up(self):
+        """Encoders load on first use, and the image encoder alone adds half to a worker's memory. So that this isn't
+        taken for a leak, the watched worker makes a case of a picture with text while it has every partition."""
+        platform = self._platform
+        platform.send("posts", {"id": "warm-up", "text": "kind post", "images": [picture("black").data_uri]})
+        platform.verdict("warm-up")
+        platform.send("reviews", {"post_id": "warm-up", "label": "harmful"})
+        platform.verdict("warm-up", seq=2)
 
     def _wait_for(self, verdicts):
         self._platform.until(lambda: len(self._platform.records("verdicts")) >= verdicts, 600)
