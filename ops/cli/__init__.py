@@ -1,6 +1,5 @@
 """The `patmd` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -26,6 +25,7 @@ from ops.cli import (
     report,
     reviews,
     run,
+    runtime,
     shell,
     users,
 )
@@ -100,11 +100,7 @@ def _config_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    # torch's threads otherwise spin while they wait, which makes it many times slower on cores that it shares.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    # Milvus Lite is built on Arrow, whose own allocator keeps several times as much after each change to the index.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    gc.set_threshold(10_000)  # At the default of 700, a busy worker often collects, and walks all of torch.
+    runtime.tune()
     try:
         app(args=_config_first(sys.argv[1:]), prog_name="patmd")
     except SystemExit as done:
