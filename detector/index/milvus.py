@@ -16,6 +16,8 @@ from detector.store.database import chunks
 
 _TIMEOUT = 60
 _CURSOR, _BEGAN = 0, 1
+_MARKS_PER_FLUSH = 100
+"""Milvus Lite keeps 4 KB for each write until a flush, and by itself would flush such small rows after millions."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Collections:
         self._prefix = f"{self._family}{digest(encoders)[:8]}_"
         self._partitions: dict[str, set[str]] = {}
         self._unflushed: set[Modality] = set()
+        self._unflushed_marks = 0
 
     def cursor(self, at_once: bool = False) -> int:
         """The revision up to which the rows are complete. `at_once`, it may miss other workers' last moments."""
@@ -101,6 +104,9 @@ class Collections:
                 self._client.flush(collection, timeout=_TIMEOUT)
             else:  # A strong read returns once the writes show. A session on Milvus 2.3 doesn't wait for its deletes.
                 self._client.get(collection, [0], output_fields=["id"], timeout=_TIMEOUT)
+        if self._embedded and self._unflushed_marks >= _MARKS_PER_FLUSH:
+            self._client.flush(self._prefix + "cursor", timeout=_TIMEOUT)
+            self._unflushed_marks = 0
 
     def search(self, search: Search, vectors: Sequence[Vector]) -> list[list[tuple[int, float]]]:
         """For each vector, the nearest states' revisions with their cosines: at most `milvus.max_hits`."""
@@ -166,6 +172,7 @@ class Collections:
         self._ensure("cursor", 2, "_default")
         row = {"id": row_id, "vector": [1.0, 0.0], "revision": revision}
         self._client.upsert(self._prefix + "cursor", [row], timeout=_TIMEOUT)
+        self._unflushed_marks += 1
 
     def _known(self, name: str) -> set[str]:
         """The collection's partitions, once it is loaded; none if it doesn't exist."""

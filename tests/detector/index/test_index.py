@@ -1,14 +1,17 @@
 """The index, on Milvus Lite embedded and as a server. MILVUS_URL names another server to test."""
 
 import asyncio
+import gc
 import os
 import shutil
 
+import pyarrow
 import pymilvus
 import pytest
 
 from detector.content import Content
 from detector.errors import Unavailable
+from detector.index.lite import LiteFolder
 from detector.index.milvus import Collections, Search
 from detector.store import cases, revisions
 from kb_sync.cases import curation, erasure, reindex
@@ -220,3 +223,26 @@ async def test_a_services_limits_on_a_search_are_kept(make_parts, monkeypatch):
     assert [(each[0][0], len(each)) for each in found] == [(case.revision, 3) for case in added] and (2, 3) in sizes
     [verdict] = await judge(parts, "hot soup")
     assert verdict.patterns[0].case_id == added[0].id
+
+
+def test_moving_the_cursor_leaves_no_memory_behind(tmp_path):
+    def batches():
+        return sum(type(each) is pyarrow.RecordBatch for each in gc.get_objects())
+
+    def opened(folder):
+        return Collections(folder.start(), "", "store", "encoders", embedded=True)
+
+    before, collections = batches(), opened(folder := LiteFolder(tmp_path / "index"))
+    collections.begin(7)
+    for revision in range(1, 551):
+        collections.apply([], [], revision)
+        collections.flush()
+        assert collections.cursor() == revision
+    assert batches() - before < 100
+    collections.close()
+    folder.release()
+
+    collections = opened(folder := LiteFolder(tmp_path / "index"))
+    assert (collections.cursor(), collections.began()) == (550, 7)
+    collections.close()
+    folder.release()
