@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import os
 from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.speed import growth, ledger, light, memes, queue, routed, scripted
 from benchmarks.speed.bench import Bench
+from ops.cli import runtime
 
 SCENARIOS = {
     "throughput": memes.throughput,
@@ -35,7 +35,7 @@ NEEDS = {
     "growth-server": "milvus",
 }
 
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+runtime.tune()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
 parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")

@@ -6,8 +6,7 @@ copies that one decision settles. Migration 0006 runs this, so it may name only 
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any
 
@@ -16,8 +15,9 @@ import sqlalchemy as sa
 from detector.content import digest
 from detector.policies.policy import NAME, USUAL_SEVERITY
 from detector.store import clauses, decisions, tables
+from detector.store.card_sums import recount
 from detector.store.clauses import content, post, verdict
-from detector.store.database import chunks, upsert
+from detector.store.database import chunks
 from detector.store.decisions import Decided
 
 _waiting, _card, _report = tables.waiting.c, tables.cards.c, tables.reports.c
@@ -79,21 +79,6 @@ def place(connection: sa.Connection, verdict_id: str) -> Lane | None:
     query = sa.select(_card.lane).join_from(tables.waiting, tables.cards, on_card)
     lane = connection.scalar(query.where(_waiting.verdict_id == verdict_id))
     return None if lane is None else Lane(lane)
-
-
-def recount(connection: sa.Connection, touched: Collection[tuple[str, str]]) -> None:
-    """Sums up the cards with those keys and ledgers from their waiting verdicts, and drops the ones that have none."""
-    blank = dict.fromkeys(("lane", "rank", "copies", "reports"), 0) | {"policies": "", "since": datetime.now(UTC)}
-    lock = upsert(connection, tables.cards).on_conflict_do_update(index_elements=["key", "ledger"], set_={"rank": 0})
-    same = (_card.key == sa.bindparam("card"), _card.ledger == sa.bindparam("book"))
-    for chunk in chunks(sorted(touched)):  # In one order, against deadlocks.
-        # Once the lock is ours, the sums include whatever another worker added to the card.
-        connection.execute(lock, [{"key": key, "ledger": ledger, **blank} for key, ledger in chunk])
-        sums = _sums(connection, {key for key, _ in chunk})
-        if kept := [{"card": key, "book": ledger, **sums[key, ledger]} for key, ledger in sums.keys() & chunk]:
-            connection.execute(sa.update(tables.cards).where(*same), kept)
-        if empty := [{"card": key, "book": ledger} for key, ledger in chunk if (key, ledger) not in sums]:
-            connection.execute(sa.delete(tables.cards).where(*same), empty)
 
 
 def _take_out(connection: sa.Connection, which: clauses.Condition) -> set[tuple[str, str]]:
@@ -160,27 +145,7 @@ def _rows(verdicts: list[Any], reports: list[Any], decided: dict[str, Decided]) 
     return rows
 
 
-def _sums(connection: sa.Connection, keys: Collection[str]) -> dict[tuple[str, str], dict[str, Any]]:
-    by_card = defaultdict(list)
-    for row in connection.execute(_SUMS, {"keys": list(keys)}):
-        by_card[row.card, row.ledger].append(row)
-    return {card: _summed(policies) for card, policies in by_card.items()}
-
-
-def _summed(policies: list[Any]) -> dict[str, Any]:
-    lane, since = (min(getattr(each, name) for each in policies) for name in ("lane", "since"))
-    severity, reports, score, copies = (
-        max(getattr(each, name) for each in policies) for name in ("severity", "reports", "score", "copies")
-    )
-    # Four sort keys as the digits of one number, which is lowest for the most urgent.
-    urgency = severity
-    for value, digits in ((reports, 4), (round(score * 10**6), 7), (copies, 6)):
-        urgency = urgency * 10**digits + min(value, 10**digits - 1)
-    names = " ".join(sorted(each.policy for each in policies))
-    return {"lane": lane, "policies": names, "rank": -urgency, "since": since, "copies": copies, "reports": reports}
-
-
-# Built once, as every batch of verdicts runs them.
+# Built once, as every batch of verdicts runs it.
 _VERDICTS = (
     sa.select(
         *verdict["id", "post_id", "ledger", "policy", "action", "decided_by", "judged_at", "queued"],
@@ -192,15 +157,4 @@ _VERDICTS = (
     )
     .join_from(tables.verdicts, tables.contents, content.hash == verdict.content_hash)
     .where(verdict.post_id.in_(sa.bindparam("post_ids")), verdict.ledger == sa.bindparam("ledger"), clauses.is_latest())
-)
-_SUMS = (
-    sa.select(
-        *_waiting["card", "ledger", "policy"],
-        *(sa.func.min(_waiting[name]).label(name) for name in ("lane", "since")),
-        *(sa.func.max(_waiting[name]).label(name) for name in ("severity", "score")),
-        sa.func.sum(_waiting.reports).label("reports"),
-        sa.func.count().label("copies"),
-    )
-    .where(_waiting.card.in_(sa.bindparam("keys")))
-    .group_by(*_waiting["card", "ledger", "policy"])
 )

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from detector.store import cards, tables
+from detector.store import card_sums, cards, tables
 from detector.store.cards import Lane
 from detector.store.clauses import Condition
 from detector.store.database import upsert
@@ -45,7 +45,7 @@ def count_skipped(connection: sa.Connection, ledger: str, holder: str) -> int:
 def take(connection: sa.Connection, ledger: str, key: str, post_id: str | None, holder: str, lease: timedelta) -> bool:
     """False if another was quicker, or the card turns out to need no one any more."""
     if post_id is None:
-        cards.recount(connection, [(key, ledger)])
+        card_sums.recount(connection, [(key, ledger)])
     else:
         cards.refresh(connection, ledger, [post_id])
     step = sa.update(tables.cards).where(_card.key == key, _card.ledger == ledger, _free_for(holder))

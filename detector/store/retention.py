@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from detector.store import cards, contents, revisions, tables
+from detector.store import card_sums, cards, contents, revisions, tables
 from detector.store.database import Database, chunks
 from detector.store.ledger import mark_published, read_body
 
@@ -34,7 +34,7 @@ def expire(connection: sa.Connection, ledger: str, before: datetime) -> int:
     if old:
         revisions.raise_seq_floor(connection, max(row.seq for row in old))
         verdict_ids = [row.id for row in old]
-        cards.recount(connection, cards.take_off(connection, verdict_ids=verdict_ids))
+        card_sums.recount(connection, cards.take_off(connection, verdict_ids=verdict_ids))
         return connection.execute(sa.delete(tables.verdicts).where(verdict.id.in_(verdict_ids))).rowcount
 
     idle = sa.and_(post.ledger == ledger, post.seen_at < before)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from detector.content import Content
 from detector.messages import Source
-from detector.store import cards, cases, contents, ledger, revisions, tables, tasks
+from detector.store import card_sums, cards, cases, contents, ledger, revisions, tables, tasks
 from detector.store.clauses import Condition, verdict
 from detector.store.clauses import case as state
 from detector.store.database import chunks
@@ -52,7 +52,7 @@ def posts(connection: sa.Connection, post_ids: list[str], erased: Erased) -> set
     touched = cards.take_off(connection, post_ids=post_ids)
     hashes = _scrub_ledger(connection, post_ids, erased) | _scrub_cases(connection, post_ids, erased)
     contents.drop_unused(connection, hashes | _scrub_contexts(connection, post_ids, hashes))
-    cards.recount(connection, touched)
+    card_sums.recount(connection, touched)
     return hashes
 
 

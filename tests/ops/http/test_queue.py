@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from benchmarks.speed.queue import add_waiting
-from detector.store import cards, retention, tables, users, views
+from detector.store import card_sums, cards, retention, tables, users, views
 from kb_sync.cases import backup
 from ops.api import Moderator
 from tests.support.examples import deliver, picture
@@ -64,7 +64,7 @@ async def test_workers_that_add_copies_at_once_count_them_all(make_parts, new_da
 
     assert await copies() == ([30, 30], 2)
     touched = await parts.database.write(cards.take_off, post_ids=["p0", *(f"p{n}" for n in range(1, 60, 2))])
-    await parts.database.write(cards.recount, touched)
+    await parts.database.write(card_sums.recount, touched)
     assert await copies() == ([29], 1)
     await parts.database.write(cards.refresh_all)
     assert await copies() == ([30, 30], 2)
