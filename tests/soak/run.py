@@ -24,6 +24,11 @@ async def usual_model(call):
     await asyncio.sleep(4 if "slow" in call.text else 0.01)
 
 
+def megabytes_by_fifth(samples):
+    fifths = (samples[len(samples) * n // 5 : len(samples) * (n + 1) // 5] for n in range(5))
+    return [round(statistics.median(each) / 1e6) for each in fifths]
+
+
 class Soak:
     def __init__(self, kafka, postgres, model, host, folder, sabotage=None, **settings):
         self._kafka, self._postgres, self._model, self._sabotage = kafka, postgres, model, sabotage
@@ -49,7 +54,7 @@ class Soak:
                 platform.send("reviews", *(r for n in range(start, start + BATCH) for r in traffic.reviews.get(n, ())))
                 self._wait_for(max(start - BACKLOG, start // 2))
                 self._host.status = 200 if time.monotonic() > self._host_back_at else 503
-                self._memory.append(psutil.Process(self._workers[0].pid).memory_info().rss)
+                self._memory.append(psutil.Process(self._workers[0].pid).memory_info())
                 if trouble := plan.get(start):
                     getattr(self, trouble)(draw)
                     self.done[trouble] += 1
@@ -82,12 +87,14 @@ class Soak:
             time.sleep(5)
         found["workers that died unasked"] = sum(worker.poll() is not None for worker in self._workers)
         by_post = Counter(json.loads(record)["post_id"] for record in set(records))
-        fifths = (self._memory[len(self._memory) * n // 5 : len(self._memory) * (n + 1) // 5] for n in range(5))
+        # Pages of model files and libraries count in `rss` once they are read, but the system can take them back.
+        own = [each.rss - getattr(each, "shared", 0) for each in self._memory]
         return found, {
             "verdicts": len(records),
             "judged again": sum(by_post[post_id] > 1 for post_id in traffic.held_by_an_outage),
-            "MB by fifth": [round(statistics.median(each) / 1e6) for each in fifths],
-            "memory growth": round(checker.growth(self._memory), 3),
+            "MB by fifth": megabytes_by_fifth([each.rss for each in self._memory]),
+            "MB by fifth, without mapped files": megabytes_by_fifth(own),
+            "memory growth": round(checker.growth(own), 3),
             **self.done,
         }
 
