@@ -14,7 +14,7 @@ from kb_sync.cases.erasure import erase
 from ops.settings import Settings
 from ops.wiring import open_parts
 
-SIZES = (3_000, 30_000)
+SIZES, ROUNDS = (3_000, 30_000), 7
 
 
 def add_case(connection, policy):
@@ -52,21 +52,29 @@ async def longest_wait(parts, work):
     return running.result(), max(waits)
 
 
-async def measure(folder, other_folder):
-    found, lines = {}, []
-    async with open_parts(Settings(data_dir=folder)) as parts, open_parts(Settings(data_dir=other_folder)) as other:
+async def export_and_restore(parts, empty_folder):
+    lines = []
+    async with open_parts(Settings(data_dir=empty_folder)) as other:
+        export = await seconds(parts.database.read(backup.export, lines.append))
+        restore = await seconds(other.database.write(backup.restore, lines))
+    return {"export s": export, "restore s": restore, "restore / export": restore / export}
+
+
+async def measure(bench):
+    found = {}
+    async with open_parts(Settings(data_dir=bench.folder())) as parts:
         case = await parts.database.write(add_case, parts.policies.enabled[0])
         for start, size in zip((0, *SIZES), SIZES, strict=False):
             for some in chunks(range(start, size)):
                 await parts.database.write(add_citing, parts, case, some)
             reads = [await seconds(parts.database.read(parts.ledger.unpublished, 100)) for _ in range(40)]
             found[f"outbox {size:,} ms"] = 1000 * statistics.median(reads)
-        found["export s"] = await seconds(parts.database.read(backup.export, lines.append))
-        found["restore s"] = await seconds(other.database.write(backup.restore, lines))
+        rounds = [await export_and_restore(parts, bench.folder()) for _ in range(ROUNDS)]
+        found |= {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
         found["erase s"], found["longest wait s"] = await longest_wait(parts, erase(parts.database, ["cited"], []))
     small, large = (found[f"outbox {size:,} ms"] for size in SIZES)
-    return found | {"outbox ratio": large / small, "restore / export": found["restore s"] / found["export s"]}
+    return found | {"outbox ratio": large / small}
 
 
 def growth(bench):
-    return asyncio.run(measure(bench.folder(), bench.folder()))
+    return asyncio.run(measure(bench))

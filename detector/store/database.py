@@ -137,6 +137,12 @@ def allow_pauses(connection: sa.Connection) -> None:
     _set_local(connection, {"idle_in_transaction_session_timeout": "0"})
 
 
+def expect_bulk(connection: sa.Connection) -> None:
+    """For a write of very many rows. With its usual cache of 2 MB, SQLite writes each index page out many times."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA cache_size=-131072")  # In KiB.
+
+
 def _set_local(connection: sa.Connection, settings: dict[str, str]) -> None:
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(*(sa.func.set_config(name, value, True) for name, value in settings.items())))

@@ -7,7 +7,7 @@ from typing import Any
 from detector import jsontext
 from detector.errors import BadInput
 from detector.store import merge, snapshot
-from detector.store.database import Connection, allow_pauses
+from detector.store.database import Connection, allow_pauses, expect_bulk
 from detector.store.revisions import Head
 from kb_sync.cases.reconcile import reconcile
 
@@ -34,6 +34,7 @@ def restore(connection: Connection, lines: Iterable[bytes]) -> dict[str, int]:
     file records as erased stays erased.
     """
     allow_pauses(connection)
+    expect_bulk(connection)
     entries = _entries(lines)
     head, version = _header(entries)
     merged = merge.merge(connection, head, _rows(entries), before_0005=version < 4)
