@@ -16,6 +16,8 @@ _FIGURES = ["lane", "policies", "rank", "since", "copies", "reports"]
 
 def recount(connection: sa.Connection, touched: Collection[tuple[str, str]]) -> None:
     """Brings the cards with those keys and ledgers up to date, and drops the ones on which nothing waits."""
+    if not touched:  # As for most batches of verdicts, which then needn't build the statement.
+        return
     insert = upsert(connection, tables.cards).from_select([*_KEY, *_FIGURES], _SUMS)
     sum_up = insert.on_conflict_do_update(index_elements=_KEY, set_={name: insert.excluded[name] for name in _FIGURES})
     for chunk in chunks(sorted(touched)):  # In one order, against deadlocks.
