@@ -12,6 +12,8 @@ expect.set_options(timeout=60_000)
 class Person:
     def __init__(self, page, address, token):
         self.page, self.address = page, str(address).rstrip("/")
+        # A request can slip past a page's first route just after it is set. This one keeps interception on for `hold`.
+        page.route("**/never-requested", lambda request: request.abort())
         page.goto(self.address)
         self.sign_in(token)
         expect(page.get_by_role("heading", name="Queue")).to_be_visible()
