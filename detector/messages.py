@@ -28,6 +28,8 @@ PatternKind = Literal["miss", "false_alarm"]
 PATTERN_KINDS: dict[Label, PatternKind] = {"harmful": "miss", "benign": "false_alarm"}
 
 MAX_ID_BYTES = 1024
+MAX_NOTE_CHARS = 4000
+"""Of what a person writes about a post: a note, or the reason for a report."""
 
 
 def _as_id(value: object) -> str:
@@ -143,11 +145,14 @@ class Review(Message):
 
     post_id: Id
     policy: str | None = None
-    """Required when several policies are enabled, unless `verdict_id` is given."""
+    """Default: that of `verdict_id`, or the only one enabled. Otherwise the review is about the post as a whole."""
+    reason: str | None = None
+    """With no `policy`: the platform's own ground for the decision, which is none of the policies."""
     label: Label | None = None
     retract: bool = False
     """In place of `label`: withdraws the review."""
     note: str | None = None
+    """At most 4,000 characters."""
     reviewer: Id | None = None
     reviewed_at: Time | None = None
     """Default: the record's time."""
@@ -179,7 +184,7 @@ class Review(Message):
 
 
 class Problem(Message):
-    """Why a post, or a part of it, went unseen or unjudged."""
+    """Why a person must look at a post, such as a part of it that went unseen."""
 
     code: str
     message: str
@@ -265,6 +270,8 @@ class Verdict(Message):
     guidance_id: str | None = None
     """The approved guidance that the judge was given."""
     audit: bool = False
+    holds: list[Problem] = []
+    """The reasons why a person must look. A verdict with any is never `allow`."""
     warnings: list[str] = []
     error: Problem | None = None
     meta: dict[str, Any] = {}

@@ -12,18 +12,18 @@ from typing import Any
 from detector.errors import BadInput, Unavailable, UsageError
 from detector.live.recorder import Delivery
 from detector.messages import LABELS, Label, Post, Review
-from detector.store import answers, reports
+from detector.store import reports
 from detector.store.cases import Case
 from detector.store.ledger import Arrival
-from kb_sync.cases import erasure
 from kb_sync.files import FileOptions, Reject, Row, read_posts, votes
 from kb_sync.files.decisions import DecisionFile
 from kb_sync.files.rejects import usable
 from kb_sync.reviews import own_post
 from kb_sync.reviews.sender_check import EDITED
 from kb_sync.reviews.undo import Selection
-from ops import statements, stories
-from ops.results import Calibrated, Erased, Imported, Reported, Reviewed, Statement, Verdicts, Withdrawn
+from ops import erasure, statements, stories
+from ops.erasure import Erased
+from ops.results import Calibrated, Imported, Reported, Reviewed, Statement, Verdicts, Withdrawn
 from ops.settings import Settings, resolve
 from ops.wiring import Parts, open_parts
 
@@ -172,33 +172,7 @@ class Moderator:
         post_ids, author_ids = ([ids] if isinstance(ids, str) else [*map(str, ids)] for ids in (posts, authors))
         if not (post_ids or author_ids):
             raise UsageError("name the posts or the authors to erase")
-        parts, topics, pending = self._parts, self._parts.settings.kafka.topics, []
-        gone = await erasure.erase(parts.database, post_ids, author_ids)
-        cached = answers.forget(parts.settings.data_dir, gone.post_ids, author_ids)
-        if not await parts.database.forget_deleted():
-            pending.append("SQLite's write-ahead log is held by a long reader: run this again to empty it.")
-        try:
-            await parts.index().catch_up()
-        except Unavailable as error:
-            pending.append(f"The index drops the vectors when it is next used, as it can't be now: {error}")
-        return Erased(
-            posts=gone.post_ids,
-            cases=gone.cases,
-            verdicts=gone.verdicts,
-            reviews=gone.reviews,
-            cached_answers=cached,
-            contents_shared_with_other_posts=gone.shared_contents,
-            pending=pending,
-            remains_in_kafka={
-                "posts": [source.model_dump() for source in gone.sources],
-                "verdicts": {
-                    "topic": topics.verdicts,
-                    "keys": gone.post_ids,
-                    "keys_quoting_a_pattern": sorted(gone.quoted_by),
-                },
-                "other_topics": [topics.reviews, topics.dead_letters],
-            },
-        )
+        return await erasure.erase(self._parts, post_ids, author_ids)
 
     async def _is_outdated(self, case: Case) -> bool:
         parts = self._parts

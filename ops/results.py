@@ -118,18 +118,3 @@ class Calibrated:
     budget: dict[str, Any] | None
     revision: int
     rejected: list[Reject]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Erased:
-    """What was removed, and what is beyond our reach."""
-
-    posts: list[str]
-    cases: int
-    verdicts: int
-    reviews: int
-    cached_answers: int
-    contents_shared_with_other_posts: int
-    pending: list[str]
-    """What couldn't be finished yet, and what finishes it."""
-    remains_in_kafka: dict[str, Any]

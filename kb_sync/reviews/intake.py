@@ -57,7 +57,7 @@ class ReviewIntake:
             return ReviewOutcome("erased")
         policy = find_policy(review, await self.database.read(self.ledger.entries, review.post_id), self.policies)
         # The id leaves out which edit was found, so that a redelivery can't land on a later one.
-        said = jsontext.dumps(review.model_dump(exclude={"post", "policy"}))
+        said = jsontext.dumps(review.model_dump(exclude={"post", "policy", "reason"}))
         review_id = digest(policy.name, said, "" if review.reviewed_at else arrival.id)
         if earlier := await self.database.read(reviews.case_of, review_id):
             return await self.database.write(self._taken_before, earlier, review_id, policy)
