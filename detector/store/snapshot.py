@@ -22,8 +22,9 @@ Row = tuple[str, dict[str, Any]]
 _CONTENT = (tables.contents, tables.contexts, tables.pictures, tables.vectors)
 _POLICIES = (tables.policy_versions, tables.calibrations, tables.guidance, tables.approvals, tables.signatures)
 _KNOWLEDGE = (tables.erasures, *_CONTENT, tables.cases, tables.reviews, tables.tasks, *_POLICIES)
-_LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.reports, tables.users)
-TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER)}
+_LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.reports)
+_DEPLOYMENT = (tables.users, tables.ledgers)
+TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER, *_DEPLOYMENT)}
 _LATER_COLUMNS = {
     "cases": ("rule", "imported_note", "imported_by", "imported_at"),
     "contents": ("speech", "lettering"),

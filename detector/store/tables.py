@@ -233,6 +233,14 @@ erasures = Table(
     _required("erased_at", UtcTime),
 )
 
+# How long each consumer group keeps its ledger, as its last worker to start had it set.
+ledgers = Table(
+    "ledgers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("retention_days", Float),
+)
+
 # The ledger. `ledger` is the consumer group, so that a shadow run can share the database.
 posts = Table(
     "posts",

@@ -1,4 +1,8 @@
-"""Alembic migrations, applied by whichever process opens the store first."""
+"""Alembic migrations, applied by whichever process opens the store first.
+
+A migration must do the same in every later release, so none imports live code. Tables that are derived from the others
+are the live code's business: a migration only shapes them, and `upgrade` fills them at the end.
+"""
 
 import threading
 from pathlib import Path
@@ -35,3 +39,10 @@ def upgrade(connection: sa.Connection) -> None:
     if current != known[0]:
         with _alembic_globals:
             command.upgrade(config, "head")
+        _rebuild_derived_tables(connection)
+
+
+def _rebuild_derived_tables(connection: sa.Connection) -> None:
+    from detector.store import cards  # It imports `database`, which imports this module.
+
+    cards.refresh_all(connection)

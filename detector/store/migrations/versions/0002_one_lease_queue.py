@@ -1,10 +1,10 @@
 """One table of tasks in place of three queues."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
-from detector import jsontext
-from detector.store.columns import JsonText
 from detector.store.migrations import old_queues
 
 revision = "0002"
@@ -20,7 +20,7 @@ def upgrade() -> None:
         sa.Column("added_at", sa.DateTime(), nullable=False),
         sa.Column("not_before", sa.DateTime(), nullable=False),
         sa.Column("post_id", sa.Text()),
-        sa.Column("body", JsonText()),
+        sa.Column("body", sa.Text()),
         sa.PrimaryKeyConstraint("kind", "key", "scope", name="pk_tasks"),
     )
     op.create_index("ix_tasks_post_id", "tasks", ["post_id"])
@@ -29,6 +29,9 @@ def upgrade() -> None:
     for name in old_queues.TABLES:
         old = sa.Table(name, sa.MetaData(), autoload_with=connection)
         for row in connection.execute(sa.select(old)).mappings().all():
-            parsed = {column: jsontext.loads(row[column]) for column in ("review", "record") if column in row}
-            connection.execute(sa.insert(tasks), old_queues.as_task(name, {**row, **parsed}))
+            parsed = {column: json.loads(row[column]) for column in ("review", "record") if column in row}
+            task = old_queues.as_task(name, {**row, **parsed})
+            if task["body"] is not None:
+                task["body"] = json.dumps(task["body"], separators=(",", ":"))
+            connection.execute(sa.insert(tasks), task)
         op.drop_table(name)

@@ -1,11 +1,12 @@
-"""Users and their signatures, reports, and the review queue as cards that can be reserved."""
+"""Users and their signatures, reports, and the review queue as cards that can be reserved.
+
+The queue's tables start empty. `migrations.upgrade` fills them once every migration has run.
+"""
 
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
-
-from detector.store import cards
 
 revision = "0006"
 down_revision = "0005"
@@ -25,7 +26,6 @@ def upgrade() -> None:
         ("skips", "holder"),
     ):
         op.create_index("_".join(["ix", table, *columns]), table, columns)
-    cards.refresh_all(op.get_bind())
 
 
 def _people() -> None:
