@@ -10,6 +10,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from detector import decision
 from detector.content import Content
 from detector.messages import Action, Label
 from detector.policies import Policy
@@ -29,8 +30,17 @@ class Precedent:
     disputed: bool = False
 
     @property
+    def ruling(self) -> decision.Ruling:
+        return decision.Ruling("harmful" if self.disputed else self.case.label, "content")
+
+    @property
+    def holds(self) -> list[decision.Hold]:
+        message = "moderators of the same authority decided copies of it differently"
+        return [decision.Hold(decision.DISPUTED, message, doubts="ruling")] if self.disputed else []
+
+    @property
     def action(self) -> Action:
-        return "review" if self.disputed else ACTIONS[self.case.label]
+        return decision.decide(self.ruling, None, self.holds)
 
 
 def among_reviews(reviews: Iterable[StoredReview]) -> StoredReview | None:

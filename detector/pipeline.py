@@ -11,7 +11,6 @@ from detector import usage
 from detector.authority import Precedent
 from detector.concurrency import together
 from detector.content import Content
-from detector.decision import VerdictBuilder
 from detector.encoding.encoders import Encoders
 from detector.errors import Unjudgeable
 from detector.evidence.findings import Evidence
@@ -29,6 +28,7 @@ from detector.quick.rater import Brief
 from detector.settings import MethodSettings, ThresholdSettings
 from detector.store.guidance import Guidance
 from detector.telemetry import stage
+from detector.verdicts import VerdictBuilder
 
 T = TypeVar("T")
 _CONTEXT_ERASED = Problem(code="context_erased", message="a post that gives this one its meaning was erased")
@@ -120,7 +120,7 @@ class Detector:
             found = await self.weigher.evidence(prepared, policy, judge, thresholds.review) if self.weigher else None
         if isinstance(found, Lapsed):  # Thresholds that were chosen for probabilities don't suit raw scores.
             return _Open(builder, policy, ThresholdSettings(), None, found.reason)
-        if found and (self.cases_only or (found.screens and not builder.unread)):
+        if found and (self.cases_only or (found.screens and not builder.holds)):
             return builder.by_cases(found, thresholds)
         return _Open(builder, policy, thresholds, found, found.warning if found else None)
 
@@ -128,7 +128,7 @@ class Detector:
         """By policy, the verdicts of those under which the post is plainly benign. They share one look."""
         quick, asked = self.quick, []
         for each in undecided:
-            if quick and not each.builder.unread and (cut := await quick.cut(prepared, each.policy, each.evidence)):
+            if quick and not each.builder.holds and (cut := await quick.cut(prepared, each.policy, each.evidence)):
                 # Uncalibrated, the review threshold is on a score like this one.
                 review_from = None if each.evidence else each.thresholds.review
                 asked.append((each, cut if review_from is None else replace(cut, below=min(cut.below, review_from))))

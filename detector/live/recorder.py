@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 
 from detector import authority, telemetry, usage
 from detector.content import Content
-from detector.decision import VerdictBuilder
 from detector.evidence import precedent
 from detector.live.repeats import RepeatedPosts
 from detector.live.replaceable import replaceable
@@ -25,6 +24,7 @@ from detector.store.cases import Case
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
+from detector.verdicts import VerdictBuilder
 
 FIRST_REFETCH = timedelta(seconds=15)
 _FindPrecedent = Callable[[Policy, Content], authority.Precedent | None]

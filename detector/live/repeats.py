@@ -6,9 +6,9 @@ from cachetools import TTLCache
 
 from detector.concurrency import SharedWork
 from detector.content import Content
-from detector.decision import unknown_fields
 from detector.messages import Post, Verdict
 from detector.pipeline import Detector
+from detector.verdicts import unknown_fields
 
 ANY_COPY = Post(id="copy", text="")
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from detector.content import Content
-from detector.decision import VerdictBuilder
 from detector.evidence import precedent
 from detector.live.repeats import ANY_COPY
 from detector.messages import Verdict
@@ -14,6 +13,7 @@ from detector.store import cases, contents, precedents, revisions, tasks, writer
 from detector.store.cases import Case
 from detector.store.database import Connection, Database, chunks
 from detector.store.ledger import Ledger
+from detector.verdicts import VerdictBuilder
 
 # A re-encoded copy that was being judged while the change committed shows up only afterwards.
 _SECOND_LOOK = timedelta(seconds=5)

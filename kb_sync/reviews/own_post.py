@@ -2,7 +2,6 @@
 
 from detector import authority
 from detector.content import Content
-from detector.decision import VerdictBuilder
 from detector.media.failures import any_temporary
 from detector.messages import Post, Problem, Verdict
 from detector.policies import Policy
@@ -10,6 +9,7 @@ from detector.store import refetch, reviews
 from detector.store.cases import Case
 from detector.store.database import Connection
 from detector.store.ledger import Ledger
+from detector.verdicts import VerdictBuilder
 
 
 def lock(connection: Connection, post_id: str, *also: Ledger) -> list[Ledger]:
