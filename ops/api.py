@@ -167,12 +167,15 @@ class Moderator:
         labelled = None if given is None else list(usable(given, rejects.add))
         return Calibrated(**await calibrator.calibrate(chosen, targets, limit, labelled), rejected=rejects)
 
-    async def erase(self, *, posts: Iterable[str] = (), authors: Iterable[str] = ()) -> Erased:
-        """Removes the posts, and all of the authors', from the store, the index and the answer cache, for good."""
+    async def erase(self, *, posts: Iterable[str] = (), authors: Iterable[str] = (), dry_run: bool = False) -> Erased:
+        """Removes the posts, and all of the authors', from the store, the index and the answer cache, for good.
+
+        With `dry_run` it says what would go, and changes nothing. The result's `found` is false if nothing was kept.
+        """
         post_ids, author_ids = ([ids] if isinstance(ids, str) else [*map(str, ids)] for ids in (posts, authors))
         if not (post_ids or author_ids):
             raise UsageError("name the posts or the authors to erase")
-        return await erasure.erase(self._parts, post_ids, author_ids)
+        return await erasure.erase(self._parts, post_ids, author_ids, dry_run)
 
     async def _is_outdated(self, case: Case) -> bool:
         parts = self._parts

@@ -2,15 +2,19 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from detector import jsontext
+from detector.errors import Unavailable
 from detector.messages import Post
 from detector.store import tombstones
+from detector.store.originals import Originals
 
 _FILE = "answers.db"
 
@@ -26,30 +30,69 @@ class AnswerCache:
         return row and jsontext.loads(row[0])
 
     def put(self, request: str, post: Post, answer: Any) -> None:
-        """The post and its author are kept as hashes, so that an erasure finds the answer."""
-        values = [request, tombstones.of_post(post.id), tombstones.of_author(post.author or ""), jsontext.dumps(answer)]
-        self._connection.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", values)
+        """The post, its author and its context are kept as hashes, so that an erasure finds the answer."""
+        subjects = [tombstones.of_post(post.id), tombstones.of_author(post.author or "")]
+        context = " ".join(tombstones.of_post(each.id) for each in post.context if each.id)
+        values = [request, *subjects, jsontext.dumps(answer), context, time.time()]
+        self._connection.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)", values)
 
     async def aclose(self) -> None:
         self._connection.close()
 
 
-def forget(folder: Path, post_ids: Iterable[str], authors: Iterable[str]) -> int:
-    """Deletes the answers about those posts and authors, and returns how many there were."""
+def about(folder: Path, post_ids: Iterable[str], authors: Iterable[str], originals: Originals) -> list[str]:
+    """The requests whose answers are about those posts, their replies or those authors, or quote the posts."""
     if not (folder / _FILE).exists():
-        return 0
-    subjects = [*map(tombstones.of_post, post_ids), *map(tombstones.of_author, authors)]
-    with closing(_connect(folder)) as connection:
-        among = "(SELECT value FROM json_each(:subjects))"
-        erase = f"DELETE FROM answers WHERE post IN {among} OR author IN {among}"
-        return connection.execute(erase, {"subjects": jsontext.dumps(subjects).decode()}).rowcount
+        return []
+    subjects = {*map(tombstones.of_post, post_ids), *map(tombstones.of_author, authors)}
+    found = []
+    with _translated(folder), closing(sqlite3.connect(folder / _FILE, timeout=30)) as connection:
+        # A file that only an earlier release has written lacks the later columns.
+        for request, post, author, body, *later in connection.execute("SELECT * FROM answers").fetchall():
+            context = later[0].split() if later else []
+            if subjects & {post, author, *context} or originals.quoted_in(jsontext.loads(body).get("fields")):
+                found.append(request)
+    return found
+
+
+def forget(folder: Path, requests: list[str]) -> None:
+    if requests:
+        with _translated(folder), closing(_connect(folder)) as connection:
+            erase = "DELETE FROM answers WHERE request IN (SELECT value FROM json_each(?))"
+            connection.execute(erase, [jsontext.dumps(requests).decode()])
+
+
+def expire(folder: Path, kept: timedelta) -> None:
+    """Deletes the answers that were given longer ago than that. It may wait for another process that writes."""
+    if (folder / _FILE).exists():
+        with _translated(folder), closing(_connect(folder)) as connection:
+            connection.execute("DELETE FROM answers WHERE stored_at < ?", [time.time() - kept.total_seconds()])
+
+
+@contextmanager
+def _translated(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise Unavailable(f"can't use {folder / _FILE} ({error}): it is only a cache, and may be deleted") from None
 
 
 def _connect(folder: Path) -> sqlite3.Connection:
     folder.mkdir(parents=True, exist_ok=True)
     connection = sqlite3.connect(folder / _FILE, timeout=30, isolation_level=None)
     connection.execute("PRAGMA secure_delete=ON")
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        _make_table(connection, last_written=(folder / _FILE).stat().st_mtime)
+    return connection
+
+
+def _make_table(connection: sqlite3.Connection, last_written: float) -> None:
+    """Answers that an earlier release stored have no time. None is newer than the file, so they take its time."""
     connection.execute(
         "CREATE TABLE IF NOT EXISTS answers (request TEXT PRIMARY KEY, post TEXT, author TEXT, body BLOB)"
     )
-    return connection
+    if not connection.execute("SELECT 1 FROM pragma_table_info('answers') WHERE name = 'stored_at'").fetchone():
+        connection.execute("ALTER TABLE answers ADD COLUMN context TEXT NOT NULL DEFAULT ''")
+        connection.execute(f"ALTER TABLE answers ADD COLUMN stored_at REAL NOT NULL DEFAULT {last_written}")
+        connection.execute("CREATE INDEX answers_by_time ON answers (stored_at)")
