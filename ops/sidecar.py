@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from detector.errors import Unavailable, UsageError
-from detector.store import retention, revisions
+from detector.store import answers, retention, revisions
 from detector.telemetry import logger
 from ops.http import role as http
 from ops.monitoring import dependencies
@@ -64,8 +64,12 @@ async def _work(parts: Parts, roles: Sequence[str], health: Health) -> None:
     clients.connection(settings.kafka)  # A wrong certificate path is a mistake to report now, not an outage.
     await retrier.retry(parts.open_store)
     (await retrier.retry(lambda: parts.database.read(revisions.head))).require(parts.encoders.name)
-    expiry_pause = min(600, max(1, settings.ledger.retention_days * 86_400 / 4))
-    chores: list[Chore] = [retrier.repeat(lambda: _expire(parts, roles), expiry_pause)]
+    await retrier.retry(lambda: _record_retention(parts))
+    kept = retention.period(settings.ledger.retention_days)
+    chores: list[Chore] = [_expire_ledgers(parts, roles, retrier)]
+    # With a retrier of its own, as a worker needs no answer cache to be ready.
+    expire_answers = partial(asyncio.to_thread, answers.expire, settings.data_dir, kept)
+    chores.append(Retrier().repeat(expire_answers, _expiry_pause(kept)))
     chores.append(retrier.repeat(lambda: _catch_up(parts), 2))
     if health.loading:
         chores.append(_load_models(parts, health, teacher=set(roles) != {"detect"}))
@@ -122,9 +126,27 @@ async def _consume(parts: Parts, roles: Sequence[str], health: Health) -> None:
     await until(asyncio.Event(), *map(asyncio.create_task, [*(each.run() for each in agents), *chores]))
 
 
-async def _expire(parts: Parts, roles: Sequence[str]) -> None:
-    kept = timedelta(days=parts.settings.ledger.retention_days)
-    await retention.sweep(parts.database, parts.ledger.name, kept, unsent_too=set(roles) == {"http"})
+async def _record_retention(parts: Parts) -> None:
+    await parts.database.write(retention.record, parts.ledger.name, parts.settings.ledger.retention_days)
+    if groups := await parts.database.read(retention.unrecorded):
+        log.warning("ledgers are kept until a worker of their group has recorded its retention", groups=groups)
+
+
+async def _expire_ledgers(parts: Parts, roles: Sequence[str], retrier: Retrier) -> NoReturn:
+    """Those of the other groups too, each by its own retention, as their workers may have stopped for good."""
+    database, own = parts.database, parts.ledger.name
+    while True:
+        periods = await retrier.retry(partial(database.read, retention.recorded))
+        periods[own] = retention.period(parts.settings.ledger.retention_days)
+        for ledger, kept in periods.items():
+            has_no_publisher = ledger != own or set(roles) == {"http"}
+            await retrier.retry(partial(retention.sweep, database, ledger, kept, unsent_too=has_no_publisher))
+        await asyncio.sleep(_expiry_pause(min(periods.values())))
+
+
+def _expiry_pause(kept: timedelta) -> float:
+    """In seconds: ten minutes, or less where that would be much of the retention."""
+    return min(600, max(1, kept.total_seconds() / 4))
 
 
 async def _catch_up(parts: Parts) -> None:
