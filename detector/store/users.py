@@ -52,6 +52,11 @@ def any_current(connection: sa.Connection) -> bool:
     return bool(connection.scalar(sa.select(sa.exists().where(_user.handle.is_not(None)))))
 
 
+def any_ever(connection: sa.Connection) -> bool:
+    """Removed ones count: a store that has had a user needs signing in from then on."""
+    return bool(connection.scalar(sa.select(sa.exists().select_from(tables.users))))
+
+
 def named(connection: sa.Connection, name: str) -> User | None:
     return next(iter(_select(connection, _user.handle == name.casefold())), None)
 

@@ -22,7 +22,7 @@ async def add(
     """Add a user, and print their token. It is stored hashed, so it can't be shown again."""
     from detector.store import users
 
-    is_first = not await database.read(users.any_current)
+    is_first = not await database.read(users.any_ever)
     terminal.report({"name": name, "role": role, "token": await database.write(users.add, name, role)}, as_json)
     if is_first and not settings.http.secret:
         terminal.note("From now on the API needs a token, also on loopback. Set http.token for your own services.")
@@ -51,5 +51,8 @@ async def remove(database: "shell.Database", settings: "shell.Settings", /, name
     await database.write(users.remove, name)
     terminal.say(f"Removed {name}. Their reviews stay: `patmd reviews undo` withdraws them.")
     any_left = await database.read(users.any_current)
-    if not (any_left or settings.http.secret or settings.http.user_header):
-        terminal.note("No user is left and http.token isn't set, so on loopback the API needs no sign-in again.")
+    if not (any_left or settings.http.secret):
+        terminal.note(
+            "No user is left and http.token isn't set, so no one can sign in. "
+            "To get in, run `patmd users add NAME --role lead`, or set http.token."
+        )

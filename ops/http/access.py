@@ -1,8 +1,10 @@
 """Who is calling, and what they may do."""
 
 import hmac
+import re
 from dataclasses import dataclass
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request
 
@@ -11,7 +13,18 @@ from detector.store import users
 from detector.store.database import Connection, Database
 from detector.store.users import Role
 from ops.desk import LEAD_AUTHORITY
-from ops.http.settings import HttpSettings
+from ops.http.settings import HttpSettings, is_loopback
+
+_PROXY_HEADER = re.compile(
+    r"""
+    (x-)?(original-)?forwarded.* | via | cdn-loop | remote-(user|addr)
+    | .*(real|client|connecting|originating|remote|proxyuser)-?ip
+    | (x-original|x-envoy|x-auth-request|cf|tailscale)-.*
+    """,
+    re.VERBOSE,
+)
+"""The names of the headers that proxies, tunnels and load balancers add."""
+_HOW_TO_GET_IN = "`patmd users add NAME --role lead` on the server prints a token, or set http.token"
 
 
 @dataclass(frozen=True)
@@ -37,9 +50,26 @@ class Caller:
 _OPERATOR = Caller(None, "lead")
 
 
-def has_token(request: Request, settings: HttpSettings) -> bool:
-    """Whether it carries `http.token`, or there is none. This needs no store, as the probes and metrics mustn't."""
-    return not settings.secret or hmac.compare_digest(_bearer(request).encode("latin-1"), settings.secret.encode())
+def is_local(request: Request) -> bool:
+    """Whether a program on this machine made the request itself. A proxy here connects from loopback too."""
+    if any(_PROXY_HEADER.fullmatch(name.replace("_", "-")) for name in request.headers):
+        return False
+    if request.scope["http_version"] == "1.0":  # Unless it is told otherwise, nginx leaves no other sign.
+        return False
+    try:
+        host = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
+    except ValueError:
+        return False
+    return is_loopback(request.state.peer) and is_loopback(host.rstrip("."))
+
+
+def may_monitor(request: Request, settings: HttpSettings) -> bool:
+    """Whether it carries `http.token` or, with none set, is local. The probes and metrics mustn't need the store."""
+    return _has_secret(request, settings) if settings.secret else is_local(request)
+
+
+def _has_secret(request: Request, settings: HttpSettings) -> bool:
+    return bool(settings.secret) and hmac.compare_digest(_bearer(request).encode("latin-1"), settings.secret.encode())
 
 
 async def identify(request: Request, settings: HttpSettings, database: Database) -> Caller:
@@ -50,18 +80,26 @@ async def identify(request: Request, settings: HttpSettings, database: Database)
         if len(names) == 1 and (user := await database.read(users.named, name)):
             return Caller(user.name, user.role)
         raise HTTPException(403, f"{name[:100]!r} isn't a user here: ask to be added with `patmd users add`")
-    if settings.secret and has_token(request, settings):
+    if _has_secret(request, settings):
         return _OPERATOR
-    return await database.read(_by_token, _bearer(request), may_be_open=not (settings.secret or settings.user_header))
+    return await database.read(_by_token, _bearer(request), settings, is_local(request))
 
 
-def _by_token(connection: Connection, token: str, may_be_open: bool) -> Caller:
+def _by_token(connection: Connection, token: str, settings: HttpSettings, local: bool) -> Caller:
     user = users.with_token(connection, token)
     if user and not user.removed:
         return Caller(user.name, user.role)
-    if may_be_open and not (user or users.any_current(connection)):
+    is_open = not (settings.secret or settings.user_header or users.any_ever(connection))
+    if is_open and local:
         return _OPERATOR
-    advice = "this token's user was removed" if user else "send your own token, or http.token, as a bearer token"
+    if is_open:
+        advice = f"a request that comes through a proxy needs a token: {_HOW_TO_GET_IN}"
+    elif user:
+        advice = "this token's user was removed: `patmd users add NAME` on the server prints a new token"
+    elif settings.secret or users.any_current(connection):
+        advice = "send your own token, or http.token, as a bearer token"
+    else:
+        advice = f"this server needs a token, and has no user now: {_HOW_TO_GET_IN}"
     raise HTTPException(401, advice, {"www-authenticate": "Bearer"})
 
 

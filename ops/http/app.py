@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from detector.errors import BadInput, PatmdError
 from detector.store.database import Database
-from ops.http.access import has_token
+from ops.http.access import may_monitor
 from ops.http.guard import Guard
 from ops.http.settings import HttpSettings
 from ops.http.wire import BODIES, Failure, Json, answer_to
@@ -48,7 +48,7 @@ def build(settings: HttpSettings, health: Health, database: Database, api: Seque
     async def readyz(request: Request) -> Json:
         """Its dependencies answer. The causes of a failure are shown only to those with the token."""
         problems = await health.problems()
-        shown = problems if has_token(request, settings) else dict.fromkeys(problems, "unavailable")
+        shown = problems if may_monitor(request, settings) else dict.fromkeys(problems, "unavailable")
         return Json({"status": "waiting" if problems else "ok", "problems": shown}, 503 if problems else 200)
 
     @app.get("/metrics", response_class=Response)

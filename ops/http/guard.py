@@ -68,8 +68,9 @@ class Guard:
             return failure(403, "cross_site", "a page of another site may not call this server")
         if not self._limiter.hit(self._rate, request.client.host if request.client else ""):
             return failure(429, "too_many_requests", "over http.requests_per_minute", {"retry-after": "10"})
-        if request.scope["path"].startswith("/metrics") and not access.has_token(request, self._settings):
-            return failure(401, "unauthorized", "send http.token as a bearer token", {"www-authenticate": "Bearer"})
+        if request.scope["path"].startswith("/metrics") and not access.may_monitor(request, self._settings):
+            advice = "send http.token as a bearer token. With none set, the metrics are served to no proxy"
+            return failure(401, "unauthorized", advice, {"www-authenticate": "Bearer"})
         if request.scope["path"].startswith("/v1/"):
             try:
                 request.state.caller = await access.identify(request, self._settings, self._database)

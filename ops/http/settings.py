@@ -7,6 +7,13 @@ from pydantic import Field, SecretStr, field_validator
 from detector.section import Names, Section
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class HttpSettings(Section):
     host: str = "127.0.0.1"
     """The address to listen on. Any but loopback needs `token`."""
@@ -41,7 +48,4 @@ class HttpSettings(Section):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)

@@ -21,7 +21,7 @@ from detector.method.model_judge import ModelJudge
 from detector.models.protocol import InvalidOutput, ModelBackend, Question, TooLong
 from detector.policies import Policy
 from detector.quick.rater import Brief
-from detector.store import catalogue, revisions
+from detector.store import catalogue, retention, revisions, users
 from ops.monitoring import dependencies, full_part
 from ops.wiring import Parts
 from ops.words import counted
@@ -47,11 +47,13 @@ class _Word(BaseModel):
 
 async def examine(parts: Parts) -> AsyncIterator[Finding]:
     rerankers = [each for each in MODALITIES if getattr(parts.settings.rerank, each).model_fields_set]
-    checks: list[tuple[str, str | None, Callable[[Parts], Awaitable[str]]]] = [
+    checks: list[tuple[str, str | None, Callable[[Parts], Awaitable[str | None]]]] = [
         ("broker", None, _broker),
         ("topics", "broker", _topics),
         ("store", None, _store),
         ("disk", "store", dependencies.disk),
+        ("access", "store", _access),
+        ("ledgers", "store", _ledgers),
         ("encoders", None, _encoders),
         *((f"{each} reranker", "encoders", partial(_reranker, each)) for each in rerankers),
         ("index", "store", _index),
@@ -70,7 +72,8 @@ async def examine(parts: Parts) -> AsyncIterator[Finding]:
             yield Finding(name, "skipped", f"mend the {needs} first")
             continue
         try:
-            yield Finding(name, "ok", await asyncio.wait_for(check(parts), _SECONDS))
+            if said := await asyncio.wait_for(check(parts), _SECONDS):  # Some checks speak only of trouble.
+                yield Finding(name, "ok", said)
         except _Advice as advice:
             yield Finding(name, "warning", str(advice))
         except (PatmdError, OSError) as error:
@@ -99,6 +102,26 @@ async def _store(parts: Parts) -> str:
     await parts.database.migrate()
     stats = await parts.database.read(catalogue.stats)
     return f"revision {stats['revision']}, {counted(stats['cases'], 'case')}, {counted(stats['patterns'], 'pattern')}"
+
+
+async def _access(parts: Parts) -> None:
+    http = parts.settings.http
+    if http.secret:
+        return
+    if not http.is_loopback:
+        raise _Advice(f"http.host is {http.host!r}, which others can reach, so it won't listen: set http.token too")
+    is_closed = bool(http.user_header) or await parts.database.read(users.any_ever)
+    if is_closed and not await parts.database.read(users.any_current):
+        raise _Advice("no one can sign in: run `patmd users add NAME --role lead`, or set http.token")
+
+
+async def _ledgers(parts: Parts) -> None:
+    others = [name for name in await parts.database.read(retention.unrecorded) if name != parts.ledger.name]
+    if others:
+        raise _Advice(
+            f"no retention is recorded for {', '.join(others)}, so nothing of theirs expires: "
+            "start `patmd run --role http` once with each as kafka.group, and with its ledger.retention_days"
+        )
 
 
 async def _encoders(parts: Parts) -> str:

@@ -44,6 +44,7 @@ export function signIn() {
       el("form", { onsubmit: (event) => { event.preventDefault(); submit(); } },
         el("h2", {}, sessionStorage.getItem("token") ? "That token was refused" : "Sign in"),
         el("p", {}, "Enter the token that you were given, or this server's http.token."),
+        el("p", {}, "If you have none, ", el("code", {}, "patmd users add NAME"), " on the server prints one."),
         el("div", { class: "bar" }, el("label", { for: "token" }, "Token"), token, el("button", { class: "main" }, "Sign in"))));
     document.body.append(dialog);
     dialog.showModal();

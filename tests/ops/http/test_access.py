@@ -1,5 +1,6 @@
 """Who may call what."""
 
+import asyncio
 import json
 
 import httpx
@@ -7,6 +8,7 @@ import pytest
 
 from detector.errors import NotFound, UsageError
 from detector.store import users
+from ops.monitoring import doctor
 from tests.support.team import actions, send, story
 
 ANYONE, USERS, LEADS, TOKEN = range(4)
@@ -80,7 +82,7 @@ async def test_a_review_is_signed_by_its_token_whatever_it_says(team):
     assert not reviews[0]["reviewed_at"].startswith("2020") and await actions(team, "p") == ["block"]
 
 
-async def test_loopback_needs_no_sign_in_until_there_is_a_user(serve, new_database):
+async def test_loopback_needs_no_sign_in_until_there_has_been_a_user(serve, new_database):
     api = await serve(database_url=new_database())
     write = api.parts.database.write
 
@@ -97,9 +99,41 @@ async def test_loopback_needs_no_sign_in_until_there_is_a_user(serve, new_databa
     await write(users.remove, "åsa")
     with pytest.raises(NotFound):
         await write(users.remove, "åsa")
-    assert [await name(), await name(token)] == [None, 401]
+    assert [await name(), await name(token)] == [401, 401]
+    assert "patmd users add" in (await api.get("/v1/me")).json()["error"]["message"]
     again = await write(users.add, "Åsa", "moderator")
     assert [await name(token), await name(again)] == [401, "Åsa"]
+
+
+async def test_a_forwarded_request_is_never_local(serve):
+    api = await serve({"allow_hosts": "patmd.example"})
+    added = "Forwarded X-Forwarded-For X-Forwarded-Proto X_Forwarded_Host X-Real-IP Via CF-Connecting-IP True-Client-IP"
+    signs = [{name: value} for name in added.split() for value in ("127.0.0.1", "")]
+    signs += [{"host": "patmd.example"}, {"host": "192.0.2.1:80"}]
+    for path in ("/v1/me", "/metrics"):
+        assert [(await api.get(path, headers=sign)).status_code for sign in signs] == [401] * len(signs)
+        assert (await api.get(path, headers={"host": "localhost:9", "x-request-id": "7"})).status_code == 200
+    assert "through a proxy needs a token" in (await api.get("/v1/me", headers=signs[0])).text
+
+    # As nginx forwards a request when it is given nothing but `proxy_pass`.
+    reader, writer = await asyncio.open_connection(api.base_url.host, api.base_url.port)
+    writer.write(b"GET /v1/me HTTP/1.0\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n")
+    assert b" 401 " in await reader.readline()
+    writer.close()
+
+    signed_in = {"authorization": f"Bearer {await api.parts.database.write(users.add, 'ann', 'lead')}"}
+    assert (await api.get("/v1/me", headers=signs[0] | signed_in)).json()["name"] == "ann"
+
+
+async def test_the_doctor_says_how_to_get_in_once_the_last_user_is_gone(parts, monkeypatch):
+    async def no_broker(_):
+        raise UsageError("this test has none")
+
+    monkeypatch.setattr(doctor, "_broker", no_broker)
+    await parts.database.write(users.add, "ann", "lead")
+    await parts.database.write(users.remove, "ann")
+    found = await anext(each async for each in doctor.examine(parts) if each.check == "access")
+    assert found.status == "warning" and "patmd users add" in found.message
 
 
 async def test_a_proxys_header_counts_only_if_the_operator_says_so(serve_team, serve):
@@ -125,4 +159,4 @@ def test_users_from_the_command_line_and_no_token_in_the_store(patmd):
     ]
     listed = patmd.run("users", "list", "--json").stdout
     assert (json.loads(listed)["role"], added["token"] in listed) == ("lead", False)
-    assert "needs no sign-in again" in patmd.run("users", "remove", "ann").stderr
+    assert "To get in, run `patmd users add" in patmd.run("users", "remove", "ann").stderr
