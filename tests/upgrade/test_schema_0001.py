@@ -4,47 +4,12 @@ They hold the demo's starter cases and one with a picture, a calibration, a corr
 in the queue, an erased post, and work in each of that schema's three queues.
 """
 
-import gzip
-from pathlib import Path
-
 import pytest
-import sqlalchemy as sa
-from alembic import command
 
-from detector.store import cases, catalogue, contents, migrations, tasks, views
-from detector.store.database import Database
-from kb_sync.cases import backup
+from detector.store import cases, catalogue, contents, tasks, views
 from tests.support.examples import deliver, judge, picture, review
 
-FILES = Path(__file__).with_name("schema-0001")
-
-
-def unpacked(name):
-    return gzip.decompress((FILES / f"{name}.gz").read_bytes())
-
-
-def copy_at_schema_0001(connection, source):
-    command.upgrade(migrations.configuration(connection), "0001")
-    (old := sa.MetaData()).reflect(source)
-    connection.execute(old.tables["head"].delete())
-    for table in old.sorted_tables:
-        if table.name != "alembic_version" and (rows := source.execute(table.select()).mappings().all()):
-            connection.execute(table.insert(), [dict(row) for row in rows])
-
-
-@pytest.fixture(params=["the SQLite file", "its rows on PostgreSQL", "the export", "the export on PostgreSQL"])
-async def upgraded(request, make_parts, tmp_path):
-    url = request.getfixturevalue("postgres").new_database() if "PostgreSQL" in request.param else None
-    if "export" in request.param:
-        parts = await make_parts(database_url=url)
-        await parts.database.write(backup.restore, unpacked("export.jsonl").splitlines())
-        return parts
-    (file := tmp_path / "old.db").write_bytes(unpacked("patmd.db"))
-    if url:
-        with sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool).connect() as source:
-            await (database := Database(url)).write(copy_at_schema_0001, source)
-            await database.aclose()
-    return await make_parts(database_url=url or f"sqlite:///{file}")
+SCHEMA = "0001"
 
 
 async def actions(parts, post_id):
