@@ -1,6 +1,7 @@
 """Writes down what is said, with Whisper. torch is imported only when there is something to hear."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,8 +27,11 @@ _SHORTEST, _LONGEST = 20 * SAMPLE_RATE, 30 * SAMPLE_RATE
 _PAUSE = SAMPLE_RATE // 5
 _MOST_TOKENS = 440
 """Whisper's window of 448, less its prompt."""
-_TOGETHER = 4
-"""Passages that are written down side by side. Each token reads all of the decoder's weights, so sharing is cheaper."""
+_SHORTEST_PHRASE, _LONGEST_PHRASE = SAMPLE_RATE, 5 * SAMPLE_RATE
+"""The bounds of what is given a language of its own."""
+_SURE_OF_LANGUAGE = 0.5
+_MOST_LANGUAGES = 5
+"""In one passage. Each costs as much as the passage did."""
 _CUT_OFF = Problem(code=failures.UNHEARD, message="the transcriber didn't get to the end of a passage of its sound")
 
 
@@ -41,8 +45,28 @@ def passages(sound: Sound) -> Iterator[Sound]:
     yield sound
 
 
+def phrases(passage: Sound) -> Iterator[Sound]:
+    """All of the passage, cut at each pause, or where it is quietest if it goes on with none."""
+    while len(passage) > 2 * _SHORTEST_PHRASE:
+        end = min(_LONGEST_PHRASE, len(passage) // _PAUSE * _PAUSE)
+        loudness = np.square(passage[_SHORTEST_PHRASE:end]).reshape(-1, _PAUSE).sum(axis=1)
+        is_pause = loudness <= max(1.5 * loudness.min(), 0.02 * loudness.mean())
+        cut = _SHORTEST_PHRASE + int(is_pause.argmax()) * _PAUSE + _PAUSE // 2
+        yield passage[:cut]
+        passage = passage[cut:]
+    yield passage
+
+
+def _is_audible(sound: Sound) -> bool:
+    return bool(np.abs(sound).max(initial=0) > SILENCE)
+
+
+def _letters(line: str) -> str:
+    return re.sub(r"\W", "", line.casefold())
+
+
 class Transcriber:
-    """It loads on first use, and hears one batch of passages at a time."""
+    """It loads on first use, and hears one passage at a time."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -52,16 +76,14 @@ class Transcriber:
 
     async def transcribe(self, sounds: Sequence[Sound]) -> Seen:
         """The speech, and a problem if some of the sound went unheard."""
-        heard, lines = Seen(), []
-        audible = [each for sound in sounds for each in passages(sound) if np.abs(each).max(initial=0) > SILENCE]
+        heard = Seen()
+        lines: list[str] = []
         try:
-            for start in range(0, len(audible), _TOGETHER):
-                batch = audible[start : start + _TOGETHER]
-                words, is_whole = await asyncio.get_running_loop().run_in_executor(self._thread, self._hear, batch)
-                lines += words
+            for passage in filter(_is_audible, (each for sound in sounds for each in passages(sound))):
+                heard_in_it = await asyncio.get_running_loop().run_in_executor(self._thread, self._hear, passage)
+                lines.append(heard_in_it.speech)
+                heard.problem = heard.problem or heard_in_it.problem
                 progress.made()
-                if not is_whole:
-                    heard.problem = _CUT_OFF
         except Unjudgeable as error:
             heard.problem = Problem.of(error)
         heard.speech = "\n".join(filter(None, lines))
@@ -70,8 +92,39 @@ class Transcriber:
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _hear(self, batch: list[Sound]) -> tuple[list[str], bool]:
-        """Each passage's words, and whether the model came to an end in all of them."""
+    def _hear(self, passage: Sound) -> Seen:
+        """Whisper writes a passage in one language, and drops what is said in another. So each is also heard alone.
+
+        The whole is always heard too, since a phrase's language may be told wrongly, and a cut may split a word.
+        """
+        by_language: dict[str, list[Sound]] = {}
+        for phrase in filter(_is_audible, phrases(passage)):
+            by_language.setdefault(self._language(phrase), []).append(phrase)
+        alone = [np.concatenate(each) for each in by_language.values()] if len(by_language) > 1 else []
+        (whole, *others), is_finished = self._write([passage, *alone[:_MOST_LANGUAGES]])
+        missed = [line for line in others if _letters(line) not in _letters(whole)]
+        is_heard = is_finished and len(alone) <= _MOST_LANGUAGES
+        return Seen(speech="\n".join([whole, *missed]).strip(), problem=None if is_heard else _CUT_OFF)
+
+    def _language(self, phrase: Sound) -> str:
+        """Whisper's token for it. Empty if Whisper is unsure, or knows only English."""
+        processor, model = self._load()
+        import torch
+
+        rules = model.generation_config
+        if not rules.is_multilingual:
+            return ""
+        levelled = phrase / np.abs(phrase).max()
+        inputs = processor(levelled, sampling_rate=SAMPLE_RATE, max_length=_LONGEST_PHRASE, return_tensors="pt")
+        with torch.inference_mode():
+            encoded = _encode_briefly(model.get_encoder(), inputs.input_features.to(model.device))
+            start = torch.tensor([[rules.decoder_start_token_id]], device=model.device)
+            logits = model(encoder_outputs=(encoded,), decoder_input_ids=start).logits[0, -1]
+        chances = logits[list(rules.lang_to_id.values())].softmax(dim=0)
+        return str(list(rules.lang_to_id)[chances.argmax()]) if chances.max() >= _SURE_OF_LANGUAGE else ""
+
+    def _write(self, batch: list[Sound]) -> tuple[list[str], bool]:
+        """Each sound's words, and whether the model came to an end in all of them."""
         processor, model = self._load()
         import torch
         from transformers.modeling_outputs import BaseModelOutput
@@ -104,6 +157,18 @@ class Transcriber:
                 self._failure = time.monotonic(), f"it has sound, and patmd {error}"
                 raise Unjudgeable(failures.NO_TRANSCRIBER, self._failure[1]) from error
         return self._loaded
+
+
+def _encode_briefly(encoder: Any, features: Any) -> Any:
+    """What Whisper's encoder does, which itself refuses anything but 30 seconds. Five take a sixth of the time."""
+    from torch.nn.functional import gelu
+
+    states = gelu(encoder.conv2(gelu(encoder.conv1(features)))).permute(0, 2, 1)
+    states = states + encoder.embed_positions.weight[: states.shape[1]]
+    for layer in encoder.layers:
+        output = layer(states, None)
+        states = output[0] if isinstance(output, tuple) else output  # Early releases of transformers 5 give a tuple.
+    return encoder.layer_norm(states)
 
 
 def _load_whisper(name: str) -> tuple[Any, Any]:

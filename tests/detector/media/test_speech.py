@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from detector.media import failures
-from detector.media.speech import passages
+from detector.media.speech import passages, phrases
 from detector.media.video_process import SAMPLE_RATE
 from tests.support.clips import card, clip, data_uri, footage, hold, silence, speech
 from tests.support.examples import judge
@@ -30,6 +30,8 @@ def test_passages_hold_all_the_sound_and_fit_the_model(length):
     sound = np.random.default_rng(length).random(length, np.float32)
     parts = list(passages(sound))
     assert np.array_equal(np.concatenate(parts), sound) and max(map(len, parts)) <= 30 * SAMPLE_RATE
+    pieces = list(phrases(parts[0]))
+    assert np.array_equal(np.concatenate(pieces), parts[0]) and max(map(len, pieces)) <= 5 * SAMPLE_RATE
 
 
 async def test_quiet_speech_after_a_pause_and_across_the_half_minute_is_heard(watch):
@@ -40,7 +42,7 @@ async def test_quiet_speech_after_a_pause_and_across_the_half_minute_is_heard(wa
     assert (content.text, content.unseen) == ("look", ())
 
 
-async def test_passages_that_are_heard_together_keep_their_order_and_their_language(watch):
+async def test_passages_keep_their_order_and_their_language(watch):
     said = [("Good morning.", "en-us"), ("Buenos días, muchas gracias a todos.", "es")]
     said += [(f"The meeting starts in the {time}.", "en-us") for time in ("evening", "afternoon", "summer")]
     spoken = [np.concatenate([speech(sentence, voice=voice), silence(30)]) for sentence, voice in said]
@@ -49,6 +51,20 @@ async def test_passages_that_are_heard_together_keep_their_order_and_their_langu
         words(sentence).split()[-1] for sentence, _ in said
     ]
     assert content.unseen == ()
+
+
+async def test_a_second_language_in_one_passage_is_heard(watch):
+    english = speech("Good morning to all of you, the meeting starts in the evening. We will talk about the garden.")
+    spanish = speech("Buenos días, muchas gracias a todos por venir a la fiesta.", voice="es")
+    content = await watch(clip(STILL, np.concatenate([english, spanish])))
+    assert "talk about the garden" in words(content.speech) and "por venir a la fiesta" in words(content.speech)
+    assert content.unseen == ()
+
+
+async def test_a_passage_in_more_languages_than_are_heard_is_unseen(watch, monkeypatch):
+    monkeypatch.setattr("detector.media.speech._MOST_LANGUAGES", 1)
+    sound = np.concatenate([speech("Then we all walk to the river."), speech("Muchas gracias a todos.", voice="es")])
+    assert [problem.code for problem in (await watch(clip(STILL, sound))).unseen] == ["sound_unheard"]
 
 
 async def test_one_passage_that_is_cut_off_leaves_the_video_unseen(watch, monkeypatch):
