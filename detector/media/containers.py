@@ -1,6 +1,7 @@
 """Tells a video's format by its content, opens it so that it can refer to nothing else, and checks its limits."""
 
 import io
+import re
 from collections import Counter
 
 import av
@@ -20,6 +21,11 @@ _CODECS = {
     "audio": "aac ac3 alac amrnb eac3 flac mp3float opus pcm_f32le pcm_s16be pcm_s16le pcm_s24be pcm_s24le vorbis",
     "subtitle": "ass mov_text srt ssa subrip webvtt",
 }
+
+_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+"""The ids of the Matroska elements that hold the tracks' data."""
+_CAPTION_DATA = re.compile(rb"GA94\x03(.).(.{0,93})", re.DOTALL)
+"""ATSC A/53: a count in five bits, a spare byte, and that many triples of a kind and two characters."""
 
 
 def open_video(data: bytes, settings: MediaSettings) -> InputContainer:
@@ -85,6 +91,44 @@ def check_limits(file: InputContainer, settings: MediaSettings) -> None:
         if packet.pts is not None:
             ticks = packet.pts + (packet.duration or 0) - starts.setdefault(packet.stream.index, packet.pts)
             check_length(float(ticks * packet.time_base), settings)
+
+
+def is_cut_matroska(data: bytes) -> bool:
+    """Whether an element runs past the end of the file. FFmpeg takes that for an ordinary end.
+
+    The duration doesn't tell: a live recording declares none, and a cut may lose less than a second.
+    """
+    if formats.video_demuxer(data) != "matroska":
+        return False
+    position = 0
+    while position < len(data):
+        # RFC 8794: an id and a size, whose first bytes tell their lengths by the place of their first set bit.
+        size_start = position + 9 - data[position].bit_length()
+        if size_start >= len(data):
+            return True
+        size_length = 9 - data[size_start].bit_length()
+        start = size_start + size_length
+        unknown = (1 << 7 * size_length) - 1
+        size = int.from_bytes(data[size_start:start]) & unknown
+        name = data[position:size_start]
+        if size == unknown and name in (_SEGMENT, _CLUSTER):
+            position = start
+        elif name == _SEGMENT:
+            return start + size > len(data)
+        else:
+            position = start + size
+    return position > len(data)
+
+
+def has_closed_captions(packet: bytes) -> bool:
+    """Whether a picture's packet carries characters for a player to draw. Many carry only padding."""
+    for count, triples in _CAPTION_DATA.findall(packet):
+        for start in range(0, min(3 * (count[0] & 0x1F), len(triples) - 2), 3):
+            kind, first, _ = triples[start : start + 3]
+            is_valid = kind & 0x04
+            if is_valid and first & 0x7F > ord(" "):
+                return True
+    return False
 
 
 def check_length(seconds: float, settings: MediaSettings) -> None:

@@ -1,18 +1,22 @@
 """From an image's bytes to the pictures that a person would see in it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
+import numpy as np
 from PIL import Image
 from PIL.ImageFile import ImageFile
 
 from detector.content import Picture
 from detector.errors import Unjudgeable
-from detector.media import failures, formats, pixels
-from detector.media.frames import FrameSampler
+from detector.media import failures, formats, pixels, views
+from detector.media.scenes import SKETCH_SIDE, SURE_SECONDS, Frame, FrameChooser
 from detector.media.settings import MediaSettings
 from detector.messages import Problem
+
+_SHORTEST_MS, _DEFAULT_MS = 10, 100
+"""Browsers show a frame for the second of these if it asks for no more than the first."""
 
 
 @dataclass
@@ -43,29 +47,41 @@ def _decode(data: bytes, settings: MediaSettings, most: int) -> Seen:
             if getattr(image, "is_animated", False):
                 _see_animation(image, settings, most, seen)
             else:
-                _see_still(image, settings, most, seen)
+                _see_still(data, image, settings, most, seen)
     except Exception as error:  # On damaged files the parsers raise anything from SyntaxError to struct.error.
         seen.problem = _problem(error)
     return seen
 
 
-def _see_still(image: ImageFile, settings: MediaSettings, most: int, seen: Seen) -> None:
-    parts = pixels.count_parts(image.size, settings.longest_side, most)
-    side = settings.longest_side * parts
-    if image.format == "JPEG" and max(image.size) > side:
+def _see_still(data: bytes, image: ImageFile, settings: MediaSettings, most: int, seen: Seen) -> None:
+    side = settings.longest_side
+    if image.format == "JPEG" and _can_be_decoded_small(data, settings):
         scale = side / max(image.size)
         image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        image.load()
+        seen.pictures = [pixels.encode_picture(_upright(pixels.shrink(image, side), _turn(image, seen)))]
+        return
     image.load()
-    (still,) = _upright([pixels.flatten(pixels.shrink(image, side))], image, seen)
-    seen.pictures = [
-        pixels.encode_picture(pixels.shrink(part, settings.longest_side)) for part in pixels.cut(still, parts)
-    ]
+    still = _upright(image, _turn(image, seen))
+    boxes = views.views(still, side)
+    seen.pictures = views.draw(still, boxes[:most], side)
+    if len(boxes) > most:
+        seen.problem = _too_many_pictures(f"it takes {len(boxes)} pictures to be readable", most)
+
+
+def _can_be_decoded_small(jpeg: bytes, settings: MediaSettings) -> bool:
+    """Whether it is large and needs only one view. A grey copy tells, which takes a quarter of the memory."""
+    with formats.open_image(jpeg, settings.max_pixels) as image:
+        if not views.may_need_close_ups(image.size, settings.longest_side):
+            return False
+        image.draft("L", None)
+        return len(views.views(image, settings.longest_side)) == 1
 
 
 def _see_animation(image: ImageFile, settings: MediaSettings, most: int, seen: Seen) -> None:
-    sampler = FrameSampler(most)
-    # A HEIC file with several images is an album, of which most viewers show only the primary one.
-    primary = image.tell() if image.format == "HEIF" else None
+    chooser = FrameChooser(most, settings.longest_side)
+    turn = _turn(image, seen)
+    showing: Frame | None = None
     scanned_pixels = 0
     for index in count():
         try:
@@ -75,15 +91,35 @@ def _see_animation(image: ImageFile, settings: MediaSettings, most: int, seen: S
             scanned_pixels += image.width * image.height
             _check_budget(index, scanned_pixels, settings)
             image.load()
-            still = pixels.flatten(pixels.shrink(image, settings.longest_side))
         except Exception as error:  # The frames before it are still worth judging.
             problem = _problem(error)
             seen.problem = Problem(code=problem.code, message=f"from frame {index + 1:,} on, {problem.message}")
             break
-        sampler.add(still, math.inf if index == primary else image.info.get("duration") or 0)
-    seen.pictures = [pixels.encode_picture(still) for still in _upright(sampler.stills, image, seen)]
-    if sampler.left_out:
-        seen.warnings.append(f"{len(seen.pictures)} of {index:,} frames were chosen to stand for the animation")
+        if showing:
+            chooser.add(showing)
+        showing = _frame(_upright(pixels.opaque(image), turn), _seconds(image))
+    if showing:
+        chooser.add(replace(showing, seconds=SURE_SECONDS))
+    seen.pictures = chooser.pictures
+    if chooser.overflowed and not seen.problem:
+        seen.problem = _too_many_pictures("some of its frames were left out", most)
+
+
+def _frame(still: Image.Image, seconds: float) -> Frame:
+    small = still.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BOX).convert("YCbCr")
+    return Frame(np.array(small.split(), np.int16), seconds, lambda: still)
+
+
+def _seconds(image: ImageFile) -> float:
+    if image.format == "HEIF":  # Its images are an album, and each can be looked at for any time.
+        return SURE_SECONDS
+    milliseconds: float = image.info.get("duration") or 0
+    return (milliseconds if milliseconds > _SHORTEST_MS else _DEFAULT_MS) / 1000
+
+
+def _too_many_pictures(cause: str, most: int) -> Problem:
+    message = f"{cause}, and media.max_frames and the post's other files leave it room for {most}"
+    return Problem(code=failures.TOO_MANY_PICTURES, message=message)
 
 
 def _seek(image: ImageFile, index: int) -> bool:
@@ -107,13 +143,16 @@ def _check_budget(index: int, scanned_pixels: int, settings: MediaSettings) -> N
     raise Unjudgeable(failures.ANIMATION_TOO_LONG, f"the animation is past {limit}")
 
 
-def _upright(stills: list[Image.Image], source: Image.Image, seen: Seen) -> list[Image.Image]:
+def _turn(image: ImageFile, seen: Seen) -> Image.Transpose | None:
     try:
-        turn = formats.upright_turn(source)
-    except Exception:  # Whatever is wrong with the metadata, the pixels are good.
+        return formats.upright_turn(image)
+    except Exception:  # Whatever is wrong with the metadata, every pixel is still shown.
         seen.warnings.append("its EXIF data is damaged, so it is taken as stored and may not be upright")
-        return stills
-    return stills if turn is None else [still.transpose(turn) for still in stills]
+        return None
+
+
+def _upright(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
+    return image if turn is None else image.transpose(turn)
 
 
 def _problem(error: Exception) -> Problem:

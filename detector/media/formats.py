@@ -33,6 +33,10 @@ _VIDEOS = {"mov": rb"....(ftyp|moov|mdat|wide|free|skip)", "matroska": rb"\x1a\x
 _PLAYLIST = rb".{0,3}#EXTM3U|.{0,1000}<MPD"
 """HLS and DASH."""
 
+_FILE_TYPE_BOX = re.compile(rb"\0\0\0[\x10-\xff]ftyp")
+"""The start of an MP4 or MOV."""
+_MOVIE_BOX = re.compile(rb"moov\0\0\0[\x6c\x78]mvhd")
+
 _JPEG_SCAN = re.compile(rb"\xff\xda\x00[\x08\x0a\x0c\x0e][\x01-\x04]")
 
 _TURNS = {
@@ -74,6 +78,26 @@ def open_image(data: bytes, max_pixels: int) -> ImageFile:
 
 def is_image(data: bytes) -> bool:
     return _format(data) in _IMAGES
+
+
+def clips_in(image: bytes) -> Iterator[bytes]:
+    """The videos that an image file carries, as a motion photo does.
+
+    Google and Samsung append one to a JPEG, or box it in a HEIC. Their metadata differs by maker and by year, so
+    the clip is found by its own header. A HEIC image sequence is itself a video.
+    """
+    if not is_image(image):
+        return
+    start = None
+    for header in _FILE_TYPE_BOX.finditer(image, 1):
+        if _format(image[header.start() : header.start() + 256]) == "mov":
+            if start:
+                yield image[start : header.start()]
+            start = header.start()
+    if start:
+        yield image[start:]
+    elif _format(image) == "heic" and _MOVIE_BOX.search(image):
+        yield image[:8] + b"isom" + image[12:]  # With its own brand it would be taken for an image again.
 
 
 def video_demuxer(data: bytes) -> str:

@@ -10,15 +10,15 @@ from pathlib import Path
 from cachetools import TTLCache
 
 from detector.concurrency import SharedWork, step_aside
-from detector.content import Content, Picture, Related, digest
+from detector.content import MAX_PICTURES, Content, Picture, Related, digest
 from detector.errors import Unjudgeable
-from detector.media import plan, references
+from detector.media import failures, plan, references
 from detector.media.decode import Seen, decode
 from detector.media.fetch import Fetcher, Resolver
 from detector.media.hosts import Hosts
 from detector.media.lettering import LetteringReader
 from detector.media.settings import MediaSettings
-from detector.media.viewer import VideoViewer
+from detector.media.viewer import VideoViewer, clips_of
 from detector.messages import Context, Post, Problem
 
 _IMAGES_AT_ONCE = 4
@@ -32,6 +32,16 @@ def _size(found: tuple[str, Seen]) -> int:
 
 def _named(name: str, problem: Problem) -> Problem:
     return Problem(code=problem.code, message=f"{name}: {problem.message}")
+
+
+def _within(seen: Seen, share: int) -> Seen:
+    """With at most so many pictures, spread over all that it has."""
+    count = len(seen.pictures)
+    if count <= share:
+        return seen
+    message = f"it takes {count} pictures, and the post's other files leave it {share} of {MAX_PICTURES}"
+    problem = seen.problem or Problem(code=failures.TOO_MANY_PICTURES, message=message)
+    return replace(seen, pictures=[seen.pictures[number * count // share] for number in range(share)], problem=problem)
 
 
 def _content(
@@ -84,7 +94,7 @@ class MediaLoader:
         """
         own, others, problems = plan.split(post, self._settings)
         files = [file for each in (own, *others) for file in each.files]
-        from_image, from_video = plan.picture_shares(files, self._settings)
+        from_image, from_video = plan.picture_limits(files, self._settings)
         turns = asyncio.Semaphore(_IMAGES_AT_ONCE)
 
         async def in_turn(file: plan.File) -> tuple[str, Seen]:
@@ -93,7 +103,9 @@ class MediaLoader:
             async with turns:
                 return await self._see_once(file.reference, folder, from_image)
 
-        found = dict(zip(files, await asyncio.gather(*map(in_turn, files)), strict=True)) if files else {}
+        results = await asyncio.gather(*map(in_turn, files)) if files else []
+        share = plan.picture_share([len(seen.pictures) for _, seen in results])
+        found = {file: (source, _within(seen, share)) for file, (source, seen) in zip(files, results, strict=True)}
         content = await self._with_lettering(_content(own, found, folder, self._settings))
         unseen = [*left_out, *(each for each in problems if each not in left_out), *content.unseen]
         warnings, context = [*content.warnings], []
@@ -137,8 +149,10 @@ class MediaLoader:
         key = (digest(reference), most)
         if (found := self._recent.get(key)) is None:
             found = await self._seeing.run(key, lambda: self._see(reference, folder, most))
-            with suppress(ValueError):  # It is larger than the whole cache.
-                self._recent[key] = found
+            problem = found[1].problem
+            if not (problem and problem.code in failures.TEMPORARY):
+                with suppress(ValueError):  # It is larger than the whole cache.
+                    self._recent[key] = found
         return found
 
     async def _see(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
@@ -153,8 +167,12 @@ class MediaLoader:
 
     async def _decode(self, read: Callable[[], bytes], most: int) -> tuple[str, Seen]:
         # Files and data URIs are read by the decoding thread, so that those which wait take no memory.
-        def work() -> tuple[str, Seen]:
+        def work() -> tuple[str, Seen, list[bytes]]:
             data = read()
-            return digest(data), decode(data, self._settings, most)
+            return digest(data), decode(data, self._settings, most), clips_of(data)
 
-        return await asyncio.get_running_loop().run_in_executor(self._decoders, work)
+        source, seen, clips = await asyncio.get_running_loop().run_in_executor(self._decoders, work)
+        if clips:
+            with step_aside.get()():
+                seen = await self._videos.see_motion_photo(seen, clips, most)
+        return source, seen

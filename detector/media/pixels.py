@@ -14,13 +14,11 @@ MIN_SIDE = 64
 
 _STRIP_PIXELS = 2_000_000
 _BACKDROPS = (MID_GREY, 192, 64)
-_LONG_ASPECT = 3
-_OVERLAP = 0.05
 
 
 def encode_picture(image: Image.Image, *, lossless: bool = False) -> Picture:
     """The image as models get it: opaque RGB, padded if tiny or thin, with no metadata. JPEG, or PNG if lossless."""
-    still = _pad(flatten(_eight_bit(image)))
+    still = _pad(opaque(image))
     buffer = io.BytesIO()
     if lossless:
         still.save(buffer, "PNG", compress_level=3)
@@ -53,24 +51,14 @@ def flatten(image: Image.Image) -> Image.Image:
     return flat
 
 
-def count_parts(size: tuple[int, int], longest_side: int, most: int) -> int:
-    """Into how many parts to cut a long screenshot or panorama, whose text would be lost if it were scaled whole."""
-    short, long = sorted(size)
-    if long <= _LONG_ASPECT * short or short < 4 * MIN_SIDE:
-        return 1
-    return min(most, math.ceil(long / max(longest_side, 2 * short)))
+def opaque(image: Image.Image) -> Image.Image:
+    """A copy in RGB, at full size."""
+    return flatten(_eight_bit(image))
 
 
-def cut(image: Image.Image, parts: int) -> list[Image.Image]:
-    """Equal parts along the longer side, in reading order. They overlap, so that each line of text is whole in one."""
-    if parts == 1:
-        return [image]
-    long = max(image.size)
-    length = math.ceil(long / parts * (1 + _OVERLAP))
-    starts = [(long - length) * part // (parts - 1) for part in range(parts)]
-    if image.height > image.width:
-        return [image.crop((0, start, image.width, start + length)) for start in starts]
-    return [image.crop((start, 0, start + length, image.height)) for start in starts]
+def grey(image: Image.Image) -> Image.Image:
+    is_ready = image.mode == "L" and not image.has_transparency_data
+    return image if is_ready else opaque(image).convert("L")
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -78,10 +66,10 @@ def _eight_bit(image: Image.Image) -> Image.Image:
         return image.convert("RGBA" if image.has_transparency_data else "RGB")
     # `convert` clips 16-bit grey at 255, which leaves it white.
     samples = np.asarray(image)
-    grey = Image.fromarray((samples >> 8).astype(np.uint8)).convert("RGB")
+    scaled = Image.fromarray((samples >> 8).astype(np.uint8)).convert("RGB")
     if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(samples != image.info["transparency"]))
-    return grey
+        scaled.putalpha(Image.fromarray(samples != image.info["transparency"]))
+    return scaled
 
 
 def _reduce(image: Image.Image, factor: int) -> Image.Image:
@@ -102,7 +90,7 @@ def _backdrop(image: Image.Image) -> int:
     sample = np.asarray(image.resize(size, Image.Resampling.NEAREST))
     red, green, blue, alpha = np.moveaxis(sample, 2, 0)
     darkest, lightest = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
-    hidden = {grey: int(alpha[(darkest >= grey - 24) & (lightest <= grey + 24)].sum()) for grey in _BACKDROPS}
+    hidden = {tone: int(alpha[(darkest >= tone - 24) & (lightest <= tone + 24)].sum()) for tone in _BACKDROPS}
     return MID_GREY if hidden[MID_GREY] <= int(alpha.sum()) / 4 else min(hidden, key=hidden.__getitem__)
 
 

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from detector.content import MAX_PICTURES
 from detector.media import failures
 from detector.media.settings import MediaSettings
 from detector.messages import Context, Post, Problem
+
+_MOST_DECODED = 4 * MAX_PICTURES
+"""The pictures that a post's files may give together before they are cut down to MAX_PICTURES. It bounds memory."""
 
 
 @dataclass(frozen=True)
@@ -62,26 +66,31 @@ def split(post: Post, settings: MediaSettings) -> tuple[Part, list[OthersPart], 
     own = Part(*cut(post.text, settings.max_text_chars, "max_text_chars"), files[:count], files[count:])
     room -= len(own.files)
 
-    entries = [(number, entry) for number, entry in enumerate(post.context, 1) if has_content(entry) or entry.id]
+    # Lazily, as a post may have any number of entries.
+    entries = ((number, entry) for number, entry in enumerate(post.context, 1) if has_content(entry) or entry.id)
     others = []
-    for number, entry in entries[: settings.max_context]:
+    for number, entry in islice(entries, settings.max_context):
         text, cuts = cut(entry.text, settings.max_context_chars, "max_context_chars")
         images = _files("image", entry.images)
         taken, surplus = images[:room], images[room:]
         others.append(OthersPart(text, cuts, taken, surplus, f"context {number} ({entry.relation})", entry))
         room -= len(taken)
-    if len(entries) > len(others):
-        message = f"the context has {len(entries):,} entries; media.max_context kept the first {len(others)}"
+    if next(entries, None):
+        message = f"the context has {len(post.context):,} entries; media.max_context kept the first {len(others)}"
         problems.append(Problem(code=failures.TOO_MUCH_CONTEXT, message=message))
     return own, others, problems
 
 
-def picture_shares(files: Sequence[File], settings: MediaSettings) -> tuple[int, int]:
-    """The most pictures from each image, and from each video. Videos share what the images leave."""
-    videos = sum(file.is_video for file in files)
-    from_image = min(settings.max_frames, MAX_PICTURES // max(1, len(files)))
-    left = MAX_PICTURES - from_image * (len(files) - videos)
-    return from_image, min(settings.max_video_frames, left // max(1, videos))
+def picture_limits(files: Sequence[File], settings: MediaSettings) -> tuple[int, int]:
+    """The most pictures to decode from each image, and from each video."""
+    most = _MOST_DECODED // max(1, len(files))
+    return min(settings.max_frames, most), min(settings.max_video_frames, most)
+
+
+def picture_share(counts: Sequence[int]) -> int:
+    """The most pictures that a file may keep, given how many each has. What one doesn't need goes to the others."""
+    shares = range(MAX_PICTURES, 0, -1)
+    return next(share for share in shares if sum(min(count, share) for count in counts) <= MAX_PICTURES)
 
 
 def _files(kind: str, references: Sequence[str]) -> list[File]:

@@ -1,183 +1,254 @@
-"""Chooses a video's frames by what changes, in one pass and in constant memory.
+"""Chooses the frames of an animation or a video, in one pass and in constant memory.
 
-Each frame is compared as a sketch, a small YUV copy, tile by tile. Differences are out of 255.
+Whatever stays on the screen for a second is in a chosen frame, however small it is and however it moves: that rests
+on the clock alone. Briefer things are found by what changes in each frame's sketch, a small YUV copy.
+Differences are out of 255.
 """
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
+from PIL import Image, ImageChops
 
-from detector.content import Picture
+from detector.content import Picture, digest
+from detector.media import views
 
-SKETCH_SIDE = 192
+SKETCH_SIDE = 384
 Sketch = NDArray[np.int16]
 """Three planes of SKETCH_SIDE by SKETCH_SIDE."""
 
-_TILES = 16
-_ALL = np.ones((_TILES, _TILES), bool)
+SURE_SECONDS = 1.0
+"""What is on the screen for this long is always in a chosen frame. Players leave the last frame up for longer."""
+_READING_SECONDS = 0.2
+"""What stands still for this long can be read: a word, at 300 words a minute."""
+_PLAIN_READING_SECONDS, _PLAIN_SHARE = 0.1, 0.8
+"""Less will do on a frame that is mostly of one tone, where nothing distracts."""
+_ROUNDING = 1e-6
+"""Ten frames of 0.1 seconds add up to a little less than 1."""
+
 _NOISE = 12
-"""A tile is still while no pixel of it strays further. Compression alone moves them this much."""
-_VISIBLE = 24
-"""Two tiles differ if any pixel does by more."""
+"""Compression alone moves a sketch's pixels this much."""
+_CLEAR = 48
+"""A pixel that differs by more has changed, even at full size, where compression moves it further."""
+_BLANK = 6
+"""A frame with no greater range of tones shows nothing."""
+
+_TILES = 16
+_TILE_SIDE = SKETCH_SIDE // _TILES
 _JUMP, _JUMP_FACTOR = 8, 3
 """A tile jumps if its mean difference from the last frame is above the first, and that many times the usual."""
-_ARRIVAL_FACTOR = 1.5
-"""Less will do for a tile that then stays still, since what merely moves away slows down first."""
-_HOLD_SECONDS = 0.25
-"""What stays still for this long can be read."""
-_SCENE = 0.25
-"""A change to this share of the tiles is a new scene, which the judge must see."""
-_SLIGHT = 0.02
-"""A change to a smaller share is ordinary motion."""
-_LESSER_SECONDS = 1
-"""Of the changes below a scene's size within this time, only the largest gives a frame."""
-_MOTION_SECONDS = 3
-"""A shot that only moves gives a frame this often."""
-
-
-def _by_tile(one: Sketch, other: Sketch, combine: np.ufunc) -> NDArray[np.int32]:
-    planes = combine.reduce(np.abs(one - other), axis=0, dtype=np.int16)
-    rows = combine.reduce(planes.reshape(_TILES, -1, SKETCH_SIDE), axis=1, dtype=np.int16)
-    tiles: NDArray[np.int32] = combine.reduce(rows.reshape(_TILES, _TILES, -1), axis=2, dtype=np.int32)
-    return tiles
-
-
-def _differing(one: Sketch, other: Sketch, tolerance: int = _VISIBLE) -> NDArray[np.bool]:
-    return _by_tile(one, other, np.maximum) > tolerance
-
-
-def _copy_tiles(target: Sketch, source: Sketch, tiles: NDArray[np.bool]) -> None:
-    side = SKETCH_SIDE // _TILES
-    target += (source - target) * tiles.astype(np.int16).repeat(side, axis=1).repeat(side, axis=0)
+_CUT, _OVERLAY = 0.25, 0.01
+"""The shares of the tiles that jump at a cut, and where something is put on a calm part of the picture."""
+_LETTER_EDGES = 24
+"""A short word has more pixels of edge than this in each direction."""
+_MOST_WAITING = 48
+"""The frames of _READING_SECONDS at 240 a second."""
+_STAYING_SHARE = 0.5
+"""Of a tile's new edges, in each direction. The others may be the footage's."""
 
 
 @dataclass(frozen=True)
-class _Change:
-    tiles: NDArray[np.bool]
-    """Those that jumped, or came to rest with a new look."""
-    card: NDArray[np.bool]
-    """Those of a slide or an overlay: something that was put on the screen and left there."""
+class Frame:
+    sketch: Sketch
+    seconds: float
+    """For how long it is shown."""
+    image: Callable[[], Image.Image]
+    """Gives it upright, in RGB and at full size. That is slow, and needed for few frames."""
 
 
-class _Tiles:
-    """Follows each tile of one track through time."""
+def _by_tile(planes: NDArray[np.int16] | NDArray[np.bool]) -> NDArray[np.int32]:
+    """Each plane's sum in each tile."""
+    rows = planes.reshape(-1, _TILES, _TILE_SIDE, SKETCH_SIDE).sum(axis=2, dtype=np.int16)
+    tiles: NDArray[np.int32] = rows.reshape(-1, _TILES, _TILES, _TILE_SIDE).sum(axis=3, dtype=np.int32)
+    return tiles
+
+
+class _Jumps:
+    """Finds cuts and overlays, even of one frame: places that change far more than they have been changing."""
 
     def __init__(self, first: Sketch) -> None:
-        grid = (_TILES, _TILES)
         self._previous = first
-        self._usual_step = np.full(grid, 2.0 * _JUMP)  # So that a shot which starts in motion is no cut.
-        self._anchor, self._still_seconds = first.copy(), np.zeros(grid)
-        self._at_last_rest = np.full_like(first, -255)
-        self._came_suddenly = np.zeros(grid, bool)
-        self._renewed = False
-        """Whether any tile has got a new look since all were last at rest."""
+        self._usual = np.full((_TILES, _TILES), 2.0 * _JUMP)  # So that a shot which starts in motion is no cut.
 
-    def follow(self, sketch: Sketch, seconds: float) -> _Change:
-        step = _by_tile(sketch, self._previous, np.add) / (SKETCH_SIDE // _TILES) ** 2
-        jumped = step > np.maximum(_JUMP, _JUMP_FACTOR * self._usual_step)
-        sudden = step > np.maximum(_JUMP, _ARRIVAL_FACTOR * self._usual_step)
-        self._previous, self._usual_step = sketch, np.maximum(step, 0.7 * self._usual_step)
-
-        moved = _differing(sketch, self._anchor, _NOISE)
-        _copy_tiles(self._anchor, sketch, moved)
-        self._came_suddenly[moved] = sudden[moved]
-        self._still_seconds[moved] = 0
-        was_resting = self._still_seconds >= _HOLD_SECONDS
-        self._still_seconds += seconds
-        resting = self._still_seconds >= _HOLD_SECONDS
-
-        settled = resting & ~was_resting
-        renewed = settled & _differing(sketch, self._at_last_rest)
-        _copy_tiles(self._at_last_rest, sketch, settled)
-        self._renewed |= bool(renewed.any())
-        is_slide = self._renewed and bool(resting.all())
-        self._renewed &= not is_slide
-        return _Change(jumped | renewed, card=_ALL if is_slide else renewed & self._came_suddenly)
+    def follow(self, sketch: Sketch) -> bool:
+        step = _by_tile(np.abs(sketch - self._previous)).sum(axis=0) / _TILE_SIDE**2
+        # What merely moves into a tile was moving near it before.
+        usual_nearby = sliding_window_view(np.pad(self._usual, 2), (5, 5)).max(axis=(2, 3))
+        is_cut = (step > np.maximum(_JUMP, _JUMP_FACTOR * self._usual)).mean() >= _CUT
+        is_overlay = (step > np.maximum(_JUMP, _JUMP_FACTOR * usual_nearby)).mean() >= _OVERLAY
+        self._previous, self._usual = sketch, np.maximum(step, 0.7 * self._usual)
+        return bool(is_cut or is_overlay)
 
 
-@dataclass(eq=False)
-class _Frame:
+class _Captions:
+    """Finds words that are put over moving footage: sharp edges that appear at once and then keep their place."""
+
+    def __init__(self, first: Sketch) -> None:
+        self._previous = self._slopes(first)
+        self._waiting: deque[tuple[float, NDArray[np.bool], NDArray[np.int32]]] = deque(maxlen=_MOST_WAITING)
+        """For each recent frame: when it came, which of its new edges are still there, and how many each tile had."""
+
+    def follow(self, sketch: Sketch, start: float, end: float) -> bool:
+        slopes = self._slopes(sketch)
+        change, is_edge = np.abs(slopes - self._previous), np.abs(slopes) > _CLEAR
+        self._previous = slopes
+        stays, new = is_edge & (change <= 2 * _NOISE), is_edge & (change > _CLEAR)
+        for _, edges, _ in self._waiting:
+            edges &= stays
+        if np.count_nonzero(new) >= 2 * _LETTER_EDGES:
+            self._waiting.append((start, new, _by_tile(new)))
+        found = False
+        while self._waiting and end - self._waiting[0][0] >= _READING_SECONDS - _ROUNDING:
+            _, edges, appeared = self._waiting.popleft()
+            stayed = _by_tile(edges)
+            # In a moving texture a few edges stay by chance. An edge also stays while it slides along itself.
+            lettered = (stayed > _STAYING_SHARE * appeared).all(axis=0)
+            found |= bool(stayed[:, lettered].sum(axis=1).min() >= _LETTER_EDGES)
+        return found
+
+    @staticmethod
+    def _slopes(sketch: Sketch) -> NDArray[np.int16]:
+        """How brightness changes rightwards and downwards."""
+        brightness = sketch[0]
+        return np.stack([np.roll(brightness, -1, axis) - brightness for axis in (1, 0)])
+
+
+class _Slides:
+    """Finds where the whole picture comes to rest with a new look, as after a fade."""
+
+    def __init__(self, first: Sketch) -> None:
+        self._anchor = self._last_slide = first
+        self._since = 0.0
+
+    def follow(self, sketch: Sketch, start: float, end: float) -> bool:
+        if _distance(sketch, self._anchor) > _NOISE:
+            self._anchor, self._since = sketch, start
+        if end - self._since < _READING_SECONDS or _distance(sketch, self._last_slide) <= _CLEAR:
+            return False
+        self._last_slide = sketch
+        return True
+
+
+class _Track:
+    """Tells which frames of one sequence a viewer must be taken to have seen."""
+
+    def __init__(self, first: Sketch) -> None:
+        self._jumps, self._captions, self._slides = _Jumps(first), _Captions(first), _Slides(first)
+        self._time = 0.0
+        self._covered_until = -SURE_SECONDS
+        """When the last frame that counted left the screen."""
+
+    def counts(self, frame: Frame) -> bool:
+        start, end = self._time, self._time + frame.seconds
+        reasons = [
+            end - self._covered_until >= SURE_SECONDS - _ROUNDING,
+            _can_be_read_alone(frame),
+            self._jumps.follow(frame.sketch),
+            self._captions.follow(frame.sketch, start, end),
+            self._slides.follow(frame.sketch, start, end),
+        ]
+        self._time = end
+        if any(reasons):
+            self._covered_until = end
+        return any(reasons)
+
+
+def _can_be_read_alone(frame: Frame) -> bool:
+    seconds = frame.seconds + _ROUNDING
+    if seconds < _PLAIN_READING_SECONDS:
+        return False
+    if seconds >= _READING_SECONDS:
+        return True
+    brightness = frame.sketch[0, ::4, ::4]
+    return bool((np.abs(brightness - np.median(brightness)) <= _BLANK).mean() >= _PLAIN_SHARE)
+
+
+def _distance(one: Sketch, other: Sketch) -> int:
+    return int(np.abs(one - other).max())
+
+
+def _rough_distance(one: Sketch, other: Sketch) -> int:
+    return int(np.abs(one[0, ::3, ::3] - other[0, ::3, ::3]).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen:
     sketch: Sketch
     time: float
-    weight: float
-    """From _SCENE up, leaving it out leaves something unseen."""
-    picture: Picture | None = None
+    pictures: list[Picture]
+    """Several, if the frame is long or has small print."""
 
 
-class SceneChooser:
-    """Keeps at most `most` frames: none blank, no two alike, and scenes and cards before lesser changes."""
+class FrameChooser:
+    """Keeps the frames that count, as at most `most` pictures: none blank, and no two alike."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._kept: list[_Frame] = []
-        self._blank: Picture | None = None
-        self._tiles: dict[int, _Tiles] = {}
-        self._time = self._last_chosen = 0.0
-        self.lost_scenes = False
-        """Whether a scene or a card was dropped."""
-        self.lost_changes = False
-        """Whether any frame was dropped that had been chosen."""
+    def __init__(self, most: int, longest_side: int) -> None:
+        self._most, self._longest_side = most, longest_side
+        self._tracks: dict[int, _Track] = {}
+        self._time = 0.0
+        self._chosen: list[_Chosen] = []
+        self._blank: list[Picture] = []
+        self._offered: set[str] = set()
+        self.overflowed = False
+        """Whether something that counts was left out for lack of room."""
 
     @property
     def pictures(self) -> list[Picture]:
-        """In order. A video that is blank throughout gives its first frame."""
-        return [frame.picture for frame in self._kept if frame.picture] or ([self._blank] if self._blank else [])
+        """In order. If all frames are blank, the first one."""
+        return [picture for each in self._chosen for picture in each.pictures] or self._blank
 
-    def add(self, track: int, sketch: Sketch, seconds: float, draw: Callable[[], Picture]) -> None:
-        """Takes a frame that is shown for so long. `draw` is called only if it is kept, and before this returns."""
-        is_first = track not in self._tiles
-        if is_first:
-            self._tiles[track] = _Tiles(sketch)
-        change = self._tiles[track].follow(sketch, seconds)
-        if is_first or change.card.mean() >= _SLIGHT:
-            self._offer_card(sketch, _ALL if is_first else change.card, draw)
-        if change.tiles.mean() >= _SLIGHT:
-            self._offer_change(sketch, change.tiles, draw)
-        if self._time - self._last_chosen >= _MOTION_SECONDS:
-            self._last_chosen = self._time
-            if all(_differing(sketch, frame.sketch).any() for frame in self._kept):
-                self._keep(_Frame(sketch, self._time, weight=0), draw)
-        self._time += seconds
+    def add(self, frame: Frame, track: int = 0) -> None:
+        """Takes a track's next frame. Its `image` is called before this returns, or never."""
+        if track not in self._tracks:
+            self._tracks[track] = _Track(frame.sketch)
+        if self._tracks[track].counts(frame) and not self._is_too_soon():
+            self._offer(frame)
+        self._time += frame.seconds
 
-    def _news(self, sketch: Sketch, tiles: NDArray[np.bool]) -> dict[_Frame, float]:
-        """For each kept frame, the share of the picture that is among these tiles and that it doesn't show."""
-        return {frame: float((tiles & _differing(sketch, frame.sketch)).mean()) for frame in self._kept}
+    def _is_too_soon(self) -> bool:
+        """Once frames are being lost, the rest need only span the whole, which spares drawing most of them."""
+        return self.overflowed and self._time - self._chosen[-1].time <= self._time / len(self._chosen)
 
-    def _offer_card(self, sketch: Sketch, tiles: NDArray[np.bool], draw: Callable[[], Picture]) -> None:
-        showing = [frame for frame, share in self._news(sketch, tiles).items() if share == 0]
-        if showing:
-            showing[0].weight = _SCENE
-        else:
-            self._keep(_Frame(sketch, self._time, _SCENE), draw)
-
-    def _offer_change(self, sketch: Sketch, tiles: NDArray[np.bool], draw: Callable[[], Picture]) -> None:
-        share = min(self._news(sketch, tiles).values(), default=1)
-        if share >= _SCENE:
-            self._keep(_Frame(sketch, self._time, _SCENE), draw)
-        elif share >= _SLIGHT:
-            last = self._kept[-1]
-            if last.weight < _SCENE and self._time - last.time < _LESSER_SECONDS:
-                if share <= last.weight:
-                    return
-                self._kept.pop()
-            self._keep(_Frame(sketch, self._time, share), draw)
-
-    def _keep(self, new: _Frame, draw: Callable[[], Picture]) -> None:
-        if np.ptp(new.sketch, axis=(1, 2)).max() <= _NOISE:
-            self._blank = self._blank or draw()
+    def _offer(self, frame: Frame) -> None:
+        image = frame.image()
+        identity = digest(image.tobytes())
+        if identity in self._offered:
             return
-        self._last_chosen = self._time
-        self._kept.append(new)
-        if len(self._kept) > self._most:
-            self._drop_one()
-        if new in self._kept:
-            new.picture = draw()
+        self._offered.add(identity)
+        if all(high - low <= _BLANK for low, high in image.getextrema()):  # type: ignore[misc]
+            self._blank = self._blank or views.draw(image, [(0, 0, *image.size)], self._longest_side)
+            return
+        boxes = views.views(image, self._longest_side)
+        self.overflowed |= len(boxes) > self._most
+        new = _Chosen(frame.sketch, self._time, views.draw(image, boxes[: self._most], self._longest_side))
+        # Only with the nearest, as comparing pictures is slow.
+        nearest = min(self._chosen, key=lambda each: _rough_distance(each.sketch, new.sketch), default=None)
+        if nearest and _alike(new, nearest):
+            return
+        self._chosen.append(new)
+        while len(self.pictures) > self._most:
+            # The one that follows another most closely goes, so that the rest span the whole.
+            gaps = np.diff([each.time for each in self._chosen])
+            del self._chosen[1 + int(gaps.argmin())]
+            self.overflowed = True
 
-    def _drop_one(self) -> None:
-        # Among equals the one that follows another most closely goes, so that the rest span the video.
-        gaps = np.diff([frame.time for frame in self._kept], prepend=-np.inf)
-        dropped = self._kept.pop(min(range(len(gaps)), key=lambda i: (self._kept[i].weight, gaps[i])))
-        self.lost_changes = True
-        self.lost_scenes |= dropped.weight >= _SCENE
+
+def _alike(one: _Chosen, other: _Chosen) -> bool:
+    if len(one.pictures) != len(other.pictures) or _distance(one.sketch, other.sketch) > _CLEAR:
+        return False
+    return all(
+        _look_alike(ours.open(), theirs.open()) for ours, theirs in zip(one.pictures, other.pictures, strict=True)
+    )
+
+
+def _look_alike(one: Image.Image, other: Image.Image) -> bool:
+    """At full size for a changed word in small print, and with the noise averaged out for a faint one."""
+    if one.size != other.size:
+        return False
+    sharp = ImageChops.difference(one, other).convert("L")
+    smooth = ImageChops.difference(one.reduce(4), other.reduce(4))
+    return bool(np.asarray(sharp).max() <= _CLEAR and np.asarray(smooth).max() <= _NOISE)

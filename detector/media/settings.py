@@ -29,8 +29,8 @@ class MediaSettings(Section):
     """The largest image or frame, as width times height."""
     max_images: int = Field(default=32, ge=1)
     """The most images and videos of one post, with those of its context, that are looked at."""
-    max_frames: int = Field(default=4, ge=1, le=64)
-    """The most pictures taken from one image: frames of an animation, or parts of a long screenshot."""
+    max_frames: int = Field(default=32, ge=1, le=64)
+    """The most pictures taken from one image: its frames, parts and close-ups. One that needs more is held."""
     max_scanned_frames: int = Field(default=2_000, ge=1)
     """The most frames of one animation that are decoded to choose from."""
     max_scanned_pixels: int = Field(default=400_000_000, ge=1)
@@ -59,8 +59,8 @@ class MediaSettings(Section):
     """The longest video."""
     max_video_pixels: int = Field(default=9_000_000, ge=1, le=89_000_000)
     """The largest frame of a video, as width times height."""
-    max_video_frames: int = Field(default=32, ge=1, le=64)
-    """The most pictures taken from one video. One with more scenes than this is partly unseen."""
+    max_video_frames: int = Field(default=64, ge=1, le=64)
+    """The most pictures taken from one video. Moving footage takes one a second. One that needs more is held."""
     video_fetch_deadline_s: float = Field(default=60.0, gt=0)
     """Seconds to fetch one video, with its look-ups, redirects and retries."""
     video_cpu_seconds: int = Field(default=120, ge=1)

@@ -1,5 +1,7 @@
 """Takes from each kind of track what a viewer gets: pictures or sound."""
 
+import math
+
 import numpy as np
 from av import AudioFrame, AudioResampler, VideoFrame
 from av.video.reformatter import VideoReformatter
@@ -7,14 +9,13 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 from PIL import Image
 
-from detector.content import Picture
-from detector.media import containers, pixels
-from detector.media.scenes import SKETCH_SIDE, SceneChooser
+from detector.media import containers
+from detector.media.scenes import SKETCH_SIDE, SURE_SECONDS, Frame, FrameChooser
 from detector.media.settings import MediaSettings
 from detector.media.video_process import SAMPLE_RATE, Sound
 
-_LAST_FRAME_SECONDS = 1
-"""Players leave the last frame on the screen."""
+_USUAL_SECONDS = 1 / 25
+"""For a frame whose time is no later than the last one's. Some players then keep to a usual rate."""
 _TURNS = {
     # By the signs of the display matrix's upper left four entries.
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
@@ -30,7 +31,7 @@ _TURNS = {
 class PictureTrack:
     """Hands each frame to the chooser once the next one tells for how long it is shown."""
 
-    def __init__(self, track: VideoStream, chooser: SceneChooser, settings: MediaSettings) -> None:
+    def __init__(self, track: VideoStream, chooser: FrameChooser, settings: MediaSettings) -> None:
         self._index, self._chooser, self._settings = track.index, chooser, settings
         self._pixel_shape = float(track.sample_aspect_ratio or 1)
         self._sketcher = VideoReformatter()
@@ -39,21 +40,23 @@ class PictureTrack:
     def add(self, frame: VideoFrame) -> None:
         containers.check_frame(frame.width, frame.height, self._settings)
         if self._showing:
-            self._hand_over(self._showing, max(0, (frame.time or 0) - (self._showing.time or 0)))
+            seconds = (frame.time or 0) - (self._showing.time or 0)
+            self._hand_over(self._showing, seconds if seconds > 0 else _USUAL_SECONDS)
         self._showing = frame
 
     def end(self) -> None:
         if self._showing:
-            self._hand_over(self._showing, _LAST_FRAME_SECONDS)
+            self._hand_over(self._showing, SURE_SECONDS)
 
     def _hand_over(self, frame: VideoFrame, seconds: float) -> None:
         small = self._sketcher.reformat(frame, SKETCH_SIDE, SKETCH_SIDE, "yuv444p", interpolation="AREA", threads=1)
         sketch = small.to_ndarray().astype(np.int16, order="C")  # PyAV's order is far slower to compare.
-        self._chooser.add(self._index, sketch, seconds, lambda: self._draw(frame))
+        self._chooser.add(Frame(sketch, seconds, lambda: self._image(frame)), self._index)
 
-    def _draw(self, frame: VideoFrame) -> Picture:
+    def _image(self, frame: VideoFrame) -> Image.Image:
         shown = frame.width * self._pixel_shape, frame.height
-        scale = min(1, self._settings.longest_side / max(shown))
+        # Wide pixels may stretch a frame to any size.
+        scale = min(1, math.sqrt(self._settings.max_video_pixels / math.prod(shown)))
         width, height = (max(1, round(side * scale)) for side in shown)
         rgb = frame.reformat(width, height, "rgb24", interpolation="LANCZOS", threads=1)
         image = Image.fromarray(rgb.to_ndarray())
@@ -61,7 +64,7 @@ class PictureTrack:
         if matrix:
             a, b, _, c, d, *_ = np.sign(np.frombuffer(bytes(matrix), np.int32)).tolist()
             image = image.transpose(_TURNS[a, b, c, d]) if (a, b, c, d) in _TURNS else image
-        return pixels.encode_picture(image)
+        return image
 
 
 class SoundTrack:

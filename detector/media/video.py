@@ -14,7 +14,7 @@ from av.subtitles.subtitle import AssSubtitle
 
 from detector.errors import Unjudgeable
 from detector.media import containers, failures
-from detector.media.scenes import SceneChooser
+from detector.media.scenes import FrameChooser
 from detector.media.settings import MediaSettings
 from detector.media.tracks import PictureTrack, SoundTrack
 from detector.media.video_process import Recording
@@ -31,15 +31,18 @@ def decode_video(data: bytes, settings: MediaSettings, most: int) -> Recording:
         with containers.open_video(data, settings) as file:
             containers.check_limits(file, settings)
         with containers.open_video(data, settings) as file:
-            return _Player(file, settings, most).play()
+            recording = _Player(file, settings, most).play()
     except Exception as error:
         return Recording(problem=_problem(error))
+    if not recording.problem and containers.is_cut_matroska(data):
+        recording.problem = _problem(ValueError("it ends before the size that it declares"))
+    return recording
 
 
 class _Player:
     def __init__(self, file: InputContainer, settings: MediaSettings, most: int) -> None:
         self._file, self._most = file, most
-        self._chooser = SceneChooser(most)
+        self._chooser = FrameChooser(most, settings.longest_side)
         self._tracks = containers.readable_tracks(file)
         self._pictures = {
             track.index: PictureTrack(track, self._chooser, settings)
@@ -50,6 +53,7 @@ class _Player:
         self._subtitles: list[str] = []
         self._decoded = Counter[int]()
         self._reached = 0.0
+        self._has_captions = False
 
     def play(self) -> Recording:
         recording = Recording()
@@ -64,17 +68,18 @@ class _Player:
         recording.pictures = self._chooser.pictures
         recording.sounds = [sound for track in self._sounds.values() for sound in track.sounds]
         recording.speech = "\n".join(dict.fromkeys(self._subtitles))
-        if self._chooser.lost_scenes and not recording.problem:
-            message = f"it has more scenes than the {self._most} frames that media.max_video_frames leaves it"
+        if self._chooser.overflowed and not recording.problem:
+            limits = "media.max_video_frames and the post's other files"
+            message = f"it shows more than fits in the {self._most} pictures that {limits} leave it"
             recording.problem = Problem(code=failures.TOO_MANY_SCENES, message=message)
-        elif self._chooser.lost_changes:
-            recording.warnings.append(f"{self._most} frames were chosen, and some with smaller changes were left out")
         return recording
 
     def _decode(self, packet: "av.Packet[Any]") -> None:
         index = packet.stream.index
         if packet.is_corrupt:
             raise ValueError("a packet is incomplete")
+        if index in self._pictures and containers.has_closed_captions(bytes(packet)):
+            self._has_captions = True
         for piece in packet.decode():
             self._decoded[index] += 1
             if isinstance(piece, av.VideoFrame):
@@ -98,6 +103,8 @@ class _Player:
                 raise Unjudgeable(failures.VIDEO_DAMAGED, f"{name} has nothing in this file")
             if _is_transparent(track):
                 raise Unjudgeable(failures.VIDEO_UNSUPPORTED, f"{name} has transparency, which isn't read")
+        if self._has_captions:
+            raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it has closed captions (CEA-608 or 708), which aren't read")
         declared = (self._file.duration or 0) / av.time_base
         if self._reached < declared - _SHORTFALL_SECONDS:
             raise ValueError(f"it ends after {self._reached:.1f} of its {declared:.1f} seconds")

@@ -26,6 +26,14 @@ def card(words, size=SIZE, paper="white"):
     return image
 
 
+def captioned(frames, words, place=(40, 140), size=18):
+    """Copies of the frames with outlined words over them, as subtitles are drawn."""
+    for frame in frames:
+        copy = frame.copy()
+        ImageDraw.Draw(copy).text(place, words, "white", font_size=size, stroke_width=1, stroke_fill="black")
+        yield copy
+
+
 def hold(image, seconds, fps=FPS):
     return [image] * round(seconds * fps)
 

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import io
+from pathlib import Path
 from types import SimpleNamespace
 
 import pillow_heif
@@ -31,6 +32,12 @@ def encode():
 @pytest.fixture(scope="session")
 def png(encode):
     return encode(Image.new("RGB", (80, 70), "red"))
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """The bytes of a file in `inputs`."""
+    return lambda name: (Path(__file__).parent / "inputs" / name).read_bytes()
 
 
 @pytest.fixture

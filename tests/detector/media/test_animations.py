@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from tests.support.clips import captioned, card, footage
+
 FORMATS = ["GIF", "PNG", "WEBP", "AVIF"]
 BLANK = Image.new("RGB", (64, 64), "white")
 
@@ -27,7 +29,8 @@ def animate(encode):
 
 @pytest.mark.parametrize("format", FORMATS)
 async def test_blank_and_repeated_frames_are_skipped_without_a_warning(load, animate, format):
-    content = await load(animate([BLANK, bar(8), bar(40), BLANK, bar(8), bar(40)], format, lossless=True, quality=100))
+    frames = [BLANK, bar(8), bar(40), BLANK, bar(8), bar(40)]
+    content = await load(animate(frames, format, duration=300, lossless=True, quality=100))
     assert (columns(content), content.warnings, content.unseen) == ([8, 40], (), ())
 
 
@@ -36,19 +39,41 @@ async def test_an_animation_that_is_blank_throughout_gives_one_picture(load, ani
     assert (len(content.pictures), content.unseen) == (1, ())
 
 
-async def test_sampling_is_a_warning_and_keeps_the_frame_that_stands_out(load, animate):
+async def test_every_slide_is_seen_or_the_animation_is_partly_unseen(load, sample):
+    whole, cut = await load(sample("slides.gif")), await load(sample("slides.gif"), max_frames=7)
+    assert (len(set(whole.pictures)), whole.unseen) == (8, ())
+    assert (len(cut.pictures), [problem.code for problem in cut.unseen]) == (7, ["too_many_pictures"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("duration", [10, 100, 1500])
+async def test_words_that_follow_one_another_are_all_seen(load, animate, format, duration):
+    """Browsers show a frame of 10 milliseconds for 100."""
+    content = await load(animate([card(f"word {number}") for number in range(12)], format, duration=duration))
+    assert (len(content.pictures), content.unseen) == (12, ())
+
+
+async def test_a_reaction_gif_is_seen_whole_in_few_pictures(load, animate):
+    content = await load(animate(list(captioned(footage(4, fps=10), "MONDAY AGAIN")), duration=100))
+    assert 4 <= len(content.pictures) <= 8 and (content.unseen, content.warnings) == ((), ())
+
+
+async def test_a_frame_that_stands_out_is_seen(load, animate):
     frames = [bar(1 + step % 9) for step in range(60)]
     frames[37] = bar(50)
     content = await load(animate(frames))
-    assert (len(set(columns(content))), content.unseen) == (4, ())
-    assert 50 in columns(content)
-    assert "4 of 60 frames" in content.warnings[0]
+    assert 50 in columns(content) and content.unseen == ()
+
+
+async def test_each_frame_of_a_long_animation_is_cut_into_parts(load, animate):
+    content = await load(animate([card(words).resize((320, 4000)) for words in ("one", "two")], duration=500))
+    assert ([picture.open().width for picture in content.pictures], content.unseen) == ([320] * 6, ())
 
 
 @pytest.mark.parametrize("format", FORMATS)
 async def test_flashes_do_not_crowd_out_the_frame_that_is_shown_longest(load, animate, format):
     frames = [bar(column) for column in (2, 20, 22, 24, 40, 54)]
-    assert 22 in columns(await load(animate(frames, format, duration=[20, 20, 5000, 20, 20, 20]), max_frames=2))
+    assert 22 in columns(await load(animate(frames, format, duration=[20, 20, 5000, 20, 20, 20])))
 
 
 async def test_frames_that_differ_by_one_small_word_are_both_kept(load, animate):

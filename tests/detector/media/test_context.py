@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from detector.content import MAX_PICTURES, Related, digest
-from detector.messages import Post
+from detector.media import MediaSettings, plan
+from detector.messages import Context, Post
 
 
 def uri(data):
@@ -57,7 +58,15 @@ async def test_the_authors_images_come_first_under_the_limit(reply, png):
 
 async def test_a_post_and_its_context_share_the_most_pictures(reply, encode):
     first, *rest = (Image.linear_gradient("L").resize((64, 64)).rotate(angle) for angle in range(0, 360, 60))
-    gifs = [uri(encode(first, "GIF", save_all=True, append_images=rest))] * 16
+    gifs = [uri(encode(first, "GIF", save_all=True, append_images=rest, duration=500))] * 16
     content = await reply({"images": gifs}, images=gifs)
-    assert (len(content.all_pictures), content.unseen) == (MAX_PICTURES, ())
-    assert content.warnings[-1].startswith("context 1 (parent): image 16")
+    assert len(content.all_pictures) == MAX_PICTURES
+    assert content.unseen[-1].message.startswith("context 1 (parent): image 16")
+
+
+def test_entries_past_the_limit_are_not_looked_at(monkeypatch):
+    looked_at = []
+    monkeypatch.setattr(plan, "has_content", lambda entry: looked_at.append(entry) or True)
+    post = Post(id="p", text="Do it.").model_copy(update={"context": [Context(text="a")] * 200_000})
+    _, others, [problem] = plan.split(post, MediaSettings())
+    assert (len(others), len(looked_at), problem.code) == (8, 9, "too_much_context")

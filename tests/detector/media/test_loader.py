@@ -5,7 +5,6 @@ import threading
 from pathlib import Path
 
 from aiohttp import web
-from PIL import Image
 
 from detector.content import MAX_PICTURES, digest
 from detector.media import MediaSettings, failures
@@ -50,10 +49,11 @@ async def test_no_setting_gives_more_than_the_most_pictures(load, png):
     assert [problem.code for problem in content.unseen] == ["too_many_images"]
 
 
-async def test_many_animations_share_the_pictures(load, encode):
-    first, *rest = (Image.linear_gradient("L").resize((64, 64)).rotate(angle) for angle in range(0, 360, 60))
-    content = await load(*[encode(first, "GIF", save_all=True, append_images=rest)] * 20)
-    assert (len(content.pictures), len(content.warnings), content.unseen) == (60, 20, ())
+async def test_files_share_the_pictures_by_need_and_what_has_no_room_is_unseen(load, sample, png):
+    slides = sample("slides.gif")
+    fitting, crowded = await load(*[png] * 24, *[slides] * 5), await load(png, *[slides] * 20)
+    assert (len(fitting.pictures), fitting.unseen) == (MAX_PICTURES, ())
+    assert (len(crowded.pictures), [problem.code for problem in crowded.unseen]) == (61, ["too_many_pictures"] * 20)
 
 
 async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loader, serve, png, monkeypatch):

@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from detector.media import MediaSettings, encode_picture
 from detector.media.decode import decode
+from tests.support.clips import footage
 
 FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF"]
 GREY = (128, 128, 128)
@@ -144,7 +145,7 @@ async def test_a_heic_thumbnail_never_stands_for_the_image(load, encode, monkeyp
     [
         ((1, 1), (64, 64)),
         ((100, 70), (100, 70)),
-        ((9000, 2), (1536, 64)),
+        ((1500, 2), (1500, 64)),
         ((3, 900), (64, 900)),
         ((3200, 1600), (1536, 768)),
     ],
@@ -162,6 +163,53 @@ async def test_a_long_screenshot_is_cut_into_legible_parts(load, encode):
     assert [part.width for part in parts] == [400] * 3
     tops, bottoms = ([part.getpixel((0, row))[0] for part in parts] for row in (0, -1))
     assert tops[0] < 3 < tops[1] < bottoms[0] < tops[2] < bottoms[1] < 252 < bottoms[2]
+
+
+async def test_a_very_tall_picture_is_readable_or_partly_unseen(load, sample):
+    whole, cut = await load(sample("tall.png")), await load(sample("tall.png"), max_frames=4)
+    assert whole.unseen == () and min(picture.open().width for picture in whole.pictures) >= 768
+    assert (cut.pictures, [problem.code for problem in cut.unseen]) == (whole.pictures[:4], ["too_many_pictures"])
+
+
+@pytest.mark.parametrize("size", [(200, 20_000), (20_000, 40)])
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+async def test_a_thin_strip_is_not_shrunk(load, encode, size, format):
+    content = await load(encode(Image.new("RGB", size, "white"), format))
+    assert content.unseen == () and sum(max(picture.open().size) for picture in content.pictures) > 20_000
+
+
+def page(size, letters):
+    image = Image.new("RGB", size, "white")
+    ImageDraw.Draw(image).text((size[0] * 0.6, size[1] * 0.8), "bring a spoon to the river", "black", font_size=letters)
+    return image
+
+
+@pytest.mark.parametrize(("size", "letters"), [((3840, 2160), 14), ((2000, 6000), 20), ((6000, 6000), 24)])
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+async def test_small_print_in_a_large_image_gets_a_close_up(load, encode, size, letters, format):
+    def line_height(image):
+        return np.count_nonzero((np.asarray(image.convert("L")) < 200).any(axis=1))
+
+    content = await load(encode(image := page(size, letters), format))
+    _, *close_ups = content.pictures
+    assert content.unseen == () and 1 <= len(close_ups) <= 2
+    assert line_height(close_ups[0].open()) >= 0.65 * line_height(image)
+
+
+@pytest.mark.parametrize("ground", ["teal", "photo"])
+async def test_small_print_is_found_despite_a_jpegs_ringing(load, encode, ground):
+    size = (4032, 3024)
+    image = Image.new("RGB", size, ground) if ground == "teal" else next(footage(1, size=size, fps=1))
+    ImageDraw.Draw(image).text((99, 99), "bring a spoon to the river", "white", font_size=16)
+    assert len((await load(encode(image, "JPEG", quality=60))).pictures) == 2
+
+
+async def test_a_phones_screenshot_and_a_large_photo_are_one_picture_each(load, encode):
+    [landscape] = footage(1, size=(4032, 3024), fps=1)
+    grain = Image.effect_noise(landscape.size, 60).convert("RGB")
+    images = page((1170, 2532), 36), Image.blend(landscape, grain, 0.3)
+    content = await load(*(encode(image, "JPEG") for image in images))
+    assert (len(content.pictures), content.unseen) == (2, ())
 
 
 @pytest.mark.parametrize("format", FORMATS)

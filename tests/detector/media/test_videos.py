@@ -1,6 +1,7 @@
 """Videos' formats, limits and faults. Every name resolves to loopback."""
 
 import asyncio
+import io
 import random
 import struct
 from fractions import Fraction
@@ -10,6 +11,8 @@ import numpy as np
 import psutil
 import pytest
 from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from detector.concurrency import cancel
@@ -79,9 +82,9 @@ def test_frames_are_turned_as_a_player_turns_them(degrees, mirrored):
 
 def test_wide_pixels_are_stretched_and_large_frames_scaled_down():
     def widen(file, track):
-        track.codec_context.sample_aspect_ratio = Fraction(2)
+        track.codec_context.sample_aspect_ratio = Fraction(3, 2)
 
-    assert see(clip([CARD], prepare=widen), longest_side=320).pictures[0].open().size == (320, 90)
+    assert see(clip([CARD], prepare=widen), longest_side=320).pictures[0].open().size == (320, 120)
 
 
 def test_every_track_of_pictures_is_seen():
@@ -150,6 +153,38 @@ def test_a_file_that_is_cut_short_is_unseen(options):
     data = clip(footage(3), **options)
     assert see(data).problem is None
     assert {see(data[: len(data) * fifths // 5]).problem.code for fifths in range(1, 5)} == {"video_damaged"}
+
+
+@pytest.mark.parametrize("live", ["0", "1"])
+def test_a_matroska_file_is_unseen_however_little_is_cut_and_though_it_declares_no_duration(live):
+    data = clip(footage(1), format="webm", prepare=lambda file, track: file.container_options.update(live=live))
+    assert see(data).problem is None
+    for length in (len(data) - 1, len(data) - 60, len(data) * 9 // 10, len(data) * 2 // 3):
+        assert see(data[:length]).problem.code == "video_damaged"
+
+
+def test_a_browsers_recording_whose_clusters_have_no_size_is_whole_until_it_is_cut():
+    data = clip(footage(1), format="webm", prepare=lambda file, track: file.container_options.update(live="1"))
+    size_at = data.index(b"\x1f\x43\xb6\x75") + 4
+    size_length = 9 - data[size_at].bit_length()
+    unsized = data[:size_at] + b"\x01" + b"\xff" * 7 + data[size_at + size_length :]
+    assert (see(unsized).problem, see(unsized[:-5]).problem.code) == (None, "video_damaged")
+
+
+@pytest.mark.parametrize(("characters", "is_unseen"), [(b"HI", True), (b"\x80\x80", False)])
+def test_closed_captions_are_unseen_unless_they_are_padding(characters, is_unseen):
+    payload = b"\xb5\0\x31GA94\x03\x41\xff\xfc" + characters + b"\xff"
+    message = b"\x06\x04" + bytes([len(payload)]) + payload + b"\x80"
+    buffer = io.BytesIO()
+    with av.open(io.BytesIO(clip([CARD]))) as source, av.open(buffer, "w", "mp4") as file:
+        packet = av.Packet(struct.pack(">I", len(message)) + message + bytes(next(source.demux())))
+        packet.stream = file.add_stream_from_template(source.streams[0])
+        packet.time_base, packet.pts, packet.dts, packet.is_keyframe = Fraction(1, 24), 0, 0, True
+        file.mux(packet)
+    with av.open(io.BytesIO(buffer.getvalue())) as written:
+        assert next(written.decode()).side_data.get("A53_CC")
+    seen = see(buffer.getvalue())
+    assert (len(seen.pictures), bool(seen.problem)) == (1, is_unseen)
 
 
 @pytest.mark.parametrize("format", ["mp4", "webm"])
@@ -276,10 +311,7 @@ async def test_a_video_among_the_images_is_unseen_and_the_message_says_where_it_
     assert "`videos`" in (await load(still)).unseen[0].message
 
 
-def test_a_post_never_yields_too_many_pictures():
-    settings = MediaSettings(max_images=64, max_videos=64, max_video_frames=64)
-    for images in range(64):
-        for videos in range(1, 65 - images):
-            own, _, _ = plan.split(Post(id="p", images=["i"] * images, videos=["v"] * videos), settings)
-            from_image, from_video = plan.picture_shares(own.files, settings)
-            assert from_video >= from_image >= 1 and images * from_image + videos * from_video <= MAX_PICTURES
+@given(st.lists(st.integers(0, MAX_PICTURES), max_size=MAX_PICTURES))
+def test_a_post_never_yields_too_many_pictures_and_loses_none_that_fit(counts):
+    kept = sum(min(count, plan.picture_share(counts)) for count in counts)
+    assert kept <= MAX_PICTURES and (kept == sum(counts) or sum(counts) > MAX_PICTURES)
