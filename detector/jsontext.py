@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 import orjson
+import pydantic_core
 
 from detector.errors import BadInput
 
@@ -17,6 +18,7 @@ MAX_EMBEDDED_DEPTH = 90
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRACKET = re.compile(r"[\[\]{}]")
+_STRING_OR_BRACKET = re.compile(f"{_STRING.pattern}|{_BRACKET.pattern}", re.DOTALL)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -37,6 +39,38 @@ def loads(source: bytes | str) -> Any:
         raise BadInput(f"not JSON ({error.msg} at character {error.pos + 1})") from None
     except ValueError as error:
         raise BadInput(f"not JSON ({error})") from None
+
+
+def salvage(source: bytes) -> Any:
+    """What can be read of JSON that `loads` refuses, or None.
+
+    Bytes that aren't UTF-8 become U+FFFD, what is nested too deep becomes null, and all from a break on is left out.
+    """
+    text = _shallow(source.decode("utf-8-sig", "replace"))
+    try:
+        return json.loads(text, parse_int=_short, parse_float=_finite, parse_constant=_finite, strict=False)
+    except json.JSONDecodeError as error:
+        text = text[: error.pos]
+    try:
+        # A number at the break may have lost digits, and be another post's id.
+        return pydantic_core.from_json(text.rstrip("0123456789"), allow_partial=True, allow_inf_nan=False)
+    except ValueError:
+        return None
+
+
+def _shallow(text: str) -> str:
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in ("[", "{"):
+            depth += 1
+            if depth == MAX_DEPTH + 1:
+                kept.append(text[start : token.start()] + "null")
+                start = len(text)
+        elif token[0] in ("]", "}"):
+            depth -= 1
+            if depth == MAX_DEPTH:
+                start = token.end()
+    return "".join([*kept, text[start:]])
 
 
 def dumps(value: Any) -> bytes:
@@ -74,6 +108,11 @@ def _finite(spelling: str) -> float | None:
     # Python and pandas write NaN for a missing value. It has no place in the JSON that we emit.
     number = float(spelling)
     return number if math.isfinite(number) else None
+
+
+def _short(spelling: str) -> int | None:
+    # Python refuses an integer of thousands of digits.
+    return int(spelling) if len(spelling) <= 1000 else None
 
 
 def _time(value: object) -> str:

@@ -15,8 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from detector import jsontext
+from detector import jsontext, post_fields
 from detector.errors import BadInput, Unjudgeable, describe_invalid
+from detector.post_fields import MAX_CONTEXT_ENTRIES
 
 Label = Literal["benign", "harmful"]
 LABELS: tuple[Label, ...] = get_args(Label)
@@ -84,6 +85,9 @@ class Message(BaseModel):
 class Context(Message):
     """What a post replies to, quotes or stands under. The judge and the moderator see it, and it isn't judged."""
 
+    # The post that holds the entry takes the content from any other fields, and drops them.
+    model_config = ConfigDict(extra="allow")
+
     relation: Relation = "parent"
     text: str = ""
     images: list[str] = []
@@ -97,7 +101,10 @@ class Context(Message):
 
 
 class Post(Message):
-    """Something that a user published, edited or deleted."""
+    """Something that a user published, edited or deleted.
+
+    Content under another name, such as `title` or `image_url`, joins these fields or is listed in `unseen`.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -108,6 +115,7 @@ class Post(Message):
     videos: list[str] = []
     """Each named as an image is."""
     context: list[Context] = []
+    """Entries past the first 1,000 are an unseen part."""
     unseen: list[str] = []
     """The parts that a reader sees and this message leaves out, such as `a poll`. With any, it is never allowed."""
     author: Id | None = None
@@ -124,20 +132,58 @@ class Post(Message):
     def _gather_content(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        if not ({"text", "images", "image", "videos", "unseen"} & fields.keys() or fields.get("deleted")):
+        gathered = post_fields.gather(fields, cls.model_fields)
+        if not ({"text", "images", "image", "videos", "unseen"} & {*fields, *gathered} or fields.get("deleted")):
             raise ValueError("it needs `text`, `images` or `videos`")
-        fields = dict(fields)
-        images, single = fields.get("images", []), fields.pop("image", None)
-        images = [images] if isinstance(images, str) else images
-        fields["images"] = [single, *images] if single and isinstance(images, list) and single not in images else images
-        for name in ("videos", "unseen"):
-            if isinstance(fields.get(name), str):
-                fields[name] = [fields[name]]
-        return fields
+        return gathered
+
+    @classmethod
+    def salvage(cls, value: object) -> Self:
+        """As `parse`, but a wrong field becomes an unseen part. Raises BadInput only if there is no usable id."""
+        try:
+            return cls.parse(value)
+        except BadInput:
+            if not isinstance(value, dict) or _fault("id", value.get("id")):
+                raise
+        fields, faults = _given(value), []
+        for name in [name for name in cls.model_fields if name in fields]:
+            if fault := _fault(name, fields[name]):
+                faults.append(unreadable(fault))
+                fields[name] = _remains(name, fields[name])
+        fields = post_fields.gather(_given(fields), cls.model_fields)
+        unseen = [*faults, *fields.get("unseen", [])]
+        return cls.parse(fields | {"unseen": unseen or ["no `text`, `images` or `videos`"]})
 
     @property
     def unknown_fields(self) -> list[str]:
         return list(self.model_extra or ())
+
+
+def unreadable(cause: object) -> str:
+    """Words for `Post.unseen`."""
+    return f"a part that can't be read ({cause})"
+
+
+def _fault(name: str, value: object) -> str | None:
+    """What is wrong with this value for that field of a post."""
+    try:
+        Post.model_validate({"id": "any", "text": "", name: value})
+    except ValidationError as error:
+        return describe_invalid(error)[:300]
+    return None
+
+
+def _remains(name: str, value: object) -> object:
+    """What can be kept of a field that has the wrong shape."""
+    if name == "text":
+        return "\n".join(post_fields.strings_in(value))
+    items = value if isinstance(value, list) else [value]
+    if name in ("images", "videos", "unseen"):
+        return [item for item in items if isinstance(item, str)]
+    if name == "context":
+        entries = [{"text": item} if isinstance(item, str) else item for item in items[:MAX_CONTEXT_ENTRIES]]
+        return [entry for entry in entries if not _fault(name, [entry])]
+    return None
 
 
 class Review(Message):

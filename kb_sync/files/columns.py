@@ -75,6 +75,7 @@ class Columns:
             self._expressions.add(wanted)
             return wanted
         taken = {column_key(mapped[other]) for other in mapped if other != "label"}
+        taken |= set(map(column_key, self.options.ignored))
         groups = _groups(field, self.options, preferred)
         for names, keys in product((self.usual, self.names), groups):
             free = keys if field in mapped else keys - taken

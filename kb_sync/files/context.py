@@ -2,10 +2,12 @@
 
 import ast
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
+from detector.post_fields import MAX_CONTEXT_ENTRIES
 
 _MAX_LITERAL_CHARS = 100_000
 
@@ -15,7 +17,8 @@ def read_context(value: object) -> list[dict[str, Any]]:
     if isinstance(value, str):
         value = _unpacked(value)
     items = value if isinstance(value, list) else [value]
-    return [entry for entry in map(_entry, items) if entry]
+    # One more than a post takes, so that it can tell that some are left out.
+    return list(islice(filter(None, map(_entry, items)), MAX_CONTEXT_ENTRIES + 1))
 
 
 def _unpacked(cell: str) -> object:
@@ -36,9 +39,8 @@ def _entry(item: object) -> dict[str, Any] | None:
         return {"text": item} if item.strip() else None
     if item is None or item == {}:
         return None
-    if not isinstance(item, dict) or not item.keys() & {"text", "images", "id"}:
+    if not isinstance(item, dict) or not item.keys() & {"text", "images", "videos", "id"}:
         raise BadInput("its context must be the parent's text, or objects with `text`, `images` or `id`")
     entry = {str(name): field for name, field in item.items()}
-    if isinstance(entry.get("images"), str):
-        entry["images"] = [entry["images"]]
-    return entry if entry.get("text") or entry.get("images") or entry.get("id") is not None else None
+    is_filled = any(field for name, field in entry.items() if name != "relation")
+    return entry if is_filled or entry.get("id") is not None else None

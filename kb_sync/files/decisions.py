@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.errors import BadInput
+from detector.messages import MAX_NOTE_CHARS
 from detector.policies import Policies, Policy
 from kb_sync.files.labels import label_meanings
 from kb_sync.files.options import FileOptions
@@ -43,6 +44,8 @@ class DecisionFile(PostFile):
 
     def _row(self, number: int, raw: dict[str, Any]) -> Row:
         named, note, reviewer, time = (self._cell(raw, field) for field in _FIELDS)
+        if note and len(note) > MAX_NOTE_CHARS:
+            raise BadInput(f"its note has {len(note):,} characters, and the most is {MAX_NOTE_CHARS:,}. Shorten it")
         known = self._known(named or "")
         if named and not known and ("policy" in self._options.columns or not self._chosen):
             raise BadInput(self._policies.describe_unknown(named))
@@ -54,7 +57,9 @@ class DecisionFile(PostFile):
         row = super()._row(number, raw)
         # The import would refuse these. Refused here, they show in a dry run too.
         if row.post.unseen:
-            raise BadInput(f"the post has {row.post.unseen[0][:200]}, which the label may be about")
+            part = row.post.unseen[0][:200]
+            advice = ". If that is no part of it, add --map ignore=COLUMN" if " in the field " in part else ""
+            raise BadInput(f"the post has {part}, which the label may be about{advice}")
         if not (row.post.text.strip() or row.post.images or row.post.videos):
             raise BadInput("it has no text and no image")
         return replace(row, policy=policy, note=note, reviewer=reviewer, time=decided_at)

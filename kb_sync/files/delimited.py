@@ -31,10 +31,12 @@ def split_table(source: Source, known: frozenset[str]) -> tuple[str, list[Cells 
 def _rows(source: Source, lines: list[str], separator: str, header: list[str]) -> Iterator[Cells | Reject]:
     """Every line that isn't empty is part of exactly one row or Reject."""
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    end = 0
+    end = broke_at = 0
     while end < len(lines):
         start, fault = end, None
-        rest = (lines[index] for index in range(start, len(lines)))
+        # A quote that opens here would run on to the line where an earlier one broke, and break there too.
+        stop = start + 1 if start + 1 < broke_at else len(lines)
+        rest = (lines[index] for index in range(start, stop))
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=padded, strict=True)
         try:
             cells = next(reader)
@@ -42,6 +44,7 @@ def _rows(source: Source, lines: list[str], separator: str, header: list[str]) -
             if reader.line_num > 1 and _are_rows(lines[start:end], separator, len(header)):
                 fault = f"a quote joins lines {start + 1} to {end}, which look like separate rows"
         except csv.Error:
+            broke_at = max(broke_at, start + reader.line_num)
             end, fault = start + 1, "a cell opens with a quote and doesn't end with one"
         if fault and separator in ("\t", _NO_SEPARATOR):
             # Such files are often written with no quoting at all, so the quote is text.
@@ -68,7 +71,7 @@ def _are_rows(lines: list[str], separator: str, width: int) -> bool:
 
 def _shape(row: list[str], edge: int) -> str:
     """What the ids, labels or dates of one column share. In prose, a space follows a comma."""
-    cell = row[edge].strip()
+    cell = row[edge].strip()[:200]  # The patterns below are quadratic.
     after_separator = row[1] if edge == 0 else row[-1]
     if _LABEL.fullmatch(cell) or (cell.isalpha() and not after_separator[:1].isspace()):
         return "<word>"

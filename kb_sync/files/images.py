@@ -9,7 +9,7 @@ from detector import jsontext
 from detector.errors import BadInput
 
 _AFTER_IMAGE_NAME = re.compile(r"(?i)(\.(?:jpe?g|png|gif|webp|avif|heic|bmp|tiff?|mp4|m4v|mov|webm))\s*[,;|]\s*")
-_BEFORE_ADDRESS = re.compile(r"(?i)\s*[\s|]\s*(?=https?://|data:)|\s*[,;]\s*(?=https?://)")
+_BEFORE_ADDRESS = re.compile(r"(?i)[\s|](?=https?://|data:)|[,;](?=https?://)")
 
 
 def is_address(image: str) -> bool:
@@ -26,7 +26,7 @@ def images_in_cell(cell: str) -> list[str]:
             with suppress(BadInput):
                 return [str(image) for image in jsontext.loads(spelling)]
     parts = _BEFORE_ADDRESS.split(cell) if is_address(cell) else _AFTER_IMAGE_NAME.sub("\\1\n", cell).split("\n")
-    return [part.strip(" \r,;") for part in parts if part.strip(" \r,;")]
+    return [name for part in parts if (name := part.strip(" \t\r\n,;|"))]
 
 
 def locate(image: str, folder: Path, *, by_name: bool) -> str:

@@ -16,6 +16,8 @@ class Layout(NamedTuple):
     folders: tuple[str, ...] = ()
     policy: str = "harmful"
     label: str = ""
+    unread: tuple[str, ...] = ()
+    """Fields that are named like content, and are none."""
 
     def folder(self, base: Path, images: list[str]) -> Path:
         """Of the benchmark's usual folders, the one that holds most of these images."""
@@ -59,4 +61,4 @@ def _label_studio(records: Records) -> Layout:
     inside = Columns(f"{records.columns.file}, under `data`", [], posts, FileOptions())
     unmapped = {"id", "text", "images", "videos", "context"} - records.columns.options.columns.keys()
     columns = {field: nested.path("data", name) for field in unmapped if (name := inside.find(field))}
-    return Layout("Label Studio", columns, label=_CHOICES)
+    return Layout("Label Studio", columns, label=_CHOICES, unread=("file_upload",))

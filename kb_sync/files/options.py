@@ -1,6 +1,6 @@
 """What the user tells us about a file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,8 @@ class FileOptions:
     images: Path | None = None
     policy: str | None = None
     encoding: str | None = None
+    ignored: Collection[str] = ()
+    """Columns that are no part of the post, whatever their names suggest: `--map ignore=COLUMN`."""
 
     def __post_init__(self) -> None:
         columns = {_ALIASES.get(key, key): name for key, name in self.columns.items()}
@@ -41,14 +43,17 @@ class FileOptions:
             raise UsageError(f"--images {images}: no such folder. Give the images' folder.")
         check_encoding(encoding)
         columns: dict[str, str] = {}
+        ignored = []
         for flag in maps:
             name, _, column = map(str.strip, flag.partition("="))
             name = _ALIASES.get(name.lower(), name.lower())
-            if name not in FIELDS or not column or columns.setdefault(name, column) != column:
+            if name == "ignore" and column:
+                ignored.append(column)
+            elif name not in FIELDS or not column or columns.setdefault(name, column) != column:
                 raise UsageError(f"--map {flag}: write FIELD=COLUMN, once for any of {', '.join(FIELDS)}.")
         meanings: dict[str, Any] = {}
         for flag in labels:
             word, equals, label = map(str.strip, flag.lower().rpartition("="))
             if label not in LABELS or not equals or meanings.setdefault(word, label) != label:
                 raise UsageError(f"--label {flag}: write VALUE=harmful or VALUE=benign, once for each value.")
-        return cls(columns, meanings, images, policy, encoding)
+        return cls(columns, meanings, images, policy, encoding, tuple(ignored))

@@ -10,18 +10,19 @@ from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
+from detector.field_names import is_metadata, kind_of_field, kind_of_file
 from detector.messages import Label, Post
 from kb_sync.files.columns import column_key, names_for
 from kb_sync.files.context import read_context
 from kb_sync.files.ids import make_id, read_id
-from kb_sync.files.images import images_in_cell, locate
+from kb_sync.files.images import images_in_cell, is_address, locate
 from kb_sync.files.labels import label_meanings, read_label, read_votes
 from kb_sync.files.layouts import MMSD, recognise
 from kb_sync.files.options import FileOptions
 from kb_sync.files.records import Records
 from kb_sync.files.rejects import Reject
 
-_PLAIN = {"version", "deleted", "image", "unseen"}
+_PLAIN = {"version", "deleted", "unseen"}
 _CONTENT = ("id", "text", "images")
 # A column named `video` may only say whether there is one.
 _NO_VIDEO = ("0", "false", "no", "none")
@@ -70,9 +71,10 @@ class PostFile:
         self.format = f"{records.format} ({layout.name})" if layout.name else records.format
         self.encoding = None if records.source.is_workbook else records.source.encoding
         self.columns = self._choose_columns()
-        self._consumed = {*self.columns.values(), "label"}
-        if not self._in_table and "image" not in options.columns.values():
-            self._consumed.discard("image")  # Post joins it to `images`, should a row have both.
+        self._consumed = {*self.columns.values(), "label", *layout.unread}
+        self._ignored = set(map(column_key, options.ignored))
+        if labelled:  # Beside a text and its label, this is the remark of whoever labelled it.
+            self._ignored.add("comment")
         if not labelled:
             self.columns.pop("label", None)
         base = Path.cwd() if records.source.is_pipe else records.source.path.absolute().parent
@@ -84,6 +86,11 @@ class PostFile:
 
     def __iter__(self) -> Iterator[Row | Reject]:
         return self._records.each(self._row)
+
+    @property
+    def other_content(self) -> list[str]:
+        """The further columns whose names say that they hold content."""
+        return [name for name in self._records.columns.names if kind_of_field(name) and not self._is_used(name)]
 
     def _choose_columns(self) -> dict[str, str]:
         columns, layout = self._records.columns, self._layout
@@ -155,9 +162,22 @@ class PostFile:
         return value if isinstance(value, list | None) else [value]
 
     def _other_fields(self, raw: dict[str, Any]) -> dict[str, Any]:
-        rest = {name: value for name, value in raw.items() if name not in self._consumed}
-        if not self._in_table:
-            return rest
+        """The fields that no column was chosen for. `Post` takes the content from them, or lists it as unseen."""
+        rest = {name: value for name, value in raw.items() if not self._is_used(name)}
+        if self._in_table:
+            return self._own_cells(rest) | _content_cells(rest)
+        for field in ("text", "images", "videos"):
+            # A row may have both our name for a field and the column that was chosen for it.
+            for name in {field, self.columns.get(field, field)} & raw.keys():
+                is_passed_over = raw[name] is not self._value(raw, field)
+                if is_passed_over and column_key(name) not in self._ignored and (name != field or name in rest):
+                    rest[_as_other(name)] = raw[name]
+        return rest
+
+    def _is_used(self, name: str) -> bool:
+        return name in self._consumed or bool(self._ignored and column_key(name) in self._ignored)
+
+    def _own_cells(self, rest: dict[str, str]) -> dict[str, Any]:
         # In somebody else's export, `deleted` or `version` may mean anything.
         if any(column_key(self.columns.get(key, key)) not in (key, "image") for key in _CONTENT):
             return {}
@@ -166,3 +186,21 @@ class PostFile:
         fields["policies"] = re.findall(r"[^\s,;\[\]'\"]+", cells.get("policies", ""))
         fields["meta"] = jsontext.loads(cells.get("meta", "{}"))
         return fields
+
+
+def _content_cells(cells: dict[str, str]) -> dict[str, Any]:
+    """The cells that carry content, by their column's name or by naming an image, a video or a sound."""
+    found: dict[str, Any] = {}
+    for name, cell in cells.items():
+        kind = kind_of_field(name)
+        names_files = is_address(cell) and any(map(kind_of_file, images_in_cell(cell)))
+        if kind == "text":
+            found[_as_other(name)] = cell
+        elif kind or (names_files and not is_metadata(name)):
+            found[_as_other(name)] = images_in_cell(cell)
+    return found
+
+
+def _as_other(name: str) -> str:
+    """A name under which a column that wasn't chosen doesn't replace a field of the post."""
+    return name.capitalize() if name in Post.model_fields else name

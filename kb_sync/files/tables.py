@@ -1,5 +1,6 @@
 """Finds a table's header, and names each row's cells by it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from typing import NamedTuple
@@ -20,9 +21,12 @@ class Header(NamedTuple):
     @property
     def names(self) -> list[str]:
         """The name of each column. A second `text` is `text (2)`."""
-        names = [cell.strip() for cell in self.cells]
-        copies = [names[:index].count(name) for index, name in enumerate(names)]
-        return [f"{name} ({n + 1})" if name and n else name for name, n in zip(names, copies, strict=True)]
+        names = []
+        copies: Counter[str] = Counter()
+        for name in map(str.strip, self.cells):
+            copies[name] += 1
+            names.append(f"{name} ({copies[name]})" if name and copies[name] > 1 else name)
+        return names
 
 
 def find_header(rows: Iterable[Cells | Reject], known: frozenset[str]) -> Header:

@@ -62,6 +62,7 @@ def dry_run(file: PostFile, rejects: RejectLog, as_json: bool, limit: int | None
         "format": file.format,
         "encoding": file.encoding,
         "columns": file.columns,
+        **({"also_read": file.other_content} if file.other_content else {}),
         "rows": len(rows),
         "labels": dict(Counter(row.label for row in rows if row.label)),
         "rejected": rejects.count,
@@ -70,6 +71,7 @@ def dry_run(file: PostFile, rejects: RejectLog, as_json: bool, limit: int | None
         "repeats": repeats,
         "with_context": sum(bool(row.post.context) for row in rows),
         "with_videos": sum(bool(row.post.videos) for row in rows),
+        "with_unseen": sum(bool(row.post.unseen) for row in rows),
     }
     summary |= {name: count for name, count in extras.items() if count}
     if "policy" in file.columns:
@@ -93,6 +95,6 @@ def _missing_file(post: Post, folder: Path) -> str | None:
 def _preview(row: Row) -> dict[str, Any]:
     post = row.post
     shown: dict[str, Any] = {"id": post.id, "label": row.label, "images": post.images, "text": post.text}
-    shown |= post.model_dump(include={"videos", "context"}, exclude_defaults=True)
+    shown |= post.model_dump(include={"videos", "context", "unseen"}, exclude_defaults=True)
     decision = {"note": row.note, "reviewer": row.reviewer, "time": row.time}
     return shown | {name: value for name, value in decision.items() if value}

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from detector.messages import Action, Message, Post, Verdict
+from detector.post_fields import Shown, describe
 from ops.http import categories
 
 MOST_TEXTS = 100
 
 
-class TextPart(BaseModel):
+class TextPart(BaseModel, extra="allow"):
     type: Literal["text"]
     text: str
 
@@ -20,13 +21,15 @@ class ImageAddress(BaseModel):
     url: str
 
 
-class ImagePart(BaseModel):
+class ImagePart(BaseModel, extra="allow"):
     type: Literal["image_url"]
     image_url: ImageAddress
 
 
 class Asked(Message):
     """A list of strings is as many posts. A list of parts is one post."""
+
+    model_config = ConfigDict(extra="allow")
 
     input: (
         str
@@ -43,10 +46,21 @@ class Asked(Message):
     def posts(self, name: str) -> list[Post]:
         given: Sequence[str | TextPart | ImagePart] = [self.input] if isinstance(self.input, str) else self.input
         if texts := [each for each in given if isinstance(each, str)]:
-            return [Post(id=f"{name}-{number}", text=text) for number, text in enumerate(texts)]
+            unseen = _left_out([self], Shown({"text": texts}))
+            return [Post(id=f"{name}-{number}", text=text, unseen=unseen) for number, text in enumerate(texts)]
         text = "\n".join(part.text for part in given if isinstance(part, TextPart))
         images = [part.image_url.url for part in given if isinstance(part, ImagePart)]
-        return [Post(id=f"{name}-0", text=text, images=images)]
+        parts = [part for part in given if not isinstance(part, str)]
+        unseen = _left_out([self, *parts], Shown({"text": text, "images": images}))
+        return [Post(id=f"{name}-0", text=text, images=images, unseen=unseen)]
+
+
+def _left_out(holders: Sequence[BaseModel], shown: Shown) -> list[str]:
+    """Words for the first content in a field that the API doesn't have."""
+    for holder in holders:
+        if missed := next(shown.misses("", holder.model_extra), None):
+            return [describe(*missed)]
+    return []
 
 
 class Result(BaseModel):
@@ -66,7 +80,7 @@ class Answer(BaseModel):
 
 
 def is_empty(post: Post) -> bool:
-    return not (post.text.strip() or post.images)
+    return not (post.text.strip() or post.images or post.unseen)
 
 
 def result(post: Post, verdicts: Sequence[Verdict]) -> dict[str, Any]:

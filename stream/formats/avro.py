@@ -1,6 +1,5 @@
 """Avro bodies as JSON values, with bounded work whatever the bytes."""
 
-import base64
 import math
 from collections.abc import Iterator
 from datetime import date, time, timedelta
@@ -18,6 +17,7 @@ from fastavro.io.binary_decoder import BinaryDecoder
 from fastavro.read import LOGICAL_READERS
 
 from detector import jsontext
+from detector.bytetext import Binary
 from detector.errors import BadInput
 
 MAX_ITEMS = 200_000
@@ -117,7 +117,7 @@ def _as_json(value: Any, depth: int) -> Any:
         case list():
             return [_as_json(item, depth + 1) for item in value]
         case bytes():
-            return base64.b64encode(value).decode()
+            return Binary.of(value)
         case date() | time():
             return value.isoformat().replace("+00:00", "Z")
         case timedelta():

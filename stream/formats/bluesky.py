@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from detector.errors import BadInput
-from detector.messages import Post
+from detector.messages import Post, unreadable
 from stream.formats.draft import PostDraft, has_suffix
 from stream.formats.image_urls import UrlTemplate
 from stream.formats.outcomes import PostEvent, Skip
@@ -34,10 +33,12 @@ def read_event(value: object, urls: BlobUrls) -> PostEvent | Skip:
     fields = {"id": f"at://{did}/{_POSTS}/{rkey}", "author": did, "version": _version(commit.get("rev"))}
     if commit.get("operation") == "delete":
         return PostEvent(Post.parse({**fields, "deleted": True}))
+    parts = PostDraft()
     if commit.get("operation") not in ("create", "update"):
-        raise BadInput("commit.operation: expected create, update or delete")
-    parts = _RecordReader(did, urls).read(required(commit.get("record"), dict, "commit.record"))
-    return PostEvent(Post.parse(fields | parts.fields()))
+        parts.unseen.append(unreadable("commit.operation: expected create, update or delete"))
+    with parts.attempt():
+        _RecordReader(did, urls, parts).read(required(commit.get("record"), dict, "commit.record"))
+    return PostEvent(Post.salvage(fields | parts.fields()))
 
 
 def _find_commit(event: dict[str, Any]) -> dict[str, Any] | None:
@@ -66,19 +67,22 @@ def _version(rev: object) -> int | None:
 class _RecordReader:
     """Reads one record of the lexicon `app.bsky.feed.post`."""
 
-    def __init__(self, did: str, urls: BlobUrls) -> None:
+    def __init__(self, did: str, urls: BlobUrls, parts: PostDraft) -> None:
         self._did = did
         self._urls = urls
-        self._parts = PostDraft()
+        self._parts = parts
 
-    def read(self, record: dict[str, Any]) -> PostDraft:
-        self._parts.texts.append(optional(record.get("text"), str, "commit.record.text"))
-        self._add_thread(optional(record.get("reply"), dict, "reply"))
-        self._add_embed(optional(record.get("embed"), dict, "commit.record.embed"))
-        self._add_links_and_tags(record)
+    def read(self, record: dict[str, Any]) -> None:
+        with self._parts.attempt():
+            self._parts.texts.append(optional(record.get("text"), str, "commit.record.text"))
+        with self._parts.attempt():
+            self._add_thread(optional(record.get("reply"), dict, "reply"))
+        with self._parts.attempt():
+            self._add_embed(optional(record.get("embed"), dict, "commit.record.embed"))
+        with self._parts.attempt():
+            self._add_links_and_tags(record)
         labels = objects(optional(record.get("labels"), dict, "labels").get("values"), "labels.values")
         self._parts.texts += [f"Content warning: {name}" for name in as_parts([label.get("val") for label in labels])]
-        return self._parts
 
     def _add_thread(self, reply: dict[str, Any]) -> None:
         root, parent = _uri(reply.get("root")), _uri(reply.get("parent"))

@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from detector.bytetext import Binary
 from detector.errors import BadInput
 from stream.formats.outcomes import Skip
 from stream.formats.payloads import PayloadReader
@@ -16,11 +17,8 @@ async def read_event(
     value: bytes | None, headers: dict[str, str | None], payloads: PayloadReader
 ) -> dict[str, Any] | Skip:
     """The event's attributes, with its `data` decoded."""
-    lowered = {name.lower(): text for name, text in headers.items()}
-    content_type = lowered.get("content-type") or ""
-    if "ce_specversion" in lowered and not content_type.lower().startswith("application/cloudevents"):
-        event = {name.removeprefix("ce_"): text for name, text in lowered.items() if name.startswith("ce_")}
-        return {**event, "datacontenttype": content_type or None, **await _read_data(value, content_type, payloads)}
+    if attributes := _binary_attributes(headers):
+        return attributes | await _read_data(value, attributes["datacontenttype"] or "", payloads)
     structured = await payloads.read_value(value)
     if structured is None:
         return Skip("tombstone")
@@ -39,6 +37,22 @@ async def read_event(
     return {**event, **await _read_data(data, optional(event.get("datacontenttype"), str, "datacontenttype"), payloads)}
 
 
+def salvage(value: dict[str, Any], headers: dict[str, str | None]) -> dict[str, Any]:
+    """An event that `read_event` refuses, from the fields that could be read of its record's value."""
+    attributes = _binary_attributes(headers)
+    return attributes | {"data": value} if attributes else value
+
+
+def _binary_attributes(headers: dict[str, str | None]) -> dict[str, Any]:
+    """The attributes of an event in binary mode. Empty for a structured one."""
+    lowered = {name.lower(): text for name, text in headers.items()}
+    content_type = lowered.get("content-type") or ""
+    if "ce_specversion" not in lowered or content_type.lower().startswith("application/cloudevents"):
+        return {}
+    attributes = {name.removeprefix("ce_"): text for name, text in lowered.items() if name.startswith("ce_")}
+    return attributes | {"datacontenttype": content_type or None}
+
+
 async def _read_data(data: bytes | None, content_type: str, payloads: PayloadReader) -> dict[str, Any]:
     if not data:
         return {}
@@ -50,4 +64,4 @@ async def _read_data(data: bytes | None, content_type: str, payloads: PayloadRea
             return {"data": data.decode()}
         except UnicodeDecodeError:
             raise BadInput("the event's data is text, but not UTF-8") from None
-    return {"data_base64": base64.b64encode(data).decode()}
+    return {"data_base64": Binary.of(data)}

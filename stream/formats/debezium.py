@@ -5,6 +5,7 @@ from typing import Any
 from detector import jsontext
 from detector.errors import BadInput
 from stream.formats.outcomes import Skip
+from stream.formats.payloads import has_connect_schema
 from stream.formats.placeholders import remove_placeholders
 from stream.formats.values import optional, required
 
@@ -20,7 +21,7 @@ POST_DEFAULTS = {
 
 def unwrap(value: Any) -> Any:
     """Takes off the wrapper that Kafka Connect's JSON converter adds when schemas are on."""
-    return value["payload"] if isinstance(value, dict) and "schema" in value and "payload" in value else value
+    return value["payload"] if has_connect_schema(value) else value
 
 
 def read_change(value: object) -> dict[str, Any] | Skip:
@@ -49,9 +50,23 @@ def read_change(value: object) -> dict[str, Any] | Skip:
     raise BadInput("not a Debezium event: it has no known `op`. For flattened rows, use the format `mapped`")
 
 
+def salvage(value: dict[str, Any]) -> dict[str, Any]:
+    """An envelope that `read_change` may refuse, as an update with whatever rows can be read."""
+    payload = unwrap(value)
+    change = dict(payload) if isinstance(payload, dict) else {}
+    for name in ("before", "after"):
+        row = change.get(name)
+        if isinstance(row, str):
+            row = jsontext.salvage(row.encode(errors="replace"))
+        change[name] = row if isinstance(row, dict) else None
+    if change.get("op") not in ("c", "r", "d", "t", "m"):
+        change["op"] = "u"
+    return change
+
+
 def names_document_by_key(change: dict[str, Any]) -> bool:
-    """Whether this is a delete from MongoDB that has nothing but the record's key to say what was deleted."""
-    return _is_from_mongodb(change) and change["op"] == "d" and not change.get("before")
+    """Whether this is a change in MongoDB that has nothing but the record's key to say which document it is."""
+    return _is_from_mongodb(change) and not (change.get("before") or change.get("after"))
 
 
 def document_of(key: object) -> dict[str, Any] | None:

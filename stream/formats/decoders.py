@@ -1,11 +1,12 @@
 """From a record to a post or a review, by the configured format."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
-from detector.errors import UsageError
+from detector.errors import BadInput, UsageError
 from detector.media import failures
-from detector.messages import Post, Review
+from detector.messages import Post, Review, unreadable
 from stream.formats import bluesky, mastodon
 from stream.formats.image_urls import UrlTemplate
 from stream.formats.mapped import MappedPosts, MappedReviews
@@ -27,18 +28,40 @@ class PostDecoder:
         self._payloads = PayloadReader(settings, settings.protobuf, "input")
 
     async def decode(self, record: Payload) -> PostEvent | Skip:
-        """Raises BadInput for a dead letter, or Unavailable while the schema registry can't be asked."""
-        self._payloads.check_size(record)
-        event = await self._read(record)
+        """A record with a post's id gives a post, with whatever can't be read as an unseen part.
+
+        Raises BadInput for a dead letter, or Unavailable while the schema registry can't be asked.
+        """
+        try:
+            event = await self._read(record)
+        except BadInput as fault:
+            event = await self._salvage(record, fault)
         if isinstance(event, PostEvent) and event.post.unseen:
             return PostEvent(event.post, (*event.unseen, *failures.left_out(event.post)))
         return event
 
     async def _read(self, record: Payload) -> PostEvent | Skip:
+        self._payloads.check_size(record)
         if isinstance(self._format, MappedPosts):
             return await self._format.read(record, self._payloads)
         value = await self._payloads.read_value(record.value)
         return Skip("tombstone") if value is None else self._format(value)
+
+    async def _salvage(self, record: Payload, fault: BadInput) -> PostEvent:
+        """The post that can be made out in a damaged record. Raises `fault` if there is none."""
+        try:
+            if isinstance(self._format, MappedPosts):
+                event = await self._format.salvage(record, self._payloads)
+            else:
+                event = self._format(await self._payloads.salvage(record.value or b""))
+        except BadInput:
+            raise fault from None
+        # A condition may be true only because of what is missing, so a skip or a delete can't be trusted.
+        # Nor can an id in which a byte was replaced.
+        if isinstance(event, Skip) or event.post.deleted or "\ufffd" in event.post.id:
+            raise fault
+        unseen = [unreadable(fault), *event.post.unseen]
+        return replace(event, post=event.post.model_copy(update={"unseen": unseen}))
 
     async def aclose(self) -> None:
         await self._payloads.aclose()
@@ -75,7 +98,7 @@ def _fixed_format(settings: InputSettings) -> Callable[[object], PostEvent | Ski
         return partial(bluesky.read_event, urls=bluesky.BlobUrls(images, videos))
     if settings.format == "mastodon":
         return mastodon.read_frame
-    return lambda value: PostEvent(Post.parse(value))
+    return lambda value: PostEvent(Post.salvage(value))
 
 
 def _unused(setting: str, table: str, format: str) -> UsageError:

@@ -1,20 +1,18 @@
 """What a reader sees of a post, gathered piece by piece from an event."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from detector.messages import Relation
+from detector.errors import BadInput
+from detector.field_names import kind_of_file
+from detector.messages import Relation, unreadable
+from detector.post_fields import HOLDERS
 
 _SCHEME = re.compile(r"^https?://(www\.)?", re.IGNORECASE)
 _STREAMS = (".m3u8", ".mpd")
-_VIDEO_FILES = (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".ogv", ".3gp")
-_HOLDERS: dict[Relation, str] = {
-    "parent": "the post that it answers",
-    "quoted": "the post that it quotes",
-    "topic": "the post that it stands under",
-}
 
 
 @dataclass
@@ -30,6 +28,14 @@ class PostDraft:
     @property
     def text(self) -> str:
         return "\n".join(filter(None, self.texts))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Makes a BadInput an unseen part, so that the rest of the event is still read and the post is held."""
+        try:
+            yield
+        except BadInput as error:
+            self.unseen.append(unreadable(error))
 
     def add_video(self, address: str) -> None:
         """A playlist has no one file to fetch, so it is unseen."""
@@ -53,7 +59,7 @@ class PostDraft:
         if post_id is not None or other.text or other.images:
             self.context.append({"relation": relation, "id": post_id, "text": other.text, "images": other.images})
         left_out = ["a video", *other.unseen] if other.videos else other.unseen
-        self.unseen += [f"{part} in {_HOLDERS[relation]}" for part in left_out]
+        self.unseen += [f"{part} in {HOLDERS[relation]}" for part in left_out]
 
     def fields(self) -> dict[str, Any]:
         return {
@@ -76,4 +82,4 @@ def has_suffix(address: str, *suffixes: str) -> bool:
 
 
 def names_video(address: str) -> bool:
-    return has_suffix(address, *_VIDEO_FILES, *_STREAMS) or address.startswith("data:video/")
+    return kind_of_file(address) == "video"

@@ -1,15 +1,17 @@
 """JMESPath expressions, checked when they are compiled rather than on the first event that reaches them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jmespath
 from jmespath import exceptions, functions
 
 from detector import jsontext
+from detector.bytetext import Binary
 from detector.errors import BadInput
 from stream.formats.draft import PostDraft
 from stream.formats.markup import read_html, read_markdown
+from stream.formats.values import decoded
 
 
 class Body(dict[str, Any]):
@@ -20,6 +22,23 @@ class Body(dict[str, Any]):
 
 
 class _Functions(functions.Functions):
+    """With `reads_words`, functions such as join() get bytes as text. Otherwise they get them in base64."""
+
+    def __init__(self, *, reads_words: bool) -> None:
+        self._reads_words = reads_words
+
+    def call_function(self, function_name: str, resolved_args: Any) -> Any:
+        # jmespath takes no subclass of str for a string.
+        if function_name not in _PASS_VALUES_ON:
+            is_parser = function_name in ("from_json", "from_html", "from_markdown")
+            as_words = is_parser or (self._reads_words and function_name != "from_base64")
+            resolved_args = _unmarked(resolved_args, decoded if as_words else str)
+        return super().call_function(function_name, resolved_args)
+
+    @functions.signature({"types": ["string", "null"]})
+    def _func_from_base64(self, spelling: str | None) -> str | None:
+        return decoded(Binary(spelling)) if spelling else None
+
     @functions.signature({"types": []})
     def _func_from_json(self, value: Any) -> Any:
         # Anything but a string passes through, so one expression serves converters that do and don't expand JSON.
@@ -36,14 +55,21 @@ class _Functions(functions.Functions):
         return Body(read_markdown(source)) if source else None
 
 
-_OPTIONS = jmespath.Options(custom_functions=_Functions())
+def _unmarked(value: Any, convert: Callable[[Binary], str]) -> Any:
+    if isinstance(value, list):
+        return [_unmarked(item, convert) for item in value]
+    return convert(value) if isinstance(value, Binary) else value
+
+
+_PASS_VALUES_ON = ("not_null", "to_array", "map")
 _READ_WHOLE_OBJECTS = ("values", "to_string")
 
 
 class Expression:
     """Raises ValueError if `source` isn't JMESPath, or calls a function wrongly."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, *, reads_words: bool = False) -> None:
+        self._options = jmespath.Options(custom_functions=_Functions(reads_words=reads_words))
         try:
             self._compiled = jmespath.compile(source)
         except (exceptions.JMESPathError, RecursionError) as error:
@@ -68,7 +94,7 @@ class Expression:
     def search(self, root: object) -> Any:
         """Raises BadInput, without the event's values, if they don't suit the expression."""
         try:
-            return self._compiled.search(root, _OPTIONS)
+            return self._compiled.search(root, self._options)
         except exceptions.JMESPathTypeError as error:
             wanted = " or ".join(error.expected_types)
             raise BadInput(f"{error.function_name}() takes {wanted}, but got {error.actual_type}") from None

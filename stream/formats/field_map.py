@@ -1,6 +1,7 @@
 """A table of expressions, and one event as they see it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,12 +13,13 @@ from stream.formats.outcomes import Skip
 from stream.formats.payloads import PayloadReader
 from stream.formats.placeholders import remove_placeholders, unavailable
 from stream.formats.settings import PostMap, ReviewMap
-from stream.formats.values import as_flag
+from stream.formats.values import unless_empty
 from stream.records import Payload
 
 T = TypeVar("T")
 
 _RECORD_PARTS = ("value", "key", "headers")
+_WORDS = ("text", "context", "note")
 
 
 class FieldMap:
@@ -27,7 +29,7 @@ class FieldMap:
         self.table = table
         self.format = format
         sources = defaults | settings.model_dump(exclude_none=True)
-        self.expressions = {name: Expression(source) for name, source in sources.items()}
+        self.expressions = {name: Expression(source, reads_words=name in _WORDS) for name, source in sources.items()}
         self._reads_key = self.names("key")
 
     def names(self, field: str) -> bool:
@@ -39,28 +41,47 @@ class FieldMap:
             raise UsageError(f"the format `{self.format}` needs {names}: set it to a JMESPath expression")
 
     async def open(self, record: Payload, payloads: PayloadReader) -> "Event | Skip":
-        """The record's event, unless the format or `skip_when` says to skip it."""
-        headers = {name: None if data is None else data.decode(errors="replace") for name, data in record.headers}
+        """The record's event, unless the format says to skip it."""
         if self.format == "cloudevents":
-            value: Any = await cloudevents.read_event(record.value, headers, payloads)
+            value: Any = await cloudevents.read_event(record.value, _headers(record), payloads)
         else:
             value = await payloads.read_value(record.value)
         if self.format == "debezium":
             value = debezium.read_change(value)
         if value is None or isinstance(value, Skip):
             return value or Skip("tombstone")
-        # Keys come in any encoding. One that no expression asks for must not make a dead letter.
-        needs_key = self.format == "debezium" and debezium.names_document_by_key(value)
-        key = await payloads.read_key(record.key) if self._reads_key or needs_key else None
+        # Keys come in any encoding. One that no expression asks for must not be a fault.
+        key = await payloads.read_key(record.key) if self._needs_key(value) else None
+        return self._event(value, key, _headers(record))
+
+    async def salvage(self, record: Payload, payloads: PayloadReader) -> "Event":
+        """As much as can be read of a record that `open` refuses."""
+        value = await payloads.salvage(record.value or b"")
+        if self.format == "cloudevents":
+            value = cloudevents.salvage(value, _headers(record))
+        if self.format == "debezium":
+            value = debezium.salvage(value)
+        key = None
+        with suppress(BadInput):
+            key = await payloads.read_key(record.key) if self._needs_key(value) else None
+        return self._event(value, key, _headers(record))
+
+    def _needs_key(self, value: Any) -> bool:
+        return self._reads_key or (self.format == "debezium" and debezium.names_document_by_key(value))
+
+    def _event(self, value: Any, key: Any, headers: dict[str, str | None]) -> "Event":
         if self.format == "debezium":
             key = debezium.unwrap(key)
-        if needs_key:
-            value = value | {"before": debezium.document_of(key)}
+            if debezium.names_document_by_key(value):
+                value = value | {"before": debezium.document_of(key)}
         # In every format, as Debezium's rows also arrive flattened or inside CloudEvents.
         value, lost = remove_placeholders(value, "value")
         root = {**(value if isinstance(value, dict) else {}), "value": value, "key": key, "headers": headers}
-        event = Event(self, root, lost)
-        return Skip("skip_when") if event.read("skip_when", as_flag) else event
+        return Event(self, root, lost)
+
+
+def _headers(record: Payload) -> dict[str, str | None]:
+    return {name: None if data is None else data.decode(errors="replace") for name, data in record.headers}
 
 
 @dataclass(frozen=True)
@@ -76,7 +97,7 @@ class Event:
 
     def find(self, name: str) -> Any:
         """What an expression finds. None if it is unset, or finds only an empty string."""
-        return self.read(name, lambda found: None if found == "" else found)
+        return self.read(name, unless_empty)
 
     def read(self, name: str, convert: Callable[[Any], T]) -> T:
         expression = self.mapping.expressions.get(name)
@@ -88,7 +109,7 @@ class Event:
     def require(self, name: str) -> Any:
         if (found := self.find(name)) is not None:
             return found
-        if self.deletes_row and self.root.get("after") is None and self.root.get("before"):
+        if self.mapping.format == "debezium" and self.root.get("after") is None and self.root.get("before"):
             # `after.id` is what people write, and a delete has no `after`.
             row = {"after": self.root["before"]}
             return replace(self, root=self.root | row | {"value": self.root["value"] | row}).require(name)

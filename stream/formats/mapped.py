@@ -1,17 +1,21 @@
 """Posts and reviews from the formats whose fields the operator names."""
 
-from typing import Any, get_args
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
 
 from detector.errors import UsageError
 from detector.messages import Post, Review
 from stream.formats import cloudevents, debezium
+from stream.formats.draft import PostDraft
 from stream.formats.field_map import Event, FieldMap
 from stream.formats.mapped_content import ContentReader
 from stream.formats.outcomes import PostEvent, Skip
 from stream.formats.payloads import PayloadReader
 from stream.formats.settings import Decision, InputSettings, ReviewInputSettings
-from stream.formats.values import as_flag, as_parts, as_text, as_time, as_version, as_word
+from stream.formats.values import as_flag, as_parts, as_text, as_time, as_version, as_word, unless_empty
 from stream.records import Payload
+
+T = TypeVar("T")
 
 _POST_DEFAULTS = {"debezium": debezium.POST_DEFAULTS, "cloudevents": cloudevents.POST_DEFAULTS}
 _REVIEW_DEFAULTS = {"cloudevents": cloudevents.REVIEW_DEFAULTS}
@@ -26,21 +30,37 @@ class MappedPosts:
 
     async def read(self, record: Payload, payloads: PayloadReader) -> PostEvent | Skip:
         event = await self._mapping.open(record, payloads)
-        if isinstance(event, Skip):
-            return event
-        deleted = event.deletes_row or event.read("delete_when", as_flag)
-        if record.value is None and not deleted:
-            # A binary CloudEvent with no data: it may say "deleted", but it is no post.
+        # A binary CloudEvent with no data may say "deleted", but it is no post.
+        return event if isinstance(event, Skip) else self._post(event, has_value=record.value is not None)
+
+    async def salvage(self, record: Payload, payloads: PayloadReader) -> PostEvent | Skip:
+        """What can be read of a record that `read` refuses."""
+        return self._post(await self._mapping.salvage(record, payloads), has_value=record.value is not None)
+
+    def _post(self, event: Event, *, has_value: bool) -> PostEvent | Skip:
+        """Raises BadInput only for want of an id. Any other expression that fails is an unseen part."""
+        parts = PostDraft()
+
+        def read(name: str, convert: Callable[[Any], T]) -> T | None:
+            with parts.attempt():
+                return event.read(name, convert)
+            return None
+
+        if read("skip_when", as_flag):
+            return Skip("skip_when")
+        deleted = event.deletes_row or read("delete_when", as_flag)
+        if not has_value and not deleted:
             return Skip("tombstone")
         fields = {
             "id": event.require("id"),
-            "author": event.find("author"),
-            "version": event.read("version", as_version),
+            "author": read("author", unless_empty),
+            "version": read("version", as_version),
         }
         if deleted:
-            return PostEvent(Post.parse({**fields, "deleted": True}))
-        fields |= {"policies": event.read("policies", as_parts), "meta": event.find("meta")}
-        return PostEvent(Post.parse(fields | self._content.read(event).fields()), event.unseen())
+            return PostEvent(Post.salvage({**fields, "deleted": True}))
+        fields |= {"policies": read("policies", as_parts), "meta": read("meta", unless_empty)}
+        self._content.read(event, parts)
+        return PostEvent(Post.salvage(fields | parts.fields()), event.unseen())
 
 
 class MappedReviews:
@@ -60,15 +80,14 @@ class MappedReviews:
         event = await self._mapping.open(record, payloads)
         if isinstance(event, Skip):
             return event
+        if event.read("skip_when", as_flag):
+            return Skip("skip_when")
         decision = self._decision(event)
         if isinstance(decision, Skip):
             return decision
-        reason = event.read("reason", as_word)
-        if reason is not None and reason not in self._reasons:
-            return Skip("unmapped_reason")
         fields = {
             "post_id": event.require("post_id"),
-            "policy": event.find("policy") if reason is None else self._reasons[reason],
+            **self._ground(event),
             **({"retract": True} if decision == "retract" else {"label": decision}),
             "note": event.read("note", as_text) or None,
             "reviewer": event.find("reviewer"),
@@ -80,11 +99,21 @@ class MappedReviews:
         }
         return Review.parse(fields)
 
+    def _ground(self, event: Event) -> dict[str, Any]:
+        """The policy that the decision was made under or, if its reason is none of ours, that reason."""
+        reason = event.read("reason", as_word)
+        if reason is None:
+            return {"policy": event.find("policy")}
+        if reason in self._reasons:
+            return {"policy": self._reasons[reason]}
+        return {"reason": str(event.find("reason")).strip()}
+
     def _post(self, event: Event) -> dict[str, Any] | None:
         # A part of a post would be learned as if it were what the moderator saw.
         if self._content is None or event.unseen():
             return None
-        parts = self._content.read(event)
+        parts = PostDraft()
+        self._content.read(event, parts)
         return parts.fields() if parts.text or parts.images or parts.videos else None
 
     def _decision(self, event: Event) -> str | Skip:

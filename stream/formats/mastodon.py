@@ -4,11 +4,11 @@ from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
-from detector.messages import Post
+from detector.messages import Post, unreadable
 from stream.formats.draft import PostDraft
 from stream.formats.markup import read_html
 from stream.formats.outcomes import PostEvent, Skip
-from stream.formats.values import as_parts, as_version, objects, optional, required
+from stream.formats.values import as_parts, as_version, kind_of, objects, optional, required
 
 
 def read_frame(value: object) -> PostEvent | Skip:
@@ -18,38 +18,74 @@ def read_frame(value: object) -> PostEvent | Skip:
         return PostEvent(Post.parse({"id": payload, "deleted": True}))
     if event not in ("update", "status.update"):
         return Skip("not_a_post")
-    status = required(jsontext.loads(payload) if isinstance(payload, str) else payload, dict, "payload")
-    return _read_status(optional(status.get("reblog"), dict, "reblog") or status)
+    faults = []
+    if isinstance(payload, str):
+        try:
+            payload = jsontext.loads(payload)
+        except BadInput as error:
+            faults.append(unreadable(f"payload: {error}"))
+            payload = jsontext.salvage(payload.encode(errors="replace"))
+    status = required(payload, dict, "payload")
+    reblog = status.get("reblog")
+    if reblog and isinstance(reblog, dict):
+        status = reblog
+    elif reblog:
+        faults.append(unreadable(f"reblog: expected an object, found {kind_of(reblog)}"))
+    return _read_status(status, faults)
 
 
-def _read_status(status: dict[str, Any]) -> PostEvent:
+def _read_status(status: dict[str, Any], faults: list[str]) -> PostEvent:
     parts = _own_parts(status)
+    parts.unseen += faults
     parts.add_context("parent", status.get("in_reply_to_id"))
-    _add_quote(parts, optional(status.get("quote"), dict, "quote"))
-    fields = {
-        "id": status.get("id"),
-        "author": optional(status.get("account"), dict, "account").get("id"),
-        "version": _version(status),
-    }
-    return PostEvent(Post.parse(fields | parts.fields()))
+    fields = {"id": status.get("id")}
+    with parts.attempt():
+        _add_quote(parts, optional(status.get("quote"), dict, "quote"))
+    with parts.attempt():
+        fields["author"] = optional(status.get("account"), dict, "account").get("id")
+    with parts.attempt():
+        fields["version"] = _version(status)
+    return PostEvent(Post.salvage(fields | parts.fields()))
 
 
 def _own_parts(status: dict[str, Any]) -> PostDraft:
-    parts = read_html(optional(status.get("content"), str, "content"))
-    poll = optional(status.get("poll"), dict, "poll")
-    choices = [option.get("title") for option in objects(poll.get("options"), "poll.options")]
-    parts.texts += as_parts([status.get("spoiler_text"), choices])
+    parts = PostDraft()
+    with parts.attempt():
+        parts = read_html(optional(status.get("content"), str, "content"))
+    for add in (_add_warning_and_poll, _add_cards, _add_attachments, _add_tags, _add_emojis):
+        with parts.attempt():
+            add(parts, status)
+    return parts
+
+
+def _add_warning_and_poll(parts: PostDraft, status: dict[str, Any]) -> None:
+    parts.texts += as_parts(status.get("spoiler_text"))
+    options = objects(optional(status.get("poll"), dict, "poll").get("options"), "poll.options")
+    parts.texts += as_parts([option.get("title") for option in options])
+
+
+def _add_cards(parts: PostDraft, status: dict[str, Any]) -> None:
     _add_card(parts, optional(status.get("card"), dict, "card"))
     for collection in objects(status.get("tagged_collections"), "tagged_collections"):
         parts.texts += as_parts([collection.get("name"), collection.get("description")])
+
+
+def _add_attachments(parts: PostDraft, status: dict[str, Any]) -> None:
     for attachment in objects(status.get("media_attachments"), "media_attachments"):
-        _add_attachment(parts, attachment)
+        with parts.attempt():
+            _add_attachment(parts, attachment)
+
+
+def _add_tags(parts: PostDraft, status: dict[str, Any]) -> None:
     # Another server may tag a status with words that aren't in it, and clients list them below it.
     tags = as_parts([tag.get("name") for tag in objects(status.get("tags"), "tags")])
     parts.add_unless_written(f"#{tag}" for tag in tags)
+
+
+def _add_emojis(parts: PostDraft, status: dict[str, Any]) -> None:
+    poll = optional(status.get("poll"), dict, "poll")
     emojis = objects(status.get("emojis"), "emojis") + objects(poll.get("emojis"), "poll.emojis")
     parts.images += dict.fromkeys(as_parts([emoji.get("url") for emoji in emojis]))
-    return parts
 
 
 def _add_card(parts: PostDraft, card: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from detector import jsontext
+from detector.bytetext import Binary
 from detector.errors import BadInput, UsageError
 from stream.formats.settings import InputSettings, ProtobufSettings
 from stream.records import Payload
@@ -18,6 +19,7 @@ _MAGIC = b"\0"
 _FRAME_BYTES = 5
 # As a Protobuf tag, each would open a group, which is long out of use, or be invalid.
 _JSON_STARTS = (b"{", b"[", b"null", codecs.BOM_UTF8)
+MAX_SALVAGED_BYTES = 2**20
 
 
 class PayloadReader:
@@ -53,7 +55,22 @@ class PayloadReader:
             return self._protobuf.read_indexed(data[_FRAME_BYTES:])
         if self._protobuf and not data.startswith(_JSON_STARTS):
             return self._protobuf.read(data, self._message)
-        return await self._read_framed(data) if data.startswith(_MAGIC) else jsontext.loads(data)
+        if data.startswith(_MAGIC):
+            return await self._read_framed(data)
+        value = jsontext.loads(data)
+        if has_connect_schema(value):
+            value["payload"] = _with_bytes_marked(value["payload"], value["schema"])
+        return value
+
+    async def salvage(self, data: bytes) -> dict[str, Any]:
+        """The fields that can be read of a value, which may be none. Of damaged JSON, only the start is read."""
+        value = None
+        if len(data) <= self._max_bytes:
+            with suppress(BadInput):
+                value = await self.read_value(data)
+        if value is None:
+            value = jsontext.salvage(data[: min(self._max_bytes, MAX_SALVAGED_BYTES)])
+        return value if isinstance(value, dict) else {}
 
     async def _read_framed(self, data: bytes) -> Any:
         schema_id = int.from_bytes(data[1:_FRAME_BYTES], signed=True)
@@ -83,3 +100,24 @@ class PayloadReader:
     async def aclose(self) -> None:
         if self._registry:
             await self._registry.aclose()
+
+
+def has_connect_schema(value: object) -> bool:
+    """Whether the value has the wrapper that Kafka Connect's JSON converter adds when schemas are on."""
+    return isinstance(value, dict) and "schema" in value and "payload" in value
+
+
+def _with_bytes_marked(value: Any, schema: Any) -> Any:
+    """The value under its Connect schema."""
+    match schema, value:
+        case {"type": "bytes"}, str() if "name" not in schema:  # A named one is a decimal or a bit string.
+            return Binary(value)
+        case {"type": "struct", "fields": list(fields)}, dict() if len(fields) <= 2 * len(value) + 100:
+            # The converter writes every field. The bound keeps a long schema over many empty rows cheap.
+            schemas = {str(field.get("field")): field for field in fields if isinstance(field, dict)}
+            return {name: _with_bytes_marked(item, schemas.get(name)) for name, item in value.items()}
+        case {"type": "array", "items": items}, list():
+            return [_with_bytes_marked(item, items) for item in value]
+        case {"type": "map", "values": values}, dict():
+            return {name: _with_bytes_marked(item, values) for name, item in value.items()}
+    return value

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from google.protobuf import json_format, message_factory, text_format
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.descriptor_pb2 import DescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 
 from detector import jsontext
+from detector.bytetext import Binary
 from detector.errors import BadInput
 from stream.formats.avro import MAX_ITEMS
 
@@ -88,7 +89,8 @@ class ProtobufReader:
         except (DecodeError, json_format.Error, TypeError, ValueError, RecursionError) as error:
             # The messages may quote the content.
             raise BadInput(f"the Protobuf body doesn't match {message} ({type(error).__name__})") from None
-        return jsontext.loads(jsontext.dumps(value))  # Applies the limit on nesting.
+        value = jsontext.loads(jsontext.dumps(value))  # Applies the limit on nesting.
+        return _with_bytes_marked(value, descriptor)
 
     def read_indexed(self, data: bytes) -> Any:
         """Reads what follows the schema id in Confluent's framing: the path to a message, then its body."""
@@ -140,6 +142,28 @@ def _items(value: object) -> Iterator[None]:
         for item in value.values() if isinstance(value, Mapping) else value:
             yield None
             yield from _items(item)
+
+
+def _with_bytes_marked(value: Any, message: Descriptor) -> Any:
+    """A message's JSON form, in which bytes and strings would look alike."""
+    if message.full_name == "google.protobuf.BytesValue":
+        return Binary(value)
+    if message.full_name.startswith("google.protobuf."):  # These have JSON forms of their own.
+        return value
+    fields = message.fields_by_name
+    return {name: _marked_field(item, fields[name]) if name in fields else item for name, item in value.items()}
+
+
+def _marked_field(value: Any, field: Any) -> Any:
+    if isinstance(value, list):
+        return [_marked_field(item, field) for item in value]
+    if field.type == FieldDescriptor.TYPE_BYTES:
+        return Binary(value)
+    if field.message_type is None:
+        return value
+    if field.message_type.GetOptions().map_entry:
+        return {key: _marked_field(item, field.message_type.fields_by_name["value"]) for key, item in value.items()}
+    return _with_bytes_marked(value, field.message_type)
 
 
 def _read_varint(data: Iterator[int]) -> int:

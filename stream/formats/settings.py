@@ -153,13 +153,13 @@ class InputSettings(Section):
     video_url_template: str | None = None
     """The same for a video file. Default: the images' template; for `bluesky` none, which leaves videos unseen."""
     notice_unmapped: bool = True
-    """Counts it as an unseen part when an event seems to hold a video or inline picture that its mapping misses."""
+    """Counts it as an unseen part when an event seems to hold media, a title or bytes that its mapping misses."""
     protobuf: ProtobufSettings = ProtobufSettings()
     """The schema of posts in Protobuf, if it doesn't come from the registry."""
     schema_registry: SchemaRegistrySettings = SchemaRegistrySettings()
     """The schema registry, for posts and reviews alike."""
     max_record_bytes: int = Field(default=32 * 2**20, gt=0)
-    """A post or review record larger than this becomes a dead letter, unread."""
+    """A post or review record larger than this isn't read. A post whose id is near its start is held."""
 
 
 class ReviewInputSettings(Section):
@@ -174,7 +174,7 @@ class ReviewInputSettings(Section):
     decisions: dict[str, Decision] = Field(default={})
     """From the platform's decisions to `benign`, `harmful` or `retract`. Any other decision is skipped."""
     reasons: dict[str, str] = Field(default={})
-    """From the platform's reasons to policy names. Any other reason is skipped."""
+    """From the platform's reasons to policy names. Any other reason gives a review with no policy."""
 
     @field_validator("decisions", "reasons")
     @classmethod

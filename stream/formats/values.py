@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
+from detector.bytetext import NOT_TEXT, Binary, is_byte_list
 from detector.errors import BadInput
 
 T = TypeVar("T")
@@ -16,6 +17,7 @@ _KINDS: dict[type, str] = {
     dict: "an object",
     list: "a list",
     str: "a string",
+    Binary: "bytes",
     int: "an integer",
     float: "a fraction",
     bool: "a boolean",
@@ -53,8 +55,28 @@ def as_parts(value: object) -> list[str]:
     raise BadInput(f"expected a string or a list of strings, found {kind_of(value)}")
 
 
+def as_texts(value: object) -> list[str]:
+    """As `as_parts`, for words: bytes are read as UTF-8."""
+    if is_byte_list(value):
+        return [decoded(Binary.of(value))]
+    if isinstance(value, list):
+        return [part for item in value for part in as_texts(item)]
+    return as_parts(decoded(value) if isinstance(value, Binary) else value)
+
+
 def as_text(value: object) -> str:
-    return "\n".join(as_parts(value))
+    return "\n".join(as_texts(value))
+
+
+def decoded(value: Binary) -> str:
+    text = value.text()
+    if "\ufffd" in text:
+        raise BadInput(f"found {NOT_TEXT}")
+    return text
+
+
+def unless_empty(value: Any) -> Any:
+    return None if value == "" else value
 
 
 def as_flag(value: object) -> bool:

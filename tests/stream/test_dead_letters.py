@@ -46,6 +46,16 @@ def test_a_dead_letter_keeps_its_bytes_and_can_be_redriven_once_the_mapping_is_r
     assert len(platform.lines("dlq", "list", "--all", "--json")) == 5
 
 
+def test_a_damaged_record_with_an_id_is_held_and_is_no_dead_letter(platform):
+    platform.send("posts", {"id": "a", "text": "fine", "version": "x"}, {"id": "b"}, b'{"id": "c", "text": "fine", "im')
+    platform.worker("--role", "detect")
+    platform.settle()
+    for post_id, cause in (("a", "version: "), ("b", "no `text`"), ("c", "not JSON")):
+        verdict = platform.verdict(post_id)
+        assert verdict["action"] == "review" and cause in verdict["error"]["message"]
+    assert platform.records("dead_letters") == []
+
+
 def test_a_redriven_edit_does_not_replace_a_later_one(platform):
     for minute, event in enumerate(
         [{"ref": 7, "text": "fine"}, {"id": 7, "text": "nasty"}, {"ref": 8, "text": "fine"}]

@@ -95,3 +95,16 @@ async def test_an_older_export_does_not_replace_a_newer_decision(parts, write):
     for label, time, updated in [(1, "2026-03-01", 0), (0, "2026-01-01", 0), (0, "2026-04-01", 1)]:
         file = write(f"id,text,label,time\n1,a,{label},{time}")
         assert (await Moderator(parts).import_cases(file, patterns=False)).updated == updated
+
+
+def test_a_note_that_is_too_long_rejects_its_row(decisions):
+    fits, long = decisions(f"text,label,note\nHi,0,{'n' * 4000}\nHo,0,{'n' * 4001}\n")
+    assert len(fits.note) == 4000
+    assert (long.number, long.reason) == (3, "its note has 4,001 characters, and the most is 4,000. Shorten it")
+
+
+def test_a_label_on_a_post_with_an_unseen_column_teaches_nothing(decisions):
+    content = "text,label,Attachments\nHi,0,https://m.example/a.pdf\n"
+    [reject] = decisions(content)
+    assert "'Attachments'" in reject.reason and "--map ignore=" in reject.reason
+    assert decisions(content, ignored=["attachments"])[0].label == "benign"

@@ -165,7 +165,7 @@ def test_a_row_keeps_content_that_the_usual_rows_lack(read):
     *_, row = read(
         usual + '{"id": 2, "caption": "a", "text": "b", "image": "1.png", "images": ["2.png"]}', labelled=False
     )
-    assert (row.post.text, row.post.images) == ("b", ["1.png", "2.png"])
+    assert (row.post.text, row.post.images) == ("b\na", ["1.png", "2.png"])
 
 
 def test_a_first_line_with_no_label_spoils_no_other_on_standard_input(monkeypatch, write):

@@ -122,4 +122,6 @@ async def test_a_mongodb_mapping_may_parse_the_document_itself(decode):
 
 async def test_a_mongodb_update_without_its_document_names_the_cure(decode):
     with pytest.raises(BadInput, match=r"capture\.mode"):
-        await decode("debezium", mongo("u"))
+        await decode("debezium", mongo("u"), map={"skip_when": "`false`"})
+    post = (await decode("debezium", mongo("u"), b'{"id": "7"}', map={"skip_when": "`false`"})).post
+    assert (post.id, post.deleted) == ("7", False) and "capture.mode" in post.unseen[0]

@@ -59,8 +59,8 @@ def test_details_give_the_reason_for_a_skip():
 async def test_the_size_cap_counts_key_and_headers(decode):
     value = b'{"id":1,"text":""}'
     assert (await decode("native", value, max_record_bytes=len(value))).post.id == "1"
-    with pytest.raises(BadInput, match=r"input\.max_record_bytes"):
-        await decode("native", value, b"k", {"h": "v"}, max_record_bytes=len(value) + 1)
+    over = await decode("native", value, b"k", {"h": "v"}, max_record_bytes=len(value) + 1)
+    assert "input.max_record_bytes" in over.post.unseen[0]
 
 
 @pytest.mark.parametrize("format", ["native", "bluesky", "mastodon", "debezium", "cloudevents"])

@@ -49,9 +49,8 @@ async def test_no_content_is_an_empty_post(mapped):
 
 @pytest.mark.parametrize("text", ["t", "join('', t)", "from_json(t.secret)", "t.secret < id", "contains('a', no)"])
 async def test_a_failed_expression_names_the_setting_but_not_the_content(text, mapped):
-    with pytest.raises(BadInput, match=r"^input\.map\.text: ") as failure:
-        await mapped({"id": 1, "t": {"secret": "hunter2"}}, text=text)
-    assert "hunter2" not in str(failure.value)
+    [cause] = (await mapped({"id": 1, "t": {"secret": "hunter2"}}, text=text)).post.unseen
+    assert "input.map.text: " in cause and "hunter2" not in cause
 
 
 @pytest.mark.parametrize(("flag", "holds"), [(0, False), ("false", False), ("0", False), (1, True), ("true", True)])
@@ -84,9 +83,9 @@ async def test_versions(written, version, mapped):
 
 
 @pytest.mark.parametrize("written", [2**63, "9" * 5000, 1.5, True, "yesterday", [1]], ids=range(6))
-async def test_what_cannot_order_edits_is_refused(written, mapped):
-    with pytest.raises(BadInput, match=r"input\.map\.version"):
-        await mapped({"id": 1, "v": written}, version="v")
+async def test_what_cannot_order_edits_holds_the_post(written, mapped):
+    post = (await mapped({"id": 1, "t": "Hi", "v": written}, version="v")).post
+    assert (post.text, post.version) == ("Hi", None) and "input.map.version" in post.unseen[0]
 
 
 TIMES = st.datetimes(timezones=st.sampled_from([UTC, timezone(timedelta(hours=-9, minutes=-30))]))

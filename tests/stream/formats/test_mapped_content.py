@@ -3,7 +3,6 @@ import json
 import pytest
 
 from detector import jsontext
-from detector.errors import BadInput
 from detector.messages import Verdict
 from stream.formats import InputSettings, PostDecoder, ReviewDecoder, ReviewInputSettings
 
@@ -63,9 +62,34 @@ async def test_context_may_be_the_parents_text_or_body(mapped):
 
 
 @pytest.mark.parametrize("context", ["{body: body}", "{relation: 'sibling', text: body}", "id"])
-async def test_context_of_another_shape_is_refused(context, mapped):
-    with pytest.raises(BadInput, match=r"^input\.map\.context: "):
-        await mapped({"body": "Yes"}, context=context)
+async def test_context_of_another_shape_is_unseen(context, mapped):
+    post = await mapped({"body": "Yes"}, context=f"[{context}, 'No']")
+    assert (post.text, post.context[0].text) == ("Yes", "No") and "input.map.context: " in post.unseen[0]
+
+
+async def test_context_past_the_limit_is_unseen(mapped):
+    post = await mapped({"body": "Yes", "above": ["No"] * 200_000}, context="above")
+    assert (len(post.context), post.unseen) == (1000, ["context of over 1,000 entries"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"title": "Vile"}, "title"),
+        ({"item": {"imageUrl": "https://m.example/k1"}}, "imageUrl"),
+        ({"attachments": [{"key": "k1"}]}, "attachments"),
+        ({"extra": PICTURE}, "extra"),
+        ({"poll": {"options": ["Yes", "No"]}}, "poll"),
+    ],
+)
+async def test_other_content_that_the_mapping_misses_is_unseen(fields, name, mapped):
+    [part] = (await mapped({"body": "Look"} | fields)).unseen
+    assert f"in the field {name!r}, which input.map doesn't take" in part
+
+
+async def test_metadata_and_a_second_form_of_the_body_are_no_sign(mapped):
+    event = {"body": "Hi", "body_html": "<p>Hi</p>", "user": {"photo": PICTURE}, "thread": {"title": "Leeks"}}
+    assert (await mapped(event | {"photo": "k1"}, images="join('/', ['https://m.example', photo])")).unseen == []
 
 
 @pytest.mark.parametrize(

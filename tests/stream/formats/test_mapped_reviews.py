@@ -41,6 +41,19 @@ async def test_the_documented_mapping(review):
     }
 
 
+@pytest.mark.parametrize(("rule", "reason"), [(" Spam ", "Spam"), (17, "17"), (None, None), ("", None)])
+async def test_a_reason_that_is_no_policy_gives_a_review_with_none(rule, reason, review):
+    found = await review(EVENT | {"rule": rule})
+    assert (found.label, found.policy, found.reason) == ("harmful", None, reason)
+
+
+async def test_an_unmapped_reason_does_not_fall_back_on_the_mapped_policy(documented, review):
+    table = documented["reviews", "mapped"]
+    table = table | {"map": table["map"] | {"policy": "'hateful'"}}
+    assert (await review(EVENT | {"rule": "spam"}, table)).policy is None
+    assert (await review(EVENT | {"rule": None}, table)).policy == "hateful"
+
+
 async def test_a_retraction_without_a_reason(review):
     found = await review(EVENT | {"action": "undo", "rule": None, "appeal": False})
     assert (found.retract, found.label, found.policy, found.authority) == (True, None, None, 0)
@@ -49,7 +62,6 @@ async def test_a_retraction_without_a_reason(review):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"rule": "spam"}, "unmapped_reason"),
         ({"action": "escalate"}, "unmapped_decision"),
         ({"action": None}, "no_decision"),
         ({"type": "report.filed"}, "skip_when"),

@@ -1,0 +1,76 @@
+"""Text that arrives as bytes, which JSON can only spell in base64 or hex."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Self, TypeGuard
+
+NOT_TEXT = "bytes that aren't UTF-8 text"
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
+_HEX = re.compile(r"(?:\\x|0x)?([0-9a-fA-F]+)")
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
+# Below these lengths, words and numbers would now and then pass for bytes.
+_SHORTEST_UNPADDED = 12
+_SHORTEST_OPAQUE = 32
+
+
+class Binary(str):
+    """A value that the event's schema says is bytes, spelled in base64. As an id or an image, it stays so."""
+
+    @classmethod
+    def of(cls, data: bytes | list[int]) -> Self:
+        unsigned = bytes(number % 256 for number in data) if isinstance(data, list) else data
+        return cls(base64.b64encode(unsigned).decode())
+
+    def text(self) -> str:
+        """The bytes as UTF-8, with U+FFFD for whatever isn't text."""
+        data = _from_base64("".join(self.split())) if self else b""
+        return "\ufffd" if data is None else _CONTROL.sub("\ufffd", data.decode(errors="replace"))
+
+
+def is_byte_list(value: object) -> TypeGuard[list[int]]:
+    """Whether this is bytes as Rust, Node.js and, with a sign, Java write them in JSON."""
+    if not isinstance(value, list) or len(value) < 2:
+        return False
+    return all(type(item) is int and -128 <= item < 256 for item in value)
+
+
+def seems_encoded(text: str) -> bool:
+    """Whether the whole text is bytes in base64 or hex, by its looks. Without a schema, nothing else tells."""
+    # MIME and PostgreSQL break base64 into lines of 76 characters, and PEM into lines of 64.
+    lines = text.strip().splitlines()
+    if not lines or any(len(line) < 60 for line in lines[:-1]):
+        return False
+    spelling = "".join(lines)
+    is_long = len(spelling) >= _SHORTEST_UNPADDED
+    if digits := _HEX.fullmatch(spelling):
+        if spelling.startswith("\\x"):  # PostgreSQL's bytea.
+            return True
+        if is_long and len(digits[1]) % 2 == 0 and _is_words(bytes.fromhex(digits[1])):
+            return True
+    data = _from_base64(spelling)
+    if data is None:
+        return False
+    is_padded = spelling.endswith("=") and len(spelling) % 4 == 0
+    if (is_long or is_padded) and _is_words(data):
+        return True
+    # Compressed text, or that of another encoding. No word or number of this length is so mixed.
+    is_mixed = all(re.search(kind, spelling) for kind in ("[a-z]", "[A-Z]", "[0-9+/=]"))
+    return is_mixed and len(spelling) % 4 == 0 and len(spelling) >= (8 if is_padded else _SHORTEST_OPAQUE)
+
+
+def _from_base64(spelling: str) -> bytes | None:
+    """Takes the URL-safe alphabet too, with or without padding."""
+    if _BASE64.fullmatch(spelling):
+        with suppress(ValueError):
+            return base64.urlsafe_b64decode(spelling + "==")
+    return None
+
+
+def _is_words(data: bytes) -> bool:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return False
+    return not _CONTROL.search(text) and not text.isdigit()
