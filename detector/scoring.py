@@ -25,7 +25,8 @@ def by_judge(
 ) -> Scored:
     """With no evidence the judge alone decides. The cases overrule it only where they know better."""
     opinion = judgment.opinion
-    block_from = thresholds.block if policy.may_block(opinion.rule) else None
+    may_block = opinion.score is not None and policy.may_block(opinion.rule)
+    block_from = thresholds.block if may_block else None
     if evidence is None:
         return _by_judge_alone(judgment, thresholds.review, block_from)
 

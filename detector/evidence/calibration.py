@@ -105,14 +105,19 @@ def ties(policy: Policy, encoders: str, judge: str | None) -> dict[str, str]:
     return found | ({"judge": judge, "wording": policy.wording, "prompts": prompts.version()} if judge else {})
 
 
-def judge_log_odds(opinion: Opinion) -> float:
-    """Capped, as a model that has written out its reasons is all but certain of whatever it wrote."""
+def judge_score(opinion: Opinion) -> float:
+    """A label with no number counts as a firm answer, and not as a certain one."""
     if opinion.score is None:
-        return _MOST_LOG_ODDS if opinion.label == "harmful" else -_MOST_LOG_ODDS
-    return log_odds_of(opinion.score)
+        return SURE if opinion.label == "harmful" else 1 - SURE
+    return opinion.score
+
+
+def judge_log_odds(opinion: Opinion) -> float:
+    return log_odds_of(judge_score(opinion))
 
 
 def log_odds_of(score: float) -> float:
+    """Capped, as a model that has written out its reasons is all but certain of whatever it wrote."""
     score = min(max(score, 1e-9), 1 - 1e-9)
     return min(max(math.log(score / (1 - score)), -_MOST_LOG_ODDS), _MOST_LOG_ODDS)
 

@@ -1,5 +1,6 @@
 """A server's chat completion, and the answer in it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -48,7 +49,7 @@ class Completion:
                 reasoned=bool(counted or kinds & {"reasoning", "reasoning_content", "thinking"}),
                 declined="refusal" in kinds,
                 cut_off=finish in ("length", "model_length"),
-                tokens=tuple(map(_token, (choice.get("logprobs") or {}).get("content") or [])),
+                tokens=_tokens(choice.get("logprobs")),
                 prompt_tokens=max(used.get("prompt_tokens") or 0, 0),
                 output_tokens=max(used.get("completion_tokens") or 0, 0),
             )
@@ -80,5 +81,29 @@ def _parts(content: Any) -> list[Any]:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
-def _token(entry: Any) -> Token:
-    return Token(entry["token"], [(rival["token"], rival["logprob"]) for rival in entry.get("top_logprobs") or [entry]])
+def _tokens(logprobs: Any) -> tuple[Token, ...]:
+    """An answer stands without its probabilities, so nothing in them is an error."""
+    entries = logprobs.get("content") if isinstance(logprobs, dict) else None
+    # With the text of one token missing, the label's position can't be found.
+    if not isinstance(entries, list) or not all(map(_has_text, entries)):
+        return ()
+    return tuple(Token(entry["token"], _rivals(entry)) for entry in entries)
+
+
+def _rivals(entry: dict[str, Any]) -> list[tuple[str, float]]:
+    """None of them if any figure is null, as the rest can't be trusted then."""
+    listed = entry.get("top_logprobs", [])
+    if not isinstance(listed, list):
+        return []
+    if not all(_has_text(each) and _has_logprob(each) for each in (entry, *listed)):
+        return []
+    return [(each["token"], each["logprob"]) for each in listed or [entry]]
+
+
+def _has_text(entry: Any) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("token"), str)
+
+
+def _has_logprob(entry: dict[str, Any]) -> bool:
+    logprob = entry.get("logprob")
+    return isinstance(logprob, int | float) and not math.isnan(logprob)

@@ -22,18 +22,32 @@ class Choice:
 
 LABEL = Choice.of_field("label")
 
+_RULED_OUT = -9999.0  # What servers list for a token that they masked, or have no figure for.
+_MOST_IN_ALL = 1.1  # Real probabilities add up to 1 at most, but for rounding.
+
 
 @dataclass(frozen=True)
 class Token:
     text: str
     rivals: Sequence[tuple[str, float]]
-    """The likeliest tokens at this position, the chosen one among them, with their log-probabilities."""
+    """The likeliest tokens at this position, the chosen one among them, with their log-probabilities.
+
+    Empty where the server gave none.
+    """
+
+    @property
+    def is_measured(self) -> bool:
+        """A server with no probabilities may make some up: the chosen token alone at 0, or every token at 0."""
+        logprobs = [logprob for _, logprob in self.rivals if logprob > _RULED_OUT]
+        if not any(logprob < 0 for logprob in logprobs):
+            return False
+        return sum(math.exp(min(logprob, 0)) for logprob in logprobs) <= _MOST_IN_ALL
 
 
 def harm_score(tokens: Sequence[Token], choice: Choice = LABEL, skip: int = 0) -> float | None:
     """Adds up every prefix of each label at the label's first position: `harm`, `har` and `h` all begin `harmful`.
 
-    The answer begins after `skip` characters of thinking.
+    The answer begins after `skip` characters of thinking. None if the label's position has no real probabilities.
     """
     output = "".join(token.text for token in tokens)
     if not (opening := re.search(choice.after, output[skip:])):
@@ -41,7 +55,7 @@ def harm_score(tokens: Sequence[Token], choice: Choice = LABEL, skip: int = 0) -
     start, label_at = 0, skip + opening.end()
     for token in tokens:
         if start + len(token.text) > label_at:
-            return _share(token, output[start:label_at], choice)
+            return _share(token, output[start:label_at], choice) if token.is_measured else None
         start += len(token.text)
     return None
 

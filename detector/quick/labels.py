@@ -13,7 +13,7 @@ from detector.messages import LABELS, Label
 from detector.method import forms
 from detector.models.protocol import Model, Question
 from detector.models.scores import Choice
-from detector.quick.rater import Brief
+from detector.quick.rater import Brief, agreeing
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,7 @@ class LabelRater:
             content.all_pictures, prompt, schema, _form(*fields), longest, tuple(map(Choice.of_field, fields))
         )
         answer = await self.model.ask(question)
-        # A model that says harmful hasn't found the post plainly benign, whatever its probabilities come to.
-        said = zip(fields, answer.scores, strict=True)
-        return [score if answer.fields[field] == "benign" else max(score or 1, 0.5) for field, score in said]
+        return [agreeing(score, answer.fields[field]) for field, score in zip(fields, answer.scores, strict=True)]
 
 
 @cache

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from detector.content import Content
+from detector.messages import Label
 from detector.policies import Policy
 from detector.store.guidance import Guidance
 
@@ -19,6 +20,13 @@ class Brief:
     @property
     def clarifications(self) -> list[str]:
         return self.guidance.clarifications if self.guidance else []
+
+
+def agreeing(score: float | None, label: Label) -> float | None:
+    """A model that says harmful hasn't found the post plainly benign, whatever its probabilities come to."""
+    if score is None or label == "benign":
+        return score
+    return max(score, 0.5)
 
 
 class Rater(Protocol):

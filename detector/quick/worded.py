@@ -14,7 +14,7 @@ from detector.errors import UsageError, describe_invalid
 from detector.models.protocol import Model, Question
 from detector.models.scores import Choice
 from detector.policies import Policy
-from detector.quick.rater import Brief
+from detector.quick.rater import Brief, agreeing
 from detector.section import Section, read_toml
 
 _BUILT_IN = Path(__file__).with_name("formats")
@@ -78,7 +78,7 @@ class WordedRater:
             return bool(re.match(pattern, answer.fields["text"], re.IGNORECASE))
 
         if says(self._format.harmful):
-            return max(score or 1, 0.5)
+            return agreeing(score, "harmful")
         return score if says(self._format.benign) else None
 
 
