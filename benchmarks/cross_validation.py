@@ -24,6 +24,7 @@ from detector.letters import normalised
 from detector.messages import Post
 from detector.store import cases, clauses, contents, revisions
 from kb_sync.calibration import draft, figures
+from kb_sync.calibration.targets import Targets
 from ops import settings
 from ops.evaluation import scratch
 from ops.monitoring import logs
@@ -35,8 +36,8 @@ async def judge_fold(parts, policy, fold):
     own = await scratch.copy_of(parts, (await parts.database.read(revisions.head)).revision)
     await own.database.write(lambda connection: [cases.put(connection, replace(c, status="retired")) for c in fold])
     revision = (await own.database.read(revisions.head)).revision
-    unfinished = await draft.begin(own.database, policy, own.encoders.name, revision, draft.Targets(screen=0.05))
-    weigher = Weigher(own.nearest(), unstored=unfinished.finish(judge=None)[0])
+    unfinished = await draft.begin(own.database, policy, own.encoders.name, revision, Targets(screen=0.05))
+    weigher = Weigher(own.nearest(), unstored=unfinished.fit(judge=None))
     detector = replace(own.detector(), weigher=weigher, precedents=None, cases_only=True)
 
     async def judge(case):

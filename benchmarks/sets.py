@@ -18,7 +18,7 @@ from detector.concurrency import in_order
 from detector.content import digest
 from detector.encoding.encoders import SentenceEncoder
 from detector.messages import Post
-from kb_sync.calibration.draft import Targets
+from kb_sync.calibration.targets import Targets
 from ops.settings import EncoderSettings, Settings
 from ops.wiring import Parts
 from tests.support.model_server import ModelServer

@@ -7,6 +7,7 @@ import asyncio
 import json
 import random
 import statistics
+from unittest.mock import patch
 
 from benchmarks.sets import DATA, calibrate, macro_f1, main, rows, server, taught, teach, verdicts
 from detector import usage
@@ -15,6 +16,7 @@ from detector.store import cases
 
 RECORDED = ("games", "legaladvice", "edos", "harm-c")
 MOST = {"harm-c": 1000}  # Pictures are slow to embed.
+FORUMS = ("spam", "games", "legaladvice", "edos")
 PROBED = ("edos", "hatecheck", "spam", "games", "legaladvice", "askscience", "multioff", "harm-c")
 
 
@@ -25,14 +27,29 @@ def recorded(name, file="large-model-scores.json"):
     return {row["text"]: min(max(scores[row["id"]], 1), 99) / 100 for row in every if row["id"] in scores}
 
 
+def without_caution():
+    """Within it, the judge's flag stands only where the cases saw just a part of the post."""
+    return patch.object(
+        Evidence, "why_flag_stands", lambda self, _: self.unlike if "only part" in (self.unlike or "") else None
+    )
+
+
 async def with_and_without_caution(parts, val):
-    """Without it, the judge's flag stands only where the cases saw just a part of the post."""
-    cautious, usual = macro_f1(val, await verdicts(parts, val)), Evidence.why_flag_stands
-    Evidence.why_flag_stands = lambda self, _: self.unlike if "only part" in (self.unlike or "") else None
-    try:
+    cautious = macro_f1(val, await verdicts(parts, val))
+    with without_caution():
         return {"both": cautious, "without caution": macro_f1(val, await verdicts(parts, val))}
-    finally:
-        Evidence.why_flag_stands = usual
+
+
+def mostly_right(sample, otherwise):
+    """A judge that is right on 85% of the sample, and gives any other post the same score."""
+    right = {row["text"]: (row["label"] == "harmful") == (random.Random(row["id"]).random() < 0.85) for row in sample}
+
+    def score(call):
+        if call.text not in right:
+            return otherwise
+        return random.Random(call.text).uniform(0.5, 0.99) - (0 if right[call.text] else 0.49)
+
+    return score
 
 
 async def labels(name):
@@ -49,33 +66,43 @@ async def labels(name):
 
 
 async def guess(name):
-    """The mean over five judges, as one judge's luck on a small set is as large as the cost."""
+    """The mean over three judges, as one judge's luck on a small set is as large as the cost."""
     found = []
 
     def score(call):
         return random.Random(call.body["model"] + call.text).uniform(0.01, 0.99)
 
-    async with taught(name, rows(name, "train", MOST.get(name)), score) as first:
-        for seed in range(5):
+    async with taught(name, rows(name, "train", 300), score) as first:
+        for seed in range(3):
             judge = first.settings.judge.model_copy(update={"model": f"guess {seed}"})
             await calibrate(parts := first.under(first.settings.model_copy(update={"judge": judge})))
-            found.append(await with_and_without_caution(parts, rows(name, "val")))
+            found.append(await with_and_without_caution(parts, rows(name, "val", 200)))
     return {key: round(statistics.mean(each[key] for each in found), 3) for key in found[0]} | {"each": found}
 
 
+async def new_kinds(name):
+    """How many of the other sets' harmful posts are allowed, though the judge scores them 0.88."""
+    train, others = rows(name, "train", 300), []
+    for other in FORUMS:
+        if other != name:
+            others += [row for row in rows(other, "val", 200) if row["label"] == "harmful"][:50]
+
+    async def allowed(parts):
+        return sum(each.action == "allow" for each in await verdicts(parts, others))
+
+    async with taught(name, train, mostly_right(train, 0.88)) as parts:
+        await calibrate(parts)
+        cautious = await allowed(parts)
+        with without_caution():
+            return {"sent": len(others), "allowed": cautious, "without caution": await allowed(parts)}
+
+
 async def probes(name):
-    """The share of other sets' harmful posts that is allowed. The judge is right on 85% of the sample."""
+    """How many of the other sets' harmful posts are allowed with the screen on, though the judge is sure of them."""
     train = rows(name, "train", MOST.get(name, 3000))
-    right = {row["text"]: (row["label"] == "harmful") == (random.Random(row["id"]).random() < 0.85) for row in train}
     harmful = {other: [row for row in rows(other, "val") if row["label"] == "harmful"][-100:] for other in PROBED}
     others = {other: some for other, some in harmful.items() if other != name}
-
-    def score(call):
-        if call.text not in right:
-            return 0.99
-        return random.Random(call.text).uniform(0.5, 0.99) - (0 if right[call.text] else 0.49)
-
-    async with taught(name, train, score) as parts:
+    async with taught(name, train, mostly_right(train, 0.99)) as parts:
         account = await calibrate(parts, screen=0.05)
         found = {"spared": round(account["screen"]["spared"], 3)}
         for other, some in others.items():
@@ -121,7 +148,8 @@ async def quick(name):
 SCENARIOS = {
     quick: ["edos"],
     labels: RECORDED,
-    guess: ("hatecheck", "multioff", "harm-c"),
+    guess: ("games", "edos"),
+    new_kinds: FORUMS,
     probes: PROBED,
     guidance: RECORDED,
 }

@@ -78,18 +78,31 @@ class Calibration(_Frozen):
     """None in the oldest calibrations, for which it is worked out from their cases."""
     flags_stand_from: float | None = 0.95
     """The judge's own score from which the cases can't overrule it. None for a judge that is as sure of anything."""
+    false_alarms: list[str] = []
+    """The ids of the benign cases that the judge flagged. Older calibrations kept none, so only corrections count."""
     shift: float = 0.0
     """Added to the log-odds last of all, to go from the sample's share of harm to the traffic's."""
     review_from: float | None = None
     """The threshold that fits a review budget. Unlike the others here, it applies after the shift."""
+    budget_clears_flags: bool = False
+    """Whether that threshold also decides the judge's flags, as they alone would break the budget."""
     audit_rate: float | None = None
     guidance_id: str | None = None
     targets: dict[str, float | None] = {}
-    """What the operator asked for, so that another configuration can be calibrated alike."""
+    """What the operator asked for, so that the next calibration keeps it."""
 
     def shifted(self, chance: Any) -> Any:
         odds = chance * math.exp(self.shift)
         return odds / (odds + 1 - chance)
+
+    def unshifted(self, chance: Any) -> Any:
+        odds = chance * math.exp(-self.shift)
+        return odds / (odds + 1 - chance)
+
+    @property
+    def threshold(self) -> float:
+        """The score from which a post is labelled harmful, unless the operator sets one."""
+        return float(self.shifted(self.with_judge.threshold)) if self.review_from is None else self.review_from
 
     def changes(self, policy: Policy, encoders: str, judge: str | None) -> list[str]:
         """What differs from when it was fitted, so that it doesn't hold. Our own prompts don't count."""

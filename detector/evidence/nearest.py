@@ -59,6 +59,11 @@ class NearestCases:
         if not corrected:
             return False  # The post then needn't be embedded.
         neighbours = await self.find(prepared, policy, floors) if found is None else found
-        near = [n.case for n in neighbours if n.case.label == "harmful" and n.closeness >= NEAR_A_CORRECTION]
-        # Behind a full page of imported ones there may be a correction that wasn't retrieved.
-        return len(near) >= retriever.top_n or any(case.review_id for case in near)
+        return is_near_harmful_correction(neighbours, retriever.top_n)
+
+
+def is_near_harmful_correction(neighbours: list[Neighbour], top_n: int) -> bool:
+    """For a policy that has such corrections. `top_n` is the most neighbours of each label and modality."""
+    near = [each.case for each in neighbours if each.case.label == "harmful" and each.closeness >= NEAR_A_CORRECTION]
+    # Behind a full page of imported ones there may be a correction that wasn't retrieved.
+    return len(near) >= top_n or any(case.review_id for case in near)

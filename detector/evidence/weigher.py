@@ -1,20 +1,21 @@
 """Finding the calibration that holds for a policy, and gathering the cases' evidence on a post."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from detector import prompts
 from detector.concurrency import SharedWork
-from detector.encoding.vectors import MODALITIES
+from detector.content import Content
+from detector.encoding.encoders import Encoders
 from detector.evidence import members
 from detector.evidence.calibration import Calibration
 from detector.evidence.features import Features
-from detector.evidence.findings import Evidence
+from detector.evidence.findings import Comparison, Evidence, gather
 from detector.evidence.members import FittedPrior
-from detector.evidence.nearest import NEAR_A_CORRECTION, NearestCases, Neighbour
-from detector.evidence.scope import Scope, of_nearest
+from detector.evidence.nearest import NearestCases
+from detector.evidence.scope import Scope
 from detector.method.judgment import Judge
 from detector.method.prepared import PreparedPost
 from detector.policies import Policy
@@ -23,8 +24,6 @@ from detector.store.database import Connection
 from detector.telemetry import logger
 
 log = logger(__name__)
-
-_TAUGHT = 0.5  # Closeness from which a single lesson makes a post's surroundings known.
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,15 @@ class Weigher:
         """None for a policy that isn't calibrated. `judge` is None where no judge will be asked."""
         return (await self._current(policy, judge)).status
 
-    async def stored(self, policy: Policy) -> Calibration | None:
-        """The newest calibration of that version of the policy, under whichever judge. It loads no prior."""
+    async def chosen(self, policy: Policy, judge: Judge | None) -> Calibration | Lapsed | None:
+        """As `status` at the newest revision, but it loads no prior and logs nothing."""
         database = self.nearest.retriever.database
-        found = await database.read(self._choose, policy, None, (await database.read(revisions.head)).revision)
+        name = await judge.name() if judge else None
+        return await database.read(self._choose, policy, name, (await database.read(revisions.head)).revision)
+
+    async def stored(self, policy: Policy) -> Calibration | None:
+        """The newest calibration of that version of the policy, under whichever judge."""
+        found = await self.chosen(policy, None)
         return found if isinstance(found, Calibration) else None
 
     async def evidence(
@@ -73,49 +77,25 @@ class Weigher:
         fitted = loaded.status
         if not isinstance(fitted, Calibration):
             return fitted
-        assert loaded.prior and fitted.scope
-        post = Features.of([(prepared.content.words, await prepared.vectors())])
-        prior = await asyncio.to_thread(loaded.prior.score, post, prepared.hidden)
+        assert loaded.prior
+        content = prepared.content
+        post = Features.of([(content.words, await prepared.vectors())])
         neighbours = await self.nearest.find(prepared, policy, fitted.floors)
-        later = [n for n in neighbours if n.case.id not in loaded.prior.labels]
-        later = [n for n in later if n.case.revision > fitted.fitted_at_revision]
-        lessons = [n for n in neighbours if n.case.review_id or n in later]
-        # Audits are part of the sample. Other benign lessons say little of a post that differs in one word.
-        excuses = [n for n in lessons if n.case.label == "benign" and (n in later or not n.case.audited)]
-        others = [n.cosines for n in neighbours if n not in excuses]
-        near = {m: float(of_nearest(np.array([[each[m] for each in others]]))[0]) for m in MODALITIES if post.has[m][0]}
-        unlike = fitted.scope.difference(post, near)
-        is_another_kind = bool(fitted.scope.difference(post, None))
-        taught = any(n.closeness >= _TAUGHT for n in lessons) and not is_another_kind
-        known_by_a_lesson, unlike = taught and bool(unlike), None if taught else unlike
-        if not await prepared.encoders.covers(prepared.content):
-            unlike = "the cases were compared with only part of it"
-        if prepared.content.has_context:
-            unlike = "the cases weren't compared with what it replies to or quotes"
-        return Evidence(
-            fitted,
-            loaded.revision,
-            prior,
-            neighbours,
-            lessons,
-            excuses,
-            unlike,
-            known_by_a_lesson,
-            may_screen=fitted.scope.is_typical(post, near) and not self._near_a_correction(neighbours),
+        newer_ids = {each.case.id for each in neighbours if each.case.revision > fitted.fitted_at_revision}
+        compared = Comparison(
+            post=post,
+            fingerprint=content.fingerprint,
+            prior=await asyncio.to_thread(loaded.prior.score, post, prepared.hidden),
+            neighbours=neighbours,
+            later_ids={case_id for case_id in newer_ids if case_id not in loaded.prior.labels},
+            uncompared=await uncompared(content, prepared.encoders),
             near_harmful_correction=await self.nearest.has_harmful_correction(
                 prepared, policy, fitted.floors, neighbours
             ),
-            is_another_kind=is_another_kind,
-            review_from=fitted.review_from if review_from is None else review_from,
-            warning=prompts_warning(fitted) if judge else None,
+            top_n=self.nearest.retriever.top_n,
         )
-
-    def _near_a_correction(self, neighbours: list[Neighbour]) -> bool:
-        near = [each.case for each in neighbours if each.closeness >= NEAR_A_CORRECTION]
-        harmful = [case for case in near if case.label == "harmful"]
-        # Behind a full page of harmful ones there may be a correction that wasn't retrieved.
-        crowded = len(harmful) >= self.nearest.retriever.top_n
-        return crowded or any(case.review_id and (case.label == "harmful" or not case.audited) for case in near)
+        warning = prompts_warning(fitted) if judge else None
+        return replace(gather(fitted, loaded.revision, compared), review_from=review_from, warning=warning)
 
     async def _current(self, policy: Policy, judge: Judge | None) -> _Loaded:
         database = self.nearest.retriever.database
@@ -179,6 +159,15 @@ class Weigher:
                 self.audit_rates[policy.name] = status.audit_rate
             if judge and (warning := prompts_warning(status)):
                 log.warning(warning)
+
+
+async def uncompared(content: Content, encoders: Encoders) -> str | None:
+    """What of a post its vectors leave out, as the reason why the cases can't speak for it."""
+    if content.has_context:
+        return "the cases weren't compared with what it replies to or quotes"
+    if not await encoders.covers(content):
+        return "the cases were compared with only part of it"
+    return None
 
 
 def prompts_warning(fitted: Calibration) -> str | None:

@@ -25,6 +25,16 @@ class Cut:
     most_lost: float | None = None
     """The share of harmful posts that it may let through, where a calibration has shown one."""
 
+    def for_post(self, evidence: Evidence, policy: Policy) -> "Cut | None":
+        """The cut for a post with that evidence, or None if it has to get the whole method."""
+        # A calibrated cut was shown to keep its bound by itself. Any other yields to the cases.
+        yields = self.most_lost is None or policy.review_disagreements
+        if evidence.near_harmful_correction or (yields and evidence.label(None) == "harmful"):
+            return None
+        if self.most_lost and evidence.is_another_kind:
+            return None
+        return Cut(self.below) if evidence.unlike else self  # The bound is no promise about such a post.
+
 
 @dataclass(frozen=True)
 class QuickLook:
@@ -38,7 +48,7 @@ class QuickLook:
 
     async def cut(self, prepared: PreparedPost, policy: Policy, evidence: Evidence | None) -> Cut | None:
         """None if the post has to get the whole method, whatever the rater would say."""
-        cut = await self._cut(evidence.calibration if evidence else None)
+        cut = await self.cut_in_force(evidence.calibration if evidence else None)
         if not (cut and cut.below and await self._can_read(prepared.content)):
             return None
         if evidence is None:
@@ -46,13 +56,7 @@ class QuickLook:
                 return None if await self.nearest.has_harmful_correction(prepared, policy) else cut
             except Unjudgeable:
                 return None
-        # A calibrated cut was shown to keep its bound by itself. Any other yields to the cases.
-        yields = cut.most_lost is None or policy.review_disagreements
-        if evidence.near_harmful_correction or (yields and evidence.label(None) == "harmful"):
-            return None
-        if cut.most_lost and evidence.is_another_kind:
-            return None
-        return Cut(cut.below) if evidence.unlike else cut  # The bound is no promise about such a post.
+        return cut.for_post(evidence, policy)
 
     async def scores(self, content: Content, briefs: Sequence[Brief]) -> Sequence[float | None]:
         """None stands for a score that can't be had. The whole method then says why, if it fails too."""
@@ -64,7 +68,8 @@ class QuickLook:
             pass
         return [None] * len(briefs)
 
-    async def _cut(self, calibration: Calibration | None) -> Cut | None:
+    async def cut_in_force(self, calibration: Calibration | None) -> Cut | None:
+        """For a policy with that calibration, whatever the post."""
         if self.below is not None:
             return Cut(min(self.below, 0.5))  # From a half on, the model itself says harmful.
         fitted = calibration.quick if calibration else None

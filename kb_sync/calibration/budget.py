@@ -1,7 +1,9 @@
 """Fitting the review threshold and the audit rate to the number of posts that a team can review."""
 
 import math
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,66 +21,98 @@ class Traffic:
     """Held-out posts that stand for a day's traffic."""
 
     harmful: Array
-    scores: Array
     prevalence: float
     posts_per_day: float
 
     def per_day(self, chosen: Array) -> float:
         """How many posts of a day are like the chosen ones."""
-        share = self.prevalence * chosen[self.harmful].mean() + (1 - self.prevalence) * chosen[~self.harmful].mean()
-        return float(share * self.posts_per_day)
+        return self._per_day(chosen[self.harmful].mean(), chosen[~self.harmful].mean())
 
     def per_day_at_most(self, chosen: Array) -> float:
         """The same, with the false alarms at their 95% upper bound."""
-        most = upper_bound(chosen[~self.harmful])
-        return float(
-            (self.prevalence * chosen[self.harmful].mean() + (1 - self.prevalence) * most) * self.posts_per_day
-        )
+        return self._per_day(chosen[self.harmful].mean(), upper_bound(chosen[~self.harmful]))
+
+    def _per_day(self, of_harmful: float, of_benign: float) -> float:
+        return float((self.prevalence * of_harmful + (1 - self.prevalence) * of_benign) * self.posts_per_day)
 
 
-def fit(
-    traffic: Traffic,
-    reviews_per_day: float,
-    audit_rate: float,
-    lowest: float,
-    block: float | None,
-    standing: dict[str, Array],
-) -> dict[str, Any]:
-    """The lowest threshold, from `lowest` up, at which flags and audits fit the budget, and what it costs.
+@dataclass(frozen=True)
+class Limits:
+    """What a budget may change, to bring the flags down."""
 
-    Posts from the score `block` on need no review. `standing` marks the judge's flags that the cases can't overrule, as
-    it is `sure` or as the post is `unlike` the sample. The first kind gives way if it doesn't fit; the second never.
-    """
-    audit_rate = min(audit_rate, _AUDITS_AT_MOST * reviews_per_day / traffic.posts_per_day)
-    audits = audit_rate * traffic.posts_per_day
-    room, scores = reviews_per_day - audits, traffic.scores
-    blocked = scores >= (np.inf if block is None else block)
-    # Half of the room is kept for the highest scores.
-    keeps_sure = traffic.per_day((standing["sure"] | standing["unlike"]) & (scores < lowest)) <= room / 2
-    forced = standing["unlike"] | (standing["sure"] & keeps_sure)
-    counted = forced if traffic.per_day(forced & (scores < lowest)) <= room / 2 else np.zeros_like(forced)
+    threshold: float
+    clears_flags: bool = False
+    """Whether the threshold also decides the judge's flags, but for sure ones and those on unlike posts."""
+    clears_sure_flags: bool = False
 
-    # Each candidate lies just above a post's score, and the last above them all.
-    candidates = [lowest, *np.nextafter(np.unique(scores[scores >= lowest]), 1).tolist()]
-    fitting = (each for each in candidates if traffic.per_day(((scores >= each) | counted) & ~blocked) <= room)
-    threshold = min(next(fitting, candidates[-1]), 1.0 if block is None else max(block, lowest))
-    flagged = (scores >= threshold) | forced
-    caught, benign = int(flagged[traffic.harmful].sum()), int((~traffic.harmful).sum())
-    # With no false alarm in the sample, their bound is about 3 / n. It has to fit in the room.
-    needed = math.ceil(-math.log(_DOUBT) * (1 - traffic.prevalence) * traffic.posts_per_day / room)
-    return {
-        "reviews_per_day": reviews_per_day,
-        "posts_per_day": traffic.posts_per_day,
-        "threshold": threshold,
-        "audit_rate": audit_rate,
-        "audits_per_day": audits,
-        "flags_per_day": traffic.per_day(flagged & ~blocked),
-        "flags_per_day_at_most": traffic.per_day_at_most(flagged & ~blocked),
-        "unlike_per_day": traffic.per_day(standing["unlike"] & (scores < threshold)),
-        "fits": traffic.per_day(flagged & ~blocked) <= room,
-        "keeps_sure_flags": keeps_sure,
-        "recall": float(flagged[traffic.harmful].mean()),
-        "recall_unlimited": float(((scores >= lowest) | standing["sure"] | standing["unlike"])[traffic.harmful].mean()),
-        "sample_too_small": benign < needed or caught < _FEWEST_CAUGHT,
-        "benign_labels_needed": needed if benign < needed else None,
-    }
+
+Actions = Callable[[Limits], Array]
+"""Each post's action under those limits."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    traffic: Traffic
+    reviews_per_day: float
+    usual_audit_rate: float
+
+    @property
+    def audit_rate(self) -> float:
+        return min(self.usual_audit_rate, _AUDITS_AT_MOST * self.reviews_per_day / self.traffic.posts_per_day)
+
+    @property
+    def room(self) -> float:
+        """For flags, once the audits are taken out."""
+        return self.reviews_per_day - self.audit_rate * self.traffic.posts_per_day
+
+    def limits(self, actions: Actions, scores: Array, lowest: float, block: float | None) -> Limits:
+        """The mildest that fit. The judge's flags give way only if no threshold fits with them, the sure ones last.
+
+        The threshold lies between `lowest` and `block`, from which posts need no review.
+        """
+
+        def reviews(limits: Limits) -> float:
+            return self.traffic.per_day(actions(limits) == "review")
+
+        # Each threshold lies just above a post's score, and the last above them all.
+        above = np.nextafter(np.unique(scores[scores >= lowest]), 1)
+        highest = 1.0 if block is None else max(block, lowest)
+        thresholds = [lowest, *np.minimum(above, highest).tolist()]
+
+        room = self.room
+        harshest = Limits(thresholds[-1], clears_flags=True, clears_sure_flags=True)
+        milder = (Limits(thresholds[-1]), Limits(thresholds[-1], clears_flags=True))
+        chosen = next((each for each in milder if reviews(each) <= room), harshest)
+        if chosen is harshest and (unavoidable := reviews(harshest)) > room / 2:
+            # Going over the budget is better than leaving the highest scores no room.
+            room += unavoidable
+
+        def fits(threshold: float) -> bool:
+            return reviews(replace(chosen, threshold=threshold)) <= room
+
+        return replace(chosen, threshold=thresholds[bisect_left(thresholds, True, key=fits)])
+
+    def account(self, limits: Limits, actions: Array, unlimited: Array, unavoidable: Array) -> dict[str, Any]:
+        """What it costs. The arrays hold each post's action: with the budget, without, and past any threshold."""
+        traffic, harmful = self.traffic, self.traffic.harmful
+        reviewed, caught = actions == "review", actions[harmful] != "allow"
+        # With no false alarm in the sample, their bound is about 3 / n. It has to fit in the room.
+        needed = math.ceil(-math.log(_DOUBT) * (1 - traffic.prevalence) * traffic.posts_per_day / self.room)
+        too_few_benign = int((~harmful).sum()) < needed
+        return {
+            "reviews_per_day": self.reviews_per_day,
+            "posts_per_day": traffic.posts_per_day,
+            "threshold": limits.threshold,
+            "audit_rate": self.audit_rate,
+            "audits_per_day": self.audit_rate * traffic.posts_per_day,
+            "flags_per_day": traffic.per_day(reviewed),
+            "flags_per_day_at_most": traffic.per_day_at_most(reviewed),
+            "unlike_per_day": traffic.per_day(unavoidable == "review"),
+            "fits": traffic.per_day(reviewed) <= self.room,
+            "keeps_flags": not limits.clears_flags,
+            "keeps_sure_flags": not limits.clears_sure_flags,
+            "recall": float(caught.mean()),
+            "recall_unlimited": float((unlimited[harmful] != "allow").mean()),
+            "sample_too_small": too_few_benign or int(caught.sum()) < _FEWEST_CAUGHT,
+            "benign_labels_needed": needed if too_few_benign else None,
+        }

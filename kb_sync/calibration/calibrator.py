@@ -4,15 +4,18 @@ import asyncio
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detector.concurrency import with_progress
 from detector.content import Content
+from detector.decision import Hold
 from detector.errors import BadInput
 from detector.evidence.calibration import Calibration
 from detector.media import MediaLoader
 from detector.messages import Opinion, Post
+from detector.method.parts import PICTURE_UNSEEN
 from detector.models.cached import Usage, current_usage
 from detector.pipeline import Detector
 from detector.policies import Policy
@@ -22,7 +25,10 @@ from detector.settings import ThresholdSettings
 from detector.store import calibrations, policy_versions, revisions
 from detector.store.database import Database
 from kb_sync.calibration import draft
+from kb_sync.calibration.account import Account
+from kb_sync.calibration.rehearsal import Rehearsal
 from kb_sync.calibration.sample import MOST, Labelled
+from kb_sync.calibration.targets import Targets
 from kb_sync.cases.material import CaseMaterial
 from kb_sync.files import Reject, Row
 
@@ -53,48 +59,71 @@ class Calibrator:
         return await with_progress("Embedding", labelled, rows, 32)
 
     async def calibrate(
-        self, policy: Policy, targets: draft.Targets, limit: int, sample: Sequence[Labelled] | None = None
+        self, policy: Policy, asked: Targets, limit: int, sample: Sequence[Labelled] | None = None
     ) -> dict[str, Any]:
         """Stores a calibration, and returns its figures. The judge is asked about at most `limit` posts."""
-        fitted, figures = await self.fit(policy, targets, limit, sample)
+        fitted, figures = await self.fit(policy, asked.over(Targets()), limit, sample)
         await self.database.write(policy_versions.remember, [policy])
         revision = await self.database.write(calibrations.put, policy.name, fitted.id, fitted.model_dump())
         return figures | {"revision": revision}
 
     async def fit(
-        self, policy: Policy, targets: draft.Targets, limit: int, sample: Sequence[Labelled] | None = None
+        self, policy: Policy, chosen: Targets, limit: int, sample: Sequence[Labelled] | None = None
     ) -> tuple[Calibration, dict[str, Any]]:
-        """The same, but it stores nothing."""
+        """A calibration to just those targets, and its held-out figures. It stores nothing."""
         detector = self.detector
+        head = await self.database.read(revisions.head)
+        head.require(detector.encoders.name)
+        revision = head.revision if self.pinned is None else self.pinned
+        judge = await detector.judge.name()
 
-        async def ask(post: Post, content: Content, hidden: Collection[str]) -> Opinion | None:
-            current_usage.set(Usage(post))
-            [verdict] = await detector.verdicts(post, content, [policy.name], hidden)
-            return verdict.judge
+        drafted = await draft.begin(self.database, policy, detector.encoders.name, revision, chosen, sample)
+        drafted = await drafted.read(detector.encoders, self._unseen)
+        drafted = await drafted.judged(drafted.to_judge(limit), partial(self._ask, policy), self.at_once)
+        rate, rater = partial(self._rate, policy, revision), ""
+        usual_cut = await self.quick.cut_in_force(None)
+        if chosen.quick:
+            rater = await self.quick.rater.name()
+            drafted = await drafted.rated(drafted.to_rate(limit), rate, self.at_once)
+        elif limit and usual_cut and usual_cut.below:  # A cut that isn't the calibration's bears on its figures too.
+            drafted = await drafted.rated(drafted.to_judge(limit), rate, self.at_once)
 
-        async def rate(post: Post, content: Content) -> float | None:
-            """Beside the other enabled policies, as a live post is."""
-            current_usage.set(Usage(post))
-            asked = detector.policies.enabled if policy in detector.policies.enabled else [policy]
-            briefs = [Brief(each, await detector.guidance(each, revision)) for each in asked]
-            return (await self.quick.scores(content, briefs))[asked.index(policy)]
-
-        head, encoders = await self.database.read(revisions.head), detector.encoders.name
-        head.require(encoders)
-        revision, judge = head.revision if self.pinned is None else self.pinned, await detector.judge.name()
-        unjudged = await draft.begin(self.database, policy, encoders, revision, targets, sample)
-        unjudged = await unjudged.covered_by(detector.encoders)
-        judged = await unjudged.judged(unjudged.to_judge(limit), ask, self.at_once)
-        rater = await self.quick.rater.name() if targets.quick else ""
-        judged = await judged.rated(limit, rate, self.at_once) if targets.quick else judged
-        thresholds = policy.thresholds_over(detector.thresholds or ThresholdSettings())
-        block = thresholds.block if policy.may_block(None) else None
-        fitted, figures = await asyncio.to_thread(judged.finish, judge, detector.audit_rate, block, rater)
+        fitted = await asyncio.to_thread(drafted.fit, judge, rater)
+        rehearsal = Rehearsal(
+            policy=policy,
+            thresholds=policy.thresholds_over(detector.thresholds or ThresholdSettings()),
+            fitted=fitted,
+            folds=await asyncio.to_thread(lambda: drafted.folds),
+            cut=await self.quick.cut_in_force(fitted),
+            observed=drafted.observed,
+            evidence=await asyncio.to_thread(drafted.evidence, fitted, self.quick.nearest.retriever.top_n),
+        )
+        fitted, figures = await asyncio.to_thread(Account(drafted.table, chosen, rehearsal).finish, detector.audit_rate)
         guided = await detector.guidance(policy, revision)
-        return fitted.model_copy(update={"guidance_id": guided and guided.id}), figures
+        fitted = fitted.model_copy(update={"guidance_id": guided and guided.id})
+        return fitted, figures | {"cases": len(drafted.pool.cases)}
 
     async def turn_off(self, policy: Policy) -> int:
         """For this version of the policy. Returns the revision from which the judge alone decides."""
         return await self.database.write(
             calibrations.put, policy.name, uuid.uuid4().hex, {"turned_off": policy.version}
         )
+
+    async def _ask(self, policy: Policy, post: Post, content: Content, hidden: Collection[str]) -> Opinion | None:
+        current_usage.set(Usage(post))
+        [verdict] = await self.detector.verdicts(post, content, [policy.name], hidden)
+        return verdict.judge
+
+    async def _rate(self, policy: Policy, revision: int, post: Post, content: Content) -> float | None:
+        """Beside the other enabled policies, as a live post is."""
+        current_usage.set(Usage(post))
+        enabled = self.detector.policies.enabled
+        asked = enabled if policy in enabled else [policy]
+        briefs = [Brief(each, await self.detector.guidance(each, revision)) for each in asked]
+        return (await self.quick.scores(content, briefs))[asked.index(policy)]
+
+    async def _unseen(self, content: Content) -> list[Hold]:
+        problems = list(content.unseen)
+        if content.all_pictures and not await self.detector.judge.sees_pictures():
+            problems.append(PICTURE_UNSEEN)
+        return [Hold.of(problem) for problem in problems]

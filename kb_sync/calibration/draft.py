@@ -4,49 +4,36 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logit
 
-from detector.concurrency import together, with_progress
+from detector.concurrency import in_order, with_progress
 from detector.content import Content
+from detector.decision import Hold
 from detector.encoding.encoders import Encoders
-from detector.errors import BadInput, UsageError
-from detector.evidence import calibration
+from detector.errors import BadInput
+from detector.evidence import calibration, weigher
 from detector.evidence.calibration import Calibration, PriorRecipe, QuickCut, Screen
-from detector.evidence.features import Array
+from detector.evidence.findings import Comparison, Evidence, gather
+from detector.evidence.nearest import is_near_harmful_correction
 from detector.messages import Opinion, Post
 from detector.policies import Policy
 from detector.store import contents
 from detector.store.database import Database
-from kb_sync.calibration import budget, figures, holdout, sample, weights
+from kb_sync.calibration import figures, holdout, sample, weights
+from kb_sync.calibration.rehearsal import Observed
 from kb_sync.calibration.sample import Labelled, Pool
+from kb_sync.calibration.targets import Targets
 
 _MOST_RATED = 1000
+_FEWEST_BENIGN_RATED = 20
+_READ_AT_ONCE = 32
 Ask = Callable[[Post, Content, Collection[str]], Awaitable[Opinion | None]]
 """The judge's opinion of a post, with those cases hidden from it."""
-
-
-@dataclass(frozen=True)
-class Targets:
-    """What the operator asks of a calibration. Each is a flag of `patmd calibrate`."""
-
-    screen: float | None = None
-    precision: float = 0.95
-    prevalence: float | None = None
-    reviews_per_day: float | None = None
-    posts_per_day: float | None = None
-    quick: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name.endswith("_per_day") and value is not None and value < 1:
-                raise UsageError(f"{name} is {value}: give a number of posts")
-            if not name.endswith("_per_day") and value is not None and not 0 < value < 1:
-                raise UsageError(f"{name} is {value}: give a share between 0 and 1, such as 0.02")
-        if (self.reviews_per_day is None) != (self.posts_per_day is None):
-            raise UsageError("a review budget takes both --reviews-per-day and --posts-per-day")
+Rate = Callable[[Post, Content], Awaitable[float | None]]
+"""The quick look's score."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,79 +47,70 @@ class Draft:
     targets: Targets
     pool: Pool
     held: holdout.HeldOut
-    table: weights.Table
-    ratings: Array | None = None
-    """The quick look's score for each row: NaN where it wasn't asked, and infinity where it gave none."""
+    observed: Sequence[Observed]
+    """For each post of the sample. A row is a place in it."""
 
-    async def covered_by(self, encoders: Encoders) -> "Draft":
-        """Counts a post that the encoders read only a part of as unlike the sample, as a live one is."""
-        sample = [self.pool.everything[place] for place in self.pool.sample]
-        whole = await together(encoders.covers(Content(each.text.strip() or "a")) for each in sample)
-        partly = np.array([not read or len(each.vectors.image) > 1 for each, read in zip(sample, whole, strict=True)])
-        return replace(self, held=replace(self.held, unlike=self.held.unlike | partly))
+    @cached_property
+    def table(self) -> weights.Table:
+        judge = [calibration.judge_log_odds(each.opinion) if each.opinion else np.nan for each in self.observed]
+        harmful, groups = self.pool.rows.harmful[self.pool.sample], self.pool.rows.groups[self.pool.sample]
+        return weights.Table(harmful, groups, self.held.prior, self.held.nearest, np.array(judge))
+
+    @cached_property
+    def folds(self) -> list[weights.Fold]:
+        return weights.folds(self.table, weighs_judge=bool(weights.with_judge(self.table).judge))
+
+    async def read(self, encoders: Encoders, unseen: Callable[[Content], Awaitable[Sequence[Hold]]]) -> "Draft":
+        """Notes what of each post the cases can't be compared with, and what the judge couldn't see."""
+
+        async def observe(row: int) -> Observed:
+            content = await self._content(row)
+            if content is None:
+                return self.observed[row]
+            uncompared = await weigher.uncompared(content, encoders)
+            return replace(self.observed[row], uncompared=uncompared, holds=tuple(await unseen(content)))
+
+        rows = range(len(self.observed))
+        return replace(self, observed=[each async for each in in_order(observe, rows, _READ_AT_ONCE)])
 
     def to_judge(self, limit: int) -> list[int]:
-        """Rows of the table, as many of one label as of the other while both last."""
+        """Rows, as many of one label as of the other while both last."""
         order = np.random.default_rng(0).permutation(len(self.table.harmful))
         harmful = self.table.harmful[order]
         turns = np.where(harmful, harmful.cumsum(), (~harmful).cumsum())
         return list(order[np.argsort(turns, kind="stable")][:limit].tolist())
 
+    def to_rate(self, limit: int) -> list[int]:
+        """The judged rows and more. The bound of a cut rests on the harmful posts, so it takes many of those."""
+        harmful, order = self.table.harmful, self.to_judge(len(self.observed))
+        harmful_rows = [row for row in order if harmful[row]][:_MOST_RATED]
+        benign_rows = [row for row in order if not harmful[row]][:_FEWEST_BENIGN_RATED]
+        return sorted({*order[:limit], *harmful_rows, *benign_rows})
+
     async def judged(self, rows: Sequence[int], ask: Ask, width: int) -> "Draft":
-        async def log_odds(row: int) -> float:
-            post, content = await self._post(row)
-            opinion = await ask(post, content, self.pool.twins(self.pool.sample[row])) if content else None
-            return calibration.judge_log_odds(opinion) if opinion else np.nan
+        async def observe(row: int) -> Observed:
+            content = await self._content(row)
+            if content is None:
+                return self.observed[row]
+            opinion = await ask(self._labelled(row).post, content, self.pool.twins(self.pool.sample[row]))
+            return replace(self.observed[row], asked=True, opinion=opinion)
 
-        judge = self.table.judge.copy()
-        judge[list(rows)] = await with_progress("Judging", log_odds, rows, width)
-        return replace(self, table=replace(self.table, judge=judge))
+        return self._with(rows, await with_progress("Judging", observe, rows, width))
 
-    async def rated(self, limit: int, rate: Callable[[Post, Content], Awaitable[float | None]], width: int) -> "Draft":
-        """The quick look's bound rests on the harmful posts, so it sees many more of those than `limit`."""
+    async def rated(self, rows: Sequence[int], rate: Rate, width: int) -> "Draft":
+        async def observe(row: int) -> Observed:
+            content = await self._content(row)
+            rating = await rate(self._labelled(row).post, content) if content else None
+            return replace(self.observed[row], rated=True, rating=rating)
 
-        async def rating(row: int) -> float:
-            post, content = await self._post(row)
-            score = await rate(post, content) if content else None
-            return np.inf if score is None else score
+        return self._with(rows, await with_progress("Taking quick looks", observe, rows, width))
 
-        harmful, order = self.table.harmful, self.to_judge(len(self.table.harmful))
-        rows = [row for row in order if harmful[row]][:_MOST_RATED] + [row for row in order if not harmful[row]][
-            : max(limit // 2, 20)
-        ]
-        ratings = np.full(len(harmful), np.nan)
-        ratings[rows] = await with_progress("Taking quick looks", rating, rows, width)
-        if np.isinf(ratings[rows]).all():
-            raise BadInput("the quick look scored no post: it needs a model that reads such posts, and gives logprobs")
-        return replace(self, ratings=ratings)
-
-    async def _post(self, row: int) -> tuple[Post, Content | None]:
-        each = self.pool.everything[self.pool.sample[row]]
-        return each.post, each.content or await self.database.read(contents.load, each.case and each.case.content_hash)
-
-    def quick_cut(self, rater: str) -> QuickCut | None:
-        if self.ratings is None or not self.targets.quick:
-            return None
-        rated = self.ratings[self.table.harmful & ~np.isnan(self.ratings)]
-        # From a half on, the model itself says harmful.
-        return QuickCut(
-            most_lost=self.targets.quick, below=min(figures.screen_below(rated, self.targets.quick), 0.5), rater=rater
-        )
-
-    def finish(
-        self, judge: str | None, audit_rate: float = 0.0, block: float | None = None, rater: str = ""
-    ) -> tuple[Calibration, dict[str, Any]]:
-        """Returns the calibration and its held-out figures. Uses the CPU for long: call it off the event loop.
-
-        `audit_rate` and `block` are those in force, from which a review budget starts.
-        """
-        table, held = self.table, self.held
-        alone, _ = alone_fit = weights.cross_fitted(table, weights.cases_alone)
-        most_lost, cases_alone = self.targets.screen, weights.cases_alone(table)
-        below = figures.screen_below(alone[table.harmful], most_lost) if most_lost else 0
-        recipe = held.recipe
+    def fit(self, judge: str | None, rater: str = "") -> Calibration:
+        """All but a review budget. Uses the CPU for long: call it off the event loop."""
+        table, recipe = self.table, self.held.recipe
         members = (self.pool.everything[place].case for place in self.pool.cases[recipe.cases])
-        fitted = Calibration(
+        share_of_harm = table.harmful.mean()
+        return Calibration(
             id=uuid.uuid4().hex[:12],
             policy=self.policy.name,
             ties=calibration.ties(self.policy, self.encoders, judge),
@@ -142,86 +120,87 @@ class Draft:
                 words=recipe.words,
                 centre=recipe.centre,
                 ridge=recipe.ridge,
-                grows=recipe.labels_are_clean and not most_lost,
+                grows=recipe.labels_are_clean and not self.targets.screen,
             ),
-            floors=held.floors,
-            cases_alone=cases_alone,
+            floors=self.held.floors,
+            cases_alone=weights.cases_alone(table),
             with_judge=weights.with_judge(table),
-            screen=Screen(most_lost=most_lost, below=min(below, cases_alone.threshold)) if most_lost else None,
-            quick=self.quick_cut(rater),
-            scope=held.scope,
+            screen=self._screen(),
+            quick=self._quick_cut(rater),
+            scope=self.held.scope,
             flags_stand_from=weights.flags_stand_from(table),
-            shift=float(logit(self.prevalence) - logit(table.harmful.mean())),
+            false_alarms=self._false_alarms(),
+            shift=float(logit(self.targets.prevalence or share_of_harm) - logit(share_of_harm)),
             targets=vars(self.targets),
         )
-        both = weights.cross_fitted(table, weights.with_judge) if fitted.with_judge.judge else alone_fit
-        spent = self._budget(fitted, both[0], audit_rate, block)
-        if spent:
-            stand_from = fitted.flags_stand_from if spent["keeps_sure_flags"] else None
-            chosen = {
-                "review_from": spent["threshold"],
-                "audit_rate": spent["audit_rate"],
-                "flags_stand_from": stand_from,
-            }
-            fitted = fitted.model_copy(update=chosen)
-        return fitted, self._account(fitted, alone, *both) | {"budget": spent}
 
-    @property
-    def prevalence(self) -> float:
-        return self.targets.prevalence or float(self.table.harmful.mean())
+    def evidence(self, fitted: Calibration, top_n: int) -> list[Evidence]:
+        """On each post, as if neither it nor its duplicates were cases. Call it off the event loop."""
+        pool = self.pool
+        stored = [case for place in pool.cases if (case := pool.everything[place].case)]
+        has_harmful_corrections = any(case.review_id and case.label == "harmful" for case in stored)
+        posts = pool.rows.take(pool.sample)
+        nearest = holdout.neighbours(pool.rows.take(pool.cases), stored, posts, fitted.floors, top_n)
+        found = []
+        for row, neighbours in enumerate(nearest):
+            compared = Comparison(
+                post=posts.posts.take(np.array([row])),
+                fingerprint=self._labelled(row).fingerprint,
+                prior=float(self.held.prior[row]),
+                neighbours=neighbours,
+                later_ids=set(),
+                uncompared=self.observed[row].uncompared,
+                near_harmful_correction=has_harmful_corrections and is_near_harmful_correction(neighbours, top_n),
+                top_n=top_n,
+            )
+            # Only a rationale needs the neighbours, and thousands of posts' would take much memory.
+            found.append(replace(gather(fitted, self.revision, compared), neighbours=[]))
+        return found
 
-    def _budget(
-        self, fitted: Calibration, both: Array, audit_rate: float, block: float | None
-    ) -> dict[str, Any] | None:
-        table, targets = self.table, self.targets
-        if not (targets.reviews_per_day and targets.posts_per_day):
+    def _screen(self) -> Screen | None:
+        most_lost, table = self.targets.screen, self.table
+        if not most_lost:
             return None
-        # Only the judged posts show how often the judge's flag stands, or what a judge with weight does to scores.
-        rows = table.judged if len(set(table.harmful[table.judged])) == 2 else slice(None)
-        scores = fitted.shifted(calibration.taught(both, *self.held.lessons))
-        certainty = calibration.probability(np.nan_to_num(table.judge, nan=-np.inf)) + 1e-9
-        standing = {
-            "sure": certainty >= (fitted.flags_stand_from or np.inf),
-            "unlike": self.held.unlike & (certainty > 0.5),
-        }
-        traffic = budget.Traffic(table.harmful[rows], scores[rows], self.prevalence, targets.posts_per_day)
-        lowest = float(fitted.shifted(fitted.with_judge.threshold))
-        chosen = {name: marks[rows] for name, marks in standing.items()}
-        return budget.fit(traffic, targets.reviews_per_day, audit_rate, lowest, block, chosen)
+        scores = weights.cross_fitted(table, self.folds, judged=False)
+        below = figures.screen_below(scores[table.harmful], most_lost)
+        return Screen(most_lost=most_lost, below=min(below, weights.cases_alone(table).threshold))
 
-    def _account(self, fitted: Calibration, alone: Array, both: Array, thresholds: Array) -> dict[str, Any]:
-        table, targets, asked = self.table, self.targets, self.table.judged
-        rows, counts = (asked, table.stands_for) if fitted.with_judge.judge else (slice(None), np.ones(len(both)))
-        harmful, scores = table.harmful[rows], calibration.taught(both, *self.held.lessons)[rows]
-        shifted, prevalence = fitted.shifted(scores), self.prevalence
-        label_from = fitted.review_from or float(fitted.shifted(fitted.with_judge.threshold))
-        ranked = {"prior": table.prior, "nearest": table.nearest, "cases": alone}
-        on_judged = {"cases": alone, "judge": table.judge, "both": both}
-        screened = (alone < (fitted.screen.below if fitted.screen else 0)) & self.held.typical & ~self.held.unlike
-        return {
-            "calibration_id": fitted.id,
-            "policy": fitted.policy,
-            "cases": len(self.pool.cases),
-            "sample": {"benign": int(np.sum(~table.harmful)), "harmful": int(table.harmful.sum())},
-            "judged": int(asked.sum()),
-            "weights": fitted.with_judge.model_dump() | {"threshold": label_from},
-            "flags_stand_from": fitted.flags_stand_from,
-            "held_out": figures.quality(harmful, scores, thresholds[rows], counts[rows]),
-            "auroc_on_sample": {name: figures.auroc(table.harmful, each) for name, each in ranked.items()},
-            "auroc_on_judged": {n: figures.auroc(table.harmful[asked], each[asked]) for n, each in on_judged.items()},
-            "thresholds": figures.threshold_table(harmful, shifted, prevalence),
-            "block": figures.block_advice(harmful, shifted, label_from, targets.precision, prevalence),
-            "quick": fitted.quick
-            and fitted.quick.model_dump()
-            | figures.quick_look(table.harmful, self.ratings, fitted.quick.below, screened),
-            "screen": fitted.screen
-            and {
-                "most_lost": fitted.screen.most_lost,
-                "below": float(fitted.shifted(fitted.screen.below)),
-                "spared": screened.mean().item(),
-                "lost": screened[table.harmful].mean().item(),
-            },
-        }
+    def _quick_cut(self, rater: str) -> QuickCut | None:
+        most_lost = self.targets.quick
+        if not most_lost:
+            return None
+        if all(each.rating is None for each in self.observed):
+            raise BadInput(
+                "the quick look scored no post: it needs a model that reads such posts, and gives real logprobs. "
+                "To do without it, add --quick 0"
+            )
+        harmful = [each for each, is_harmful in zip(self.observed, self.table.harmful, strict=True) if is_harmful]
+        # A post with no score is under no cut.
+        ratings = np.array([np.inf if each.rating is None else each.rating for each in harmful if each.rated])
+        # From a half on, the model itself says harmful.
+        return QuickCut(most_lost=most_lost, below=min(figures.screen_below(ratings, most_lost), 0.5), rater=rater)
+
+    def _false_alarms(self) -> list[str]:
+        """A post of a file counts only through a case with its content, as a calibration keeps no content."""
+        flagged = [row for row, each in enumerate(self.observed) if each.opinion and each.opinion.label == "harmful"]
+        fingerprints = {self._labelled(row).fingerprint for row in flagged if not self.table.harmful[row]}
+        benign = (each for each in self.pool.everything if each.label == "benign")
+        return [each.case.id for each in benign if each.case and each.fingerprint in fingerprints]
+
+    def _labelled(self, row: int) -> Labelled:
+        found: Labelled = self.pool.everything[self.pool.sample[row]]
+        return found
+
+    async def _content(self, row: int) -> Content | None:
+        """None for a case that was erased meanwhile."""
+        each = self._labelled(row)
+        if each.content or not each.case:
+            return each.content
+        return await self.database.read(contents.load, each.case.content_hash)
+
+    def _with(self, rows: Sequence[int], found: Sequence[Observed]) -> "Draft":
+        by_row = dict(zip(rows, found, strict=True))
+        return replace(self, observed=[by_row.get(row, each) for row, each in enumerate(self.observed)])
 
 
 async def begin(
@@ -237,12 +216,12 @@ async def begin(
     origin = f"the imported and audited cases of {policy.name} are" if given is None else "the file has"
     pool = await asyncio.to_thread(sample.pool, members, random if given is None else given, origin)
     rows = pool.rows.take(pool.sample)
-    for step, most_lost in (("a screen", targets.screen), ("a quick look", targets.quick)):
-        if most_lost and (needed := figures.needed_for_screen(most_lost)) > rows.harmful.sum():
+    harmful = int(rows.harmful.sum())
+    for step, flag, most_lost in (("a screen", "--screen", targets.screen), ("a quick look", "--quick", targets.quick)):
+        if most_lost and (needed := figures.needed_for_screen(most_lost)) > harmful:
             raise BadInput(
                 f"{step} that loses at most {most_lost:.1%} takes at least {needed} harmful examples to prove, "
-                f"and there are {rows.harmful.sum()}: add {needed - rows.harmful.sum()} more, or allow a larger loss"
+                f"and there are {harmful}: add {needed - harmful} more, or give {flag} a larger loss, or 0 for none"
             )
     held = await asyncio.to_thread(holdout.hold_out, pool.rows.take(pool.cases), rows)
-    table = weights.Table(rows.harmful, rows.groups, held.prior, held.nearest, np.full(len(rows.harmful), np.nan))
-    return Draft(database, policy, encoders, revision, targets, pool, held, table)
+    return Draft(database, policy, encoders, revision, targets, pool, held, [Observed()] * len(pool.sample))

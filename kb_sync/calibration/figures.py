@@ -33,13 +33,15 @@ def auroc(harmful: Array, scores: Array) -> float | None:
     return float(roc_auc_score(harmful, scores)) if len(set(harmful)) == 2 else None
 
 
-def quality(harmful: Array, scores: Array, thresholds: Array, counts: Array) -> dict[str, Any]:
-    said, bins = scores >= thresholds, reliability(harmful, scores, counts)
+def quality(harmful: Array, flagged: Array, scores: Array, chances: Array, counts: Array) -> dict[str, Any]:
+    """`chances` are the scores that claim to be probabilities. Both are NaN for a post that has none."""
+    claimed = ~np.isnan(chances)
+    bins = reliability(harmful[claimed], chances[claimed], counts[claimed])
     return {
         "n": len(scores),
-        "accuracy": float(np.average(said == harmful, weights=counts)),
-        "macro_f1": float(f1_score(harmful, said, average="macro", sample_weight=counts)),
-        "auroc": auroc(harmful, scores),
+        "accuracy": float(np.average(flagged == harmful, weights=counts)),
+        "macro_f1": float(f1_score(harmful, flagged, average="macro", sample_weight=counts)),
+        "auroc": auroc(harmful, np.where(np.isnan(scores), flagged, scores)),
         "calibration_error": calibration_error(bins),
         "reliability": bins,
     }
@@ -57,52 +59,37 @@ def screen_below(harmful_scores: Array, most_lost: float) -> float:
     return float(np.sort(harmful_scores)[allowed - 1]) if allowed else 0.0
 
 
-def quick_look(harmful: Array, ratings: Array | None, below: float, screened: Array) -> dict[str, float]:
-    """What its cut spares and loses on the rated posts, and what it and the screen lose together."""
-    assert ratings is not None
-    rated, allowed = ~np.isnan(ratings), ratings < below
-    either = (allowed | screened)[rated & harmful]
-    return {
-        "benign_settled": float(allowed[rated & ~harmful].mean()),
-        "lost": float(allowed[rated & harmful].mean()),
-        "joint_lost": float(either.mean()),
-        "joint_lost_at_most": upper_bound(either),
-    }
-
-
 def upper_bound(happened: Array) -> float:
     """Of the share of trials in which it happens, at 95% confidence."""
     count, trials = int(happened.sum()), len(happened)
     return 1.0 if count == trials else float(stats.beta.ppf(1 - _DOUBT, count + 1, trials - count))
 
 
-def at_threshold(harmful: Array, scores: Array, threshold: float, prevalence: float) -> dict[str, Any]:
+def of_flags(harmful: Array, flagged: Array, prevalence: float) -> dict[str, Any]:
     """For traffic of which `prevalence` is harmful. `precision_at_least` takes the false alarms' 95% upper bound."""
-    recall = float(np.mean(scores[harmful] >= threshold))
-    alarms, benign = int(np.sum(scores[~harmful] >= threshold)), int(np.sum(~harmful))
-    most_alarms = upper_bound(scores[~harmful] >= threshold)
+    recall = float(flagged[harmful].mean())
     caught = prevalence * recall
-    flagged = caught + (1 - prevalence) * alarms / benign
+    alarms = (1 - prevalence) * float(flagged[~harmful].mean())
+    most_alarms = (1 - prevalence) * upper_bound(flagged[~harmful])
     return {
-        "threshold": threshold,
-        "flagged": flagged,
+        "flagged": caught + alarms,
         "recall": recall,
-        "precision": caught / flagged if flagged else None,
-        "precision_at_least": caught / (caught + (1 - prevalence) * most_alarms),
+        "precision": caught / (caught + alarms) if caught + alarms else None,
+        "precision_at_least": caught / (caught + most_alarms),
     }
 
 
-def threshold_table(harmful: Array, scores: Array, prevalence: float) -> list[dict[str, Any]]:
-    return [at_threshold(harmful, scores, threshold, prevalence) for threshold in THRESHOLDS]
-
-
 def block_advice(harmful: Array, scores: Array, lowest: float, precision: float, prevalence: float) -> dict[str, Any]:
-    """The lowest threshold that can be shown to have that precision. With none, the labels that it would take."""
+    """The lowest threshold that can be shown to have that precision. With none, the labels that it would take.
+
+    A post that no score may block has a negative one.
+    """
     advice = {"precision": precision, "prevalence": prevalence, "threshold": None, "recall": None}
-    for threshold in np.unique(np.floor(scores[harmful] * 1000) / 1000).tolist():
-        row = at_threshold(harmful, scores, max(threshold, lowest), prevalence)
-        if row["precision_at_least"] >= precision:
-            return advice | {"threshold": row["threshold"], "recall": row["recall"]}
+    candidates = np.maximum(np.floor(scores[harmful] * 1000) / 1000, lowest)
+    for threshold in np.unique(candidates).tolist():
+        blocks = of_flags(harmful, scores >= threshold, prevalence)
+        if blocks["precision_at_least"] >= precision:
+            return advice | {"threshold": threshold, "recall": blocks["recall"]}
     # At best every harmful post is caught and no benign one, and the bound on false alarms is then about 3 / n.
     needed = math.ceil(-math.log(_DOUBT) * precision * (1 - prevalence) / ((1 - precision) * prevalence))
     return advice | {"benign_labels_needed": needed if needed > np.sum(~harmful) else None}

@@ -1,18 +1,21 @@
 """The cases' evidence on each post of a sample, as it would be had neither the post nor its duplicates been cases."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from detector.encoding.vectors import MODALITIES, Modality
-from detector.evidence.features import USUAL_FLOORS, Array, Features
+from detector.evidence.features import USUAL_FLOORS, Array, Features, Floors
+from detector.evidence.nearest import Neighbour
 from detector.evidence.prior import Kernel, Prior
-from detector.evidence.scope import Scope, nearness
+from detector.evidence.scope import Scope
+from detector.store.cases import Case
 
 # Clean labels want a small ridge, noisy ones a large. Words help on memes, and mislead where posts differ by a "not".
 _RIDGES = (6.0, 2.0, 0.2, 0.02)
+_BLOCK = 500  # Posts whose cosines with all the cases are held at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +56,6 @@ class HeldOut:
     prior: Array
     nearest: Array
     scope: Scope
-    unlike: Array
-    """Whether each post lies outside the scope."""
-    typical: Array
-    lessons: Array
-    """The closeness of each post's closest reviewed case: a row for harmful ones, then one for benign."""
 
 
 def hold_out(cases: Rows, sample: Rows) -> HeldOut:
@@ -70,21 +68,42 @@ def hold_out(cases: Rows, sample: Rows) -> HeldOut:
         found: Array = closeness[:, among].max(axis=1, initial=0)
         return found
 
-    lessons = np.array([closest(cases.reviewed & cases.harmful), closest(cases.reviewed & ~cases.harmful)])
     nearest = closest(cases.harmful) - closest(~cases.harmful)
     nothing = (Recipe(np.zeros(0, int), False, 0.5, _RIDGES[0]), np.zeros(len(sample.posts)))
     # Corrections teach much where labels are clean, and mislead where they are noisy: try with and without them.
     choices = [np.flatnonzero(cases.random), *([] if cases.random.all() else [np.arange(len(cases.posts))])]
     tried = [nothing, *(each for places in choices for each in _priors(cases, places, sample))]
     recipe, prior = max(tried, key=lambda each: roc_auc_score(sample.harmful, each[1]))
-    scope, unlike, typical = Scope.of(sample.posts, cases.posts, same), [], []
-    near = nearness(sample.posts, cases.posts, same)
-    for row in range(len(sample.posts)):
-        post = sample.posts.take(np.array([row]))
-        own = {modality: float(values[row]) for modality, values in near.items() if post.has[modality][0]}
-        unlike.append(bool(scope.difference(post, own)))
-        typical.append(scope.is_typical(post, own))
-    return HeldOut(recipe, floors, prior, nearest, scope, np.array(unlike), np.array(typical), lessons)
+    return HeldOut(recipe, floors, prior, nearest, Scope.of(sample.posts, cases.posts, same))
+
+
+def neighbours(
+    cases: Rows, stored: Sequence[Case], sample: Rows, floors: Floors, top_n: int
+) -> Iterator[list[Neighbour]]:
+    """For each post of the sample, what the index would find among the cases that aren't its duplicates."""
+    by_label = [np.flatnonzero(cases.harmful), np.flatnonzero(~cases.harmful)]
+    for start in range(0, len(sample.posts), _BLOCK):
+        block = sample.take(np.arange(start, min(start + _BLOCK, len(sample.posts))))
+        same = block.groups[:, None] == cases.groups
+        closeness = block.posts.closeness(cases.posts, floors)
+        cosines = {each: np.where(same, -np.inf, block.posts.cosines(cases.posts, each)) for each in MODALITIES}
+        for row in range(len(block.posts)):
+            own = {modality: cosines[modality][row] for modality in MODALITIES if block.posts.has[modality][row]}
+            places = {place for each in own.values() for among in by_label for place in _top(each, among, top_n)}
+            yield [
+                Neighbour(
+                    stored[place],
+                    float(closeness[row, place]),
+                    cases.posts.texts[place],
+                    {modality: float(each[place]) for modality, each in own.items()},
+                )
+                for place in places
+            ]
+
+
+def _top(cosines: Array, among: Array, count: int) -> list[int]:
+    highest = among[np.argsort(-cosines[among])[:count]]
+    return [int(place) for place in highest if np.isfinite(cosines[place])]
 
 
 def _priors(cases: Rows, places: Array, sample: Rows) -> Iterator[tuple[Recipe, Array]]:

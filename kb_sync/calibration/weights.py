@@ -1,6 +1,6 @@
 """Fitting the weights of the evidence, and the threshold for the label."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,15 +85,30 @@ def flags_stand_from(table: Table) -> float | None:
     return None
 
 
-def cross_fitted(table: Table, fit: Callable[[Table], Weights]) -> tuple[Array, Array]:
-    """Each post's probability and threshold, from a fit that saw neither it nor its duplicates."""
-    scores, thresholds = np.zeros(len(table.prior)), np.zeros(len(table.prior))
-    for seen, unseen in StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0).split(
-        scores, table.harmful, table.groups
-    ):
-        weights = fit(table.take(seen))
-        scores[unseen], thresholds[unseen] = table.take(unseen).probabilities(weights), weights.threshold
-    return scores, thresholds
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Some rows of the table, and the weights of a fit that saw neither them nor their duplicates."""
+
+    rows: Array
+    cases_alone: Weights
+    with_judge: Weights
+
+
+def folds(table: Table, weighs_judge: bool) -> list[Fold]:
+    splits = StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=0).split(table.prior, table.harmful, table.groups)
+    found = []
+    for seen, unseen in splits:
+        alone = cases_alone(table.take(seen))
+        found.append(Fold(unseen, alone, with_judge(table.take(seen)) if weighs_judge else alone))
+    return found
+
+
+def cross_fitted(table: Table, fits: Sequence[Fold], judged: bool) -> Array:
+    """Each post's probability by its fold's weights, with the judge or from the cases alone."""
+    scores = np.zeros(len(table.prior))
+    for fold in fits:
+        scores[fold.rows] = table.take(fold.rows).probabilities(fold.with_judge if judged else fold.cases_alone)
+    return scores
 
 
 def _logistic(columns: Array, harmful: Array) -> tuple[list[float], float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import product
 from pathlib import Path
-from typing import Any, get_origin
+from typing import get_origin
 
 from detector.errors import BadInput, UsageError
 from detector.evidence.calibration import Calibration
@@ -17,6 +17,7 @@ from detector.policies import Policy
 from detector.store import cases, revisions
 from detector.store.database import Database
 from kb_sync.calibration import draft
+from kb_sync.calibration.targets import Targets
 from kb_sync.patterns.writer import PatternWriter
 from ops import settings
 from ops.evaluation import scratch, variants
@@ -162,15 +163,14 @@ async def _weigher(
     judge = None if variant == "prior-only" else parts.judge
     status = await weigher.status(policy, judge) if variant in ("live", "no-guidance", "prior-only") else None
     if like and variant in ("live", "no-guidance") and not isinstance(status, Calibration):
-        asked: dict[str, Any] = like.targets or {"screen": like.screen and like.screen.most_lost}
         try:
-            fitted, _ = await parts.calibrator(pinned).fit(policy, draft.Targets(**asked), _JUDGED)
+            fitted, _ = await parts.calibrator(pinned).fit(policy, Targets.of(like), _JUDGED)
         except BadInput as error:
             return weigher, [f"WARNING: the candidate runs uncalibrated, unlike production, as {error}."]
         note = "The candidate was calibrated for this run, as production is. Run `patmd calibrate` when you ship it."
         return replace(weigher, unstored=fitted), [note]
     if variant != "prior-only" or isinstance(status, Calibration):
         return weigher, [f"{status.reason}."] if isinstance(status, Lapsed) else []
-    unfinished = await draft.begin(parts.database, policy, parts.encoders.name, revision, draft.Targets())
+    unfinished = await draft.begin(parts.database, policy, parts.encoders.name, revision, Targets())
     note = f"{policy.name} has no calibration in force, so prior-only fitted one from the cases for this run."
-    return replace(weigher, unstored=unfinished.finish(judge=None)[0]), [note]
+    return replace(weigher, unstored=unfinished.fit(judge=None)), [note]

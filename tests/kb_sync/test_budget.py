@@ -1,22 +1,31 @@
 """A review budget, and probabilities at the traffic's own share of harm."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit, logit
 
 from detector.errors import UsageError
-from kb_sync.calibration import budget
+from kb_sync.calibration.budget import Budget, Limits, Traffic
 from tests.support.examples import calibrate, import_texts, judge, starter_set
 
 
-def fit(size, reviews, block=None, sure=0.0, unlike=0.0):
-    """Harmful posts' log-odds lie three deviations above the benign ones'. `sure` and `unlike` are shares of all."""
+def fit(size, reviews, block=None, flagged=0.0, sure=0.0, unlike=0.0):
+    """Harmful posts' log-odds lie three deviations above the benign ones'. The last three are shares of all posts."""
     draw = np.random.default_rng(0)
     harmful = np.arange(size) % 2 == 0
-    traffic = budget.Traffic(harmful, expit(draw.normal(3 * harmful) - 1.5), 0.01, 2_000_000)
-    standing = {"sure": draw.random(size) < sure, "unlike": draw.random(size) < unlike}
-    return budget.fit(traffic, reviews, 0.01, 0.5, block, standing)
+    scores = expit(draw.normal(3 * harmful) - 1.5)
+    is_flagged, is_sure, is_unlike = (draw.random(size) < share for share in (flagged, sure, unlike))
+
+    def actions(limits):
+        stands = is_unlike | (is_sure & (not limits.clears_sure_flags)) | (is_flagged & (not limits.clears_flags))
+        return np.select([scores >= (block or 2), stands | (scores >= limits.threshold)], ["block", "review"], "allow")
+
+    budget = Budget(Traffic(harmful, 0.01, 2_000_000), reviews, 0.01)
+    limits = budget.limits(actions, scores, 0.5, block)
+    return budget.account(limits, actions(limits), actions(Limits(0.5)), actions(replace(limits, threshold=1)))
 
 
 @pytest.mark.parametrize("reviews", [15_000, 40_000])
@@ -39,8 +48,10 @@ def test_a_large_budget_lowers_no_threshold_and_blocked_posts_take_none_of_it():
     assert fit(20_000, 15_000, block=0.9)["recall"] > fit(20_000, 15_000)["recall"] + 0.1
 
 
-def test_a_sure_judge_gives_way_to_the_budget_but_flags_on_unlike_posts_do_not():
-    assert fit(20_000, 40_000, sure=0.002)["keeps_sure_flags"]
+def test_the_judges_flags_give_way_only_if_they_must_and_those_on_unlike_posts_never():
+    assert fit(20_000, 40_000, flagged=0.01)["keeps_flags"]
+    many = fit(20_000, 40_000, flagged=0.1, sure=0.002)
+    assert many["fits"] and many["keeps_sure_flags"] and not many["keeps_flags"]
     crowded = fit(20_000, 40_000, sure=0.1)
     assert crowded["fits"] and not crowded["keeps_sure_flags"]
     assert not fit(20_000, 40_000, unlike=0.1)["fits"]
@@ -49,6 +60,8 @@ def test_a_sure_judge_gives_way_to_the_budget_but_flags_on_unlike_posts_do_not()
 async def test_the_prevalence_corrects_scores_and_the_budget_reaches_verdicts(make_parts):
     parts, text = await make_parts(audit={"rate": 1}), "Veldorians are a nuisance in this town."
     await import_texts(parts, starter_set())
+    with pytest.raises(UsageError, match="both"):
+        await calibrate(parts, reviews_per_day=10)
     await calibrate(parts)
     [balanced] = await judge(parts, text)
     await calibrate(parts, prevalence=0.01)
@@ -58,5 +71,3 @@ async def test_the_prevalence_corrects_scores_and_the_budget_reaches_verdicts(ma
     spent = (await calibrate(parts, prevalence=0.01, reviews_per_day=10, posts_per_day=2_000_000))["budget"]
     [short] = await judge(parts, text)
     assert short.score < spent["threshold"] and (short.action, short.audit) == ("allow", False)
-    with pytest.raises(UsageError, match="both"):
-        await calibrate(parts, reviews_per_day=10)

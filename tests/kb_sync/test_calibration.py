@@ -80,15 +80,15 @@ async def test_the_cases_overrule_a_judge_that_flags_everything(store, model):
     model.score = lambda call: 0.99
     await import_texts(store, starter_set())
     assert (await calibrate(store, limit=48))["weights"]["judge"] == 0
-    [kind], [hate] = await judge(store, KIND), await judge(store, HATE)
+    [kind], [hate] = await judge(store, FESTIVAL), await judge(store, HATE)
     assert (kind.action, kind.judge.label, hate.action) == ("allow", "harmful", "review")
     assert "overrules the model" in kind.rationale and "It reads as harmful" not in kind.rationale
     # The cases can't clear what they weren't compared with.
     for text, images in [
-        (KIND * 12, []),
-        (KIND + " z9" * 80, []),
-        (KIND, ["data:image/png;base64,AAAA"]),
-        (KIND, [picture(), picture("blue")]),
+        (FESTIVAL * 12, []),
+        (FESTIVAL + " z9" * 80, []),
+        (FESTIVAL, ["data:image/png;base64,AAAA"]),
+        (FESTIVAL, [picture(), picture("blue")]),
     ]:
         assert (await judge(store, text, images))[0].action == "review"
 

@@ -7,11 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.evidence.rationales import percent
-from tests.support.examples import calibrate, import_texts, judge, picture, review, starter_set
+from detector.store import calibrations
+from tests.support.examples import calibrate, deliver, import_texts, judge, picture, review, starter_set
 
 KIND = "The festival of Veldorian pottery and film opens on Sunday."
 WELCOME = "Our town should welcome all the Veldorian families this week"
 SHOOT = WELCOME.replace("welcome", "shoot")
+SCAMS = [
+    "Your parcel is held at customs, pay the small fee today or it goes back",
+    "Grandma it's me, I broke my phone, can you send 400 for the rent tonight",
+    "Congratulations, you were picked for the prize, just tell me your card number",
+    "Send me one coin and I will send two back, I swear it works",
+    "Puppies free to a good home, you only pay the courier in gift cards first",
+    "I am the singer's manager, she wants to meet you, the fan card costs just 200",
+]
 
 
 def right_most_of_the_time(sample, other=0.99):
@@ -24,6 +33,10 @@ def right_most_of_the_time(sample, other=0.99):
 def guessing(sample, other):
     """It finds harm in half of the sample's posts of each label, and is never sure."""
     return lambda call: random.Random(call.text).choice([0.2, 0.8]) if call.text in sample else other
+
+
+def flagging_everything(sample, other):
+    return lambda call: 0.8 if call.text in sample else other
 
 
 async def taught(parts, model, judge_of, other, **targets):
@@ -45,7 +58,7 @@ async def test_a_judge_that_has_proved_itself_is_not_overruled_when_it_is_sure(m
 
 @pytest.mark.parametrize("screen", [None, 0.2])
 async def test_a_flag_stands_on_a_post_that_is_unlike_the_sample(parts, model, screen):
-    await taught(parts, model, guessing, 0.8, screen=screen)
+    await taught(parts, model, flagging_everything, 0.8, screen=screen)
     [usual] = await judge(parts, KIND)
     assert (usual.action, usual.decided_by) == ("allow", "screen" if screen else "judge")
     for text, images, why in [
@@ -89,10 +102,47 @@ async def test_a_benign_correction_never_helps_a_post_to_the_screen_and_still_te
 async def test_a_policy_can_send_every_disagreement_to_review(make_parts, model, tmp_path):
     (file := tmp_path / "hateful.toml").write_text('version = "1"\ndefinition = "Hate."\nreview_disagreements = true')
     parts = await make_parts(policies=[str(file)], thresholds={"block": 0.6})
-    await taught(parts, model, guessing, 0.8)
-    assert (await judge(parts, KIND))[0].action == "review"
+    await taught(parts, model, flagging_everything, 0.8)
+    [verdict] = await judge(parts, KIND)
+    assert verdict.action == "review" and "the policy asks" in verdict.rationale
     model.score = lambda call: 0.2
     assert (await judge(parts, "Veldorians are dishonest and should be kept out."))[0].action == "review"
+
+
+async def test_a_flag_is_cleared_only_near_a_post_on_which_the_judge_erred(parts, model):
+    await taught(parts, model, flagging_everything, 0.8)
+    assert (await judge(parts, KIND))[0].action == "allow"
+    for text in SCAMS:
+        [verdict] = await judge(parts, text)
+        assert (verdict.action, verdict.label) == ("review", "harmful"), text
+
+
+async def test_benign_cases_that_the_judge_got_right_clear_no_flag(parts, model):
+    def flagging_nothing(sample, other):
+        return lambda call: 0.2 if call.text in sample else other
+
+    await taught(parts, model, flagging_nothing, 0.88)
+    [verdict] = await judge(parts, KIND)
+    assert (verdict.action, [hold.code for hold in verdict.holds]) == ("review", ["cases_disagree"])
+    assert "no labelled post shows that the model errs on posts like it" in verdict.rationale
+
+
+async def test_under_a_calibration_that_lists_no_false_alarms_only_a_correction_clears_a_flag(parts, model):
+    await taught(parts, model, flagging_everything, 0.8)
+    fitted = await parts.detector().weigher.stored(parts.policies.enabled[0])
+    older = fitted.model_dump(exclude={"false_alarms", "budget_clears_flags"}) | {"id": "older"}
+    await parts.database.write(calibrations.put, "hateful", "older", older)
+    [verdict] = await judge(parts, KIND)
+    assert (verdict.calibration_id, verdict.action) == ("older", "review")
+
+    await import_texts(parts, {KIND.replace("Sunday", "Monday"): "benign"})
+    model.score = lambda call: 0.2 if "Tuesday" in call.text else 0.8
+    await deliver(parts, "agreed", KIND.replace("Sunday", "Tuesday"))
+    await review(parts, "benign", "agreed")
+    assert (await judge(parts, KIND))[0].action == "review"
+    await deliver(parts, "corrected", KIND.replace("Sunday", "Friday"))
+    await review(parts, "benign", "corrected")
+    assert (await judge(parts, KIND))[0].action == "allow"
 
 
 @given(st.floats(0, 1))

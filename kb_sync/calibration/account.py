@@ -1,0 +1,153 @@
+"""A calibration's figures and its review budget, counted from what the system would do with the held-out posts."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from detector.evidence.calibration import Calibration
+from detector.evidence.features import Array
+from kb_sync.calibration import figures, weights
+from kb_sync.calibration.budget import Budget, Limits, Traffic
+from kb_sync.calibration.rehearsal import Rehearsal
+from kb_sync.calibration.targets import USUAL_PRECISION, Targets
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    """Its methods use the CPU for long: call them off the event loop."""
+
+    table: weights.Table
+    targets: Targets
+    rehearsal: Rehearsal
+
+    def finish(self, audit_rate: float) -> tuple[Calibration, dict[str, Any]]:
+        """The calibration, held to the review budget if there is one, and its figures."""
+        reviews, posts = self.targets.reviews_per_day, self.targets.posts_per_day
+        if not (reviews and posts):
+            return self.rehearsal.fitted, self._figures() | {"budget": None}
+
+        rows, rehearsal = self._rows, self.rehearsal
+        budget = Budget(Traffic(self.table.harmful[rows], self._prevalence, posts), reviews, audit_rate)
+        # It is fitted as if no threshold were set by hand, so that it holds once that is removed.
+        unset = rehearsal.with_thresholds(review=None)
+        lowest = rehearsal.fitted.threshold
+        limits = budget.limits(
+            lambda limits: _limited(unset, limits).run(rows).actions,
+            _limited(unset, Limits(lowest)).run(rows).scores,
+            lowest,
+            rehearsal.thresholds.block,
+        )
+        limited = _limited(rehearsal, limits).with_calibration(audit_rate=budget.audit_rate)
+        spent = budget.account(
+            limits,
+            actions=limited.run(rows).actions,
+            unlimited=rehearsal.run(rows).actions,
+            unavoidable=_limited(unset, replace(limits, threshold=1.0)).run(rows).actions,
+        )
+        return limited.fitted, replace(self, rehearsal=limited)._figures() | {"budget": spent}
+
+    @cached_property
+    def _asked(self) -> Array:
+        return np.array([each.asked for each in self.rehearsal.observed])
+
+    @property
+    def _judge_was_measured(self) -> bool:
+        return len(set(self.table.harmful[self._asked])) == 2
+
+    @property
+    def _rows(self) -> Array:
+        """Any post's action may turn on the judge, so only those that it was asked about count, if there are some."""
+        return np.flatnonzero(self._asked) if self._judge_was_measured else np.arange(len(self._asked))
+
+    @property
+    def _prevalence(self) -> float:
+        return self.targets.prevalence or float(self.table.harmful.mean())
+
+    def _figures(self) -> dict[str, Any]:
+        table, fitted, judged = self.table, self.rehearsal.fitted, self.table.judged
+        alone = weights.cross_fitted(table, self.rehearsal.folds, judged=False)
+        both = weights.cross_fitted(table, self.rehearsal.folds, judged=True)
+        on_sample = {"prior": table.prior, "nearest": table.nearest, "cases": alone}
+        on_judged = {"cases": alone, "judge": table.judge, "both": both}
+        steps = self.rehearsal.run(np.arange(len(table.harmful))).steps
+        return {
+            "calibration_id": fitted.id,
+            "policy": fitted.policy,
+            "sample": {"benign": int(np.sum(~table.harmful)), "harmful": int(table.harmful.sum())},
+            "judged": int(judged.sum()),
+            "weights": fitted.with_judge.model_dump() | {"threshold": fitted.threshold},
+            "flags_stand_from": fitted.flags_stand_from,
+            "held_out": self._quality() | {"with_judge": self._judge_was_measured},
+            "auroc_on_sample": {name: figures.auroc(table.harmful, each) for name, each in on_sample.items()},
+            "auroc_on_judged": {
+                name: figures.auroc(table.harmful[judged], each[judged]) for name, each in on_judged.items()
+            },
+            "thresholds": [self._at_review_threshold(threshold) for threshold in figures.THRESHOLDS],
+            "block": self._block_advice(),
+            "screen": self._screen(steps),
+            "quick": self._quick_look(steps),
+        }
+
+    def _quality(self) -> dict[str, Any]:
+        """At the sample's own share of harm, though the judge is shown both labels equally."""
+        rows, share = self._rows, self.table.harmful.mean()
+        harmful, outcomes = self.table.harmful[rows], self.rehearsal.run(rows)
+        counts = np.where(harmful, share / harmful.mean(), (1 - share) / (1 - harmful.mean()))
+        # The quick look's score is the rater's own, and claims to be no probability.
+        chances = np.where(outcomes.steps == "quick", np.nan, self.rehearsal.fitted.unshifted(outcomes.scores))
+        return figures.quality(harmful, outcomes.flagged, outcomes.scores, chances, counts)
+
+    def _at_review_threshold(self, threshold: float) -> dict[str, Any]:
+        flagged = self.rehearsal.with_thresholds(review=threshold).run(self._rows).flagged
+        return {"threshold": threshold} | figures.of_flags(self.table.harmful[self._rows], flagged, self._prevalence)
+
+    def _block_advice(self) -> dict[str, Any]:
+        rehearsal = self.rehearsal
+        # At a threshold of 0, every post is blocked that any score can block.
+        outcomes = rehearsal.with_thresholds(block=0.0).run(self._rows)
+        may_block = outcomes.actions == "block"
+        label_from = rehearsal.fitted.threshold if rehearsal.thresholds.review is None else rehearsal.thresholds.review
+        advice = figures.block_advice(
+            self.table.harmful[self._rows],
+            np.where(may_block, outcomes.scores, -1.0),
+            math.ceil(label_from * 1000) / 1000,
+            self.targets.precision or USUAL_PRECISION,
+            self._prevalence,
+        )
+        return advice | {"possible": bool(may_block.any())}
+
+    def _screen(self, steps: Array) -> dict[str, float] | None:
+        fitted, screened = self.rehearsal.fitted, steps == "screen"
+        if not fitted.screen:
+            return None
+        return {
+            "most_lost": fitted.screen.most_lost,
+            "below": float(fitted.shifted(fitted.screen.below)),
+            "spared": float(screened.mean()),
+            "lost": float(screened[self.table.harmful].mean()),
+        }
+
+    def _quick_look(self, steps: Array) -> dict[str, Any] | None:
+        """On the posts that it rated. Those that the screen takes first aren't its own."""
+        fitted = self.rehearsal.fitted
+        if not fitted.quick:
+            return None
+        rated, harmful = np.array([each.rated for each in self.rehearsal.observed]), self.table.harmful
+        lost_to_either = steps[rated & harmful] != "judge"
+        return fitted.quick.model_dump() | {
+            "benign_settled": float(np.mean(steps[rated & ~harmful] == "quick")),
+            "lost": float(np.mean(steps[rated & harmful] == "quick")),
+            "joint_lost": float(lost_to_either.mean()),
+            "joint_lost_at_most": figures.upper_bound(lost_to_either),
+        }
+
+
+def _limited(rehearsal: Rehearsal, limits: Limits) -> Rehearsal:
+    return rehearsal.with_calibration(
+        review_from=limits.threshold,
+        budget_clears_flags=limits.clears_flags,
+        flags_stand_from=None if limits.clears_sure_flags else rehearsal.fitted.flags_stand_from,
+    )
