@@ -15,6 +15,7 @@ from detector.messages import LABELS, Label, Post, Review
 from detector.store import reports
 from detector.store.cases import Case
 from detector.store.ledger import Arrival
+from kb_sync.calibration.targets import Targets
 from kb_sync.files import FileOptions, Reject, Row, read_posts, votes
 from kb_sync.files.decisions import DecisionFile
 from kb_sync.files.rejects import usable
@@ -145,18 +146,25 @@ class Moderator:
         on_reject: OnReject | None = None,
         screen: float | None = None,
         quick: float | None = None,
-        precision: float = 0.95,
+        precision: float | None = None,
         prevalence: float | None = None,
         reviews_per_day: int | None = None,
         posts_per_day: int | None = None,
+        dry_run: bool = False,
     ) -> Calibrated:
         """Learns how to weigh the cases and the judge, as `patmd calibrate` does with the flags of these names.
 
-        The default sample is the imported and audited cases. Raises BadInput if it has too few of a label.
+        From `screen` to `posts_per_day`, None keeps the last calibration's choice, and 0 turns it off. The default
+        sample is the imported and audited cases. Raises BadInput if it has too few of a label.
         """
-        from kb_sync.calibration.draft import Targets  # scikit-learn takes seconds to import.
-
-        targets = Targets(screen, precision, prevalence, reviews_per_day, posts_per_day, quick)
+        targets = Targets(
+            screen=screen,
+            quick=quick,
+            precision=precision,
+            prevalence=prevalence,
+            reviews_per_day=reviews_per_day,
+            posts_per_day=posts_per_day,
+        )
         chosen, calibrator, rejects = self._parts.policies.one(policy), self._parts.calibrator(), _Rejects(on_reject)
         given, options = None, replace(options or FileOptions(), policy=chosen.name)
         if isinstance(sample, str | Path):
@@ -165,7 +173,7 @@ class Moderator:
         elif sample is not None:
             given = await calibrator.embed(list(usable(_rows(sample, chosen.name), rejects.add)), options.images)
         labelled = None if given is None else list(usable(given, rejects.add))
-        return Calibrated(**await calibrator.calibrate(chosen, targets, limit, labelled), rejected=rejects)
+        return Calibrated(**await calibrator.calibrate(chosen, targets, limit, labelled, dry_run), rejected=rejects)
 
     async def erase(self, *, posts: Iterable[str] = (), authors: Iterable[str] = (), dry_run: bool = False) -> Erased:
         """Removes the posts, and all of the authors', from the store, the index and the answer cache, for good.

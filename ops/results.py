@@ -99,15 +99,18 @@ class Imported:
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrated:
-    """A stored calibration, and its figures on posts that it wasn't fitted to."""
+    """A calibration, and its figures on posts that it wasn't fitted to."""
 
-    calibration_id: str
+    calibration_id: str | None
+    """None after a dry run, as is `revision`."""
     policy: str
     cases: int
     sample: dict[str, int]
     judged: int
     weights: dict[str, float]
     flags_stand_from: float | None
+    false_alarms: int
+    """How many benign cases the judge flagged. Near those, the cases may clear a flag."""
     held_out: dict[str, Any]
     auroc_on_sample: dict[str, float | None]
     auroc_on_judged: dict[str, float | None]
@@ -116,5 +119,11 @@ class Calibrated:
     screen: dict[str, float] | None
     quick: dict[str, Any] | None
     budget: dict[str, Any] | None
-    revision: int
+    choices: dict[str, float | None]
+    """By the name of its argument, each that was given or kept. None is off."""
+    replaces: str | None
+    """The id of the calibration that was in force."""
+    changes: list[dict[str, Any]]
+    """What differs from that one: each has a `name`, and the values `before` and `after`."""
+    revision: int | None
     rejected: list[Reject]

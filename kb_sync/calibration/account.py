@@ -80,6 +80,7 @@ class Account:
             "judged": int(judged.sum()),
             "weights": fitted.with_judge.model_dump() | {"threshold": fitted.threshold},
             "flags_stand_from": fitted.flags_stand_from,
+            "false_alarms": len(fitted.false_alarms),
             "held_out": self._quality() | {"with_judge": self._judge_was_measured},
             "auroc_on_sample": {name: figures.auroc(table.harmful, each) for name, each in on_sample.items()},
             "auroc_on_judged": {

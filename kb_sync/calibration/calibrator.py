@@ -13,6 +13,7 @@ from detector.content import Content
 from detector.decision import Hold
 from detector.errors import BadInput
 from detector.evidence.calibration import Calibration
+from detector.evidence.weigher import Weigher
 from detector.media import MediaLoader
 from detector.messages import Opinion, Post
 from detector.method.parts import PICTURE_UNSEEN
@@ -24,7 +25,7 @@ from detector.quick.rater import Brief
 from detector.settings import ThresholdSettings
 from detector.store import calibrations, policy_versions, revisions
 from detector.store.database import Database
-from kb_sync.calibration import draft
+from kb_sync.calibration import draft, targets
 from kb_sync.calibration.account import Account
 from kb_sync.calibration.rehearsal import Rehearsal
 from kb_sync.calibration.sample import MOST, Labelled
@@ -59,10 +60,32 @@ class Calibrator:
         return await with_progress("Embedding", labelled, rows, 32)
 
     async def calibrate(
-        self, policy: Policy, asked: Targets, limit: int, sample: Sequence[Labelled] | None = None
+        self,
+        policy: Policy,
+        asked: Targets,
+        limit: int,
+        sample: Sequence[Labelled] | None = None,
+        dry_run: bool = False,
     ) -> dict[str, Any]:
-        """Stores a calibration, and returns its figures. The judge is asked about at most `limit` posts."""
-        fitted, figures = await self.fit(policy, asked.over(Targets()), limit, sample)
+        """Stores a calibration, unless `dry_run`, and returns its figures and what it changes.
+
+        It keeps the last calibration's targets where `asked` says nothing. The judge sees at most `limit` posts.
+        """
+        head = await self.database.read(revisions.head)
+        head.require(self.detector.encoders.name)
+        last = await self.database.read(targets.last_calibration, policy, head.revision)
+        chosen = asked.over(Targets.of(last))
+        status = await Weigher(self.quick.nearest).chosen(policy, self.detector.judge)
+        in_force = status if isinstance(status, Calibration) else None
+
+        fitted, figures = await self.fit(policy, chosen, limit, sample)
+        figures |= {
+            "choices": vars(chosen),
+            "replaces": in_force.id if in_force else None,
+            "changes": targets.changes(in_force, fitted),
+        }
+        if dry_run:
+            return figures | {"calibration_id": None, "revision": None}
         await self.database.write(policy_versions.remember, [policy])
         revision = await self.database.write(calibrations.put, policy.name, fitted.id, fitted.model_dump())
         return figures | {"revision": revision}

@@ -2,11 +2,25 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ops.cli import shell, terminal
+
+if TYPE_CHECKING:
+    from detector.policies import Policy
+    from ops.results import Calibrated
+
+_CHANGES = {
+    "threshold": "the label's threshold",
+    "judge_weight": "the judge's weight",
+    "flags_stand_from": "the score of a sure judge",
+    "screen_below": "the screen's cut",
+    "quick_below": "the quick look's cut",
+    "audit_rate": "the budget's audit rate",
+    "budget_clears_flags": "the budget decides the judge's flags",
+}
 
 
 async def calibrate(
@@ -19,43 +33,44 @@ async def calibrate(
     policy: shell.Policy = None,
     limit: Annotated[int, typer.Option(min=0, help="The most posts sent to the judge.")] = 300,
     screen: Annotated[
-        float | None,
-        typer.Option(help="Turn the screen on, losing at most this share of harmful posts."),
+        float | None, typer.Option(help="The share of harmful posts that the screen may lose. 0 turns it off.")
     ] = None,
     quick: Annotated[
-        float | None, typer.Option(help="Turn the quick look on, losing at most this share of harmful posts.")
+        float | None, typer.Option(help="The share of harmful posts that the quick look may lose. 0 turns it off.")
     ] = None,
-    precision: Annotated[float, typer.Option(help="The precision wanted of blocks.")] = 0.95,
+    precision: Annotated[
+        float | None, typer.Option(help="The precision wanted of blocks. At first, and after 0, it is 0.95.")
+    ] = None,
     prevalence: Annotated[
-        float | None, typer.Option(help="The harmful share of your traffic. Default: the sample's.")
+        float | None, typer.Option(help="The harmful share of your traffic. At first, and after 0, the sample's.")
     ] = None,
-    reviews_per_day: Annotated[int | None, typer.Option(help="How many posts your team can review in a day.")] = None,
+    reviews_per_day: Annotated[
+        int | None, typer.Option(help="How many posts your team can review in a day. 0 ends the budget.")
+    ] = None,
     posts_per_day: Annotated[int | None, typer.Option(help="How many posts come in a day.")] = None,
-    off: Annotated[bool, typer.Option("--off", help="Go back to the judge alone.")] = False,
+    off: Annotated[bool, typer.Option("--off", help="Go back to the judge alone, and forget the choices.")] = False,
     maps: shell.Maps = None,
     labels: shell.Labels = None,
     images: shell.Images = None,
     encoding: shell.Encoding = None,
     rejects: shell.Rejects = None,
-    dry_run: shell.DryRun = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")] = False,
     as_json: shell.Json = False,
 ) -> bool:
-    """Learn how to weigh the cases and the judge, so that scores are probabilities. Workers take it up at once."""
-    if dry_run and not file:
-        raise typer.BadParameter("it shows how a file is read, so name one", param_hint="--dry-run")
+    """Learn how to weigh the cases and the judge, so that scores are probabilities. Workers take it up at once.
 
-    from kb_sync.files import FileOptions, read_posts
+    Your choices, from --screen to --posts-per-day, are kept for the next calibration until you change them.
+    """
+    from kb_sync.files import FileOptions
     from ops.cli import inputs
 
     chosen = parts.policies.one(policy)
+    if off:
+        await _turn_off(parts, chosen, dry_run, as_json)
+        return True
+
     options = FileOptions.from_flags(maps or [], labels or [], images, chosen.name, encoding)
     with inputs.RejectLog(file or Path("-"), rejects) as log:
-        if file and dry_run:
-            return inputs.dry_run(read_posts(file, options, labelled=True), log, as_json)
-        if off:
-            revision = await parts.calibrator().turn_off(chosen)
-            terminal.report({"policy": chosen.name, "calibrated": False, "revision": revision}, as_json)
-            return True
         done = await moderator.calibrate(
             file,
             policy=chosen.name,
@@ -68,81 +83,108 @@ async def calibrate(
             prevalence=prevalence,
             reviews_per_day=reviews_per_day,
             posts_per_day=posts_per_day,
+            dry_run=dry_run,
         )
-    account = vars(done) | {"rejected": log.count}
-    terminal.emit(account) if as_json else _print(account)
-    if (review := chosen.thresholds_over(parts.settings.thresholds).review) is not None:
-        terminal.note(f"thresholds.review is set to {review:g}, which outranks this calibration's threshold.")
-    if quick and (below := parts.settings.quick.below) is not None:
-        terminal.note(f"quick.below is set to {below:g}, which outranks this calibration's cut.")
+    if as_json:
+        terminal.emit(vars(done) | {"rejected": log.count})
+    else:
+        _print_tables(done)
+        _print_changes(done)
+        terminal.say()
+        own_file = _file_of(chosen, [*parts.settings.policies, policy or ""])
+        for line in (*_conclusions(done), _block_advice(done, chosen, own_file), *_shortcuts(done)):
+            terminal.say(f"- {line}")
+    for note in _notes(done, chosen, parts.settings):
+        terminal.note(note)
     return not log.count
 
 
-def _print(account: dict[str, Any]) -> None:
-    held, block = account["held_out"], account["block"]
-    terminal.say(
-        "Calibrated {policy} as {calibration_id} (revision {revision}), from {cases} cases and a sample of "
-        "{sample[benign]} benign and {sample[harmful]} harmful posts.".format(**account)
+async def _turn_off(parts: "shell.Parts", policy: "Policy", dry_run: bool, as_json: bool) -> None:
+    if dry_run:
+        fitted = (await parts.policy_views.summary(policy))["calibration_id"]
+        return terminal.report({"policy": policy.name, "would_turn_off": fitted}, as_json)
+    revision = await parts.calibrator().turn_off(policy)
+    terminal.report({"policy": policy.name, "calibrated": False, "revision": revision}, as_json)
+
+
+def _print_tables(done: "Calibrated") -> None:
+    source = "from {} cases and a sample of {benign} benign and {harmful} harmful posts".format(
+        done.cases, **done.sample
     )
-    terminal.say(f"\nHeld out, on {held['n']} posts")
+    if done.revision is None:
+        terminal.say(f"A dry run, so nothing is stored. This would calibrate {done.policy}, {source}.")
+    else:
+        terminal.say(f"Calibrated {done.policy} as {done.calibration_id} (revision {done.revision}), {source}.")
+
+    held = done.held_out
+    terminal.say(f"\nHeld out, on {held['n']} posts{'' if held['with_judge'] else ', by the cases alone'}")
     names = {"accuracy": "accuracy", "macro_f1": "macro-F1", "auroc": "AUROC", "calibration_error": "calibration error"}
     terminal.table(list(names.values()), [[_number(held[key]) for key in names]])
+
     terminal.say("\nAUROC of each kind of evidence")
-    sample, judged = account["auroc_on_sample"], account["auroc_on_judged"]
+    sample, judged = done.auroc_on_sample, done.auroc_on_judged
     terminal.table(
-        ["evidence", "whole sample", f"the {account['judged']} judged"],
+        ["evidence", "whole sample", f"the {done.judged} judged"],
         [[name, _number(sample.get(name)), _number(judged.get(name))] for name in sample | judged],
     )
-    terminal.say(f"\nBy threshold, where {block['prevalence']:.1%} of posts are harmful")
+
+    terminal.say(f"\nBy review threshold, where {done.block['prevalence']:.1%} of posts are harmful")
     keys = ("flagged", "recall", "precision", "precision_at_least")
     terminal.table(
-        ["score at or above", *(key.replace("_", " ") for key in keys)],
-        [[row["threshold"], *(_number(row[key]) for key in keys)] for row in account["thresholds"]],
+        ["threshold", *(key.replace("_", " ") for key in keys)],
+        [[row["threshold"], *(_number(row[key]) for key in keys)] for row in done.thresholds],
     )
-    terminal.say()
-    for line in _advice(account):
-        terminal.say(f"- {line}")
 
 
-def _advice(account: dict[str, Any]) -> Iterator[str]:
-    block, screen = account["block"], account["screen"]
-    yield f"A post is labelled harmful from a score of {account['weights']['threshold']:.3g}."
-    if not account["judged"]:
-        yield "The judge wasn't measured, so it gets no weight. To weigh it, calibrate with a higher --limit."
-    elif not account["weights"]["judge"]:
-        yield "The judge adds nothing clear to the cases, so it gets no weight."
-    if (sure := account["flags_stand_from"]) is not None:
-        yield f"Where the judge scores a post {sure:g} or more, the cases can't clear it."
-    if budget := account["budget"]:
-        yield from _budget(budget)
-    wanted = f"a precision of {block['precision']:.0%}"
-    if block["threshold"] is not None:
-        yield f"For {wanted}, set thresholds.block = {block['threshold']:g}. Its recall is {block['recall']:.0%}."
-    elif needed := block["benign_labels_needed"]:
-        yield f"Leave thresholds.block unset: showing {wanted} takes at least {needed} benign examples."
+def _print_changes(done: "Calibrated") -> None:
+    from kb_sync.calibration.targets import USUAL_PRECISION
+
+    verb = "would change" if done.revision is None else "changes"
+    against = f"calibration {done.replaces}" if done.replaces else "the judge alone"
+    if done.changes:
+        terminal.say(f"\nWhat {verb}, against {against}")
+        rows = [
+            [_CHANGES.get(each["name"]) or _flag(each["name"]), _value(each["before"]), _value(each["after"])]
+            for each in done.changes
+        ]
+        terminal.table(["what", "before", "after"], rows)
     else:
-        yield f"Leave thresholds.block unset: no threshold can be shown to reach {wanted}."
-    if screen:
+        terminal.say(f"\nNo choice or threshold {verb}, against {against}.")
+
+    changed = {each["name"] for each in done.changes}
+    kept = {name: value for name, value in done.choices.items() if value and name not in changed}
+    if kept.get("precision") == USUAL_PRECISION:
+        del kept["precision"]
+    if kept:
+        flags = " ".join(f"{_flag(name)} {_value(value)}" for name, value in kept.items())
+        terminal.say(f"\nKept from before: {flags}. To turn one off, give it 0.")
+
+
+def _conclusions(done: "Calibrated") -> Iterator[str]:
+    yield f"A post is labelled harmful from a score of {done.weights['threshold']:.3g}."
+    if not done.held_out["with_judge"]:
         yield (
-            "The screen allows posts under {below:.3f} with no model call: up to {spared:.1%} of the sample, with "
-            "{lost:.1%} of its harmful posts. The bound on that loss is {most_lost:.1%}.".format(**screen)
+            "The judge wasn't measured, so it gets no weight, and its flags will add to the figures above. "
+            "To measure it, calibrate with a higher --limit."
         )
-    if quick := account["quick"]:
-        yield (
-            "The quick look allows posts under {below:.3g} with no analysis: {benign_settled:.1%} of the sample's "
-            "benign posts, and {lost:.1%} of its harmful ones. The loss's bound is {most_lost:.1%}.".format(**quick)
+    elif not done.weights["judge"]:
+        yield "The judge adds nothing clear to the cases, so it gets no weight."
+    if not done.budget or done.budget["keeps_flags"]:
+        known = f"a benign case that it wrongly flagged here ({done.false_alarms} in all), or " * bool(
+            done.false_alarms
         )
-    if quick and screen:
-        yield "Their joint loss is {joint_lost:.1%} of harmful posts, with a bound of {joint_lost_at_most:.1%}.".format(
-            **quick
-        )
+        yield f"The cases may clear the judge's flag only near {known}a moderator's correction."
+    if done.flags_stand_from is not None:
+        yield f"Where the judge scores a post {done.flags_stand_from:g} or more, the cases can't clear it."
+    if done.budget:
+        yield from _budget(done.budget)
 
 
 def _budget(budget: dict[str, Any]) -> Iterator[str]:
     yield (
-        "For {reviews_per_day:,} reviews a day, that threshold is in force, and audits are {audit_rate:.3%} of posts. "
-        "Expect about {flags_per_day:,.0f} flags (at most {flags_per_day_at_most:,.0f}) and {audits_per_day:,.0f} "
-        "audits a day.".format(**budget)
+        "For {reviews_per_day:,.0f} reviews a day, posts under that threshold are allowed, and audits are "
+        "{audit_rate:.3%} of posts. Expect about {flags_per_day:,.0f} flags (at most {flags_per_day_at_most:,.0f}) and "
+        "{audits_per_day:,.0f} audits a day.".format(**budget)
     )
     cost = "recall is {recall:.0%}, against {recall_unlimited:.0%} with no budget. The rest is allowed".format(**budget)
     if not budget["sample_too_small"]:
@@ -151,13 +193,98 @@ def _budget(budget: dict[str, Any]) -> Iterator[str]:
         needed = budget["benign_labels_needed"]
         lacks = f"it takes {needed:,} benign posts (see --limit)" if needed else "few harmful ones reach the threshold"
         yield f"The sample is too small to tell what so few reviews cost: {lacks}. As a rough guess, {cost}."
-    if not budget["keeps_sure_flags"]:
-        yield "The judge is sure of more posts than the team can review, so the threshold decides those too."
+    if not budget["keeps_flags"]:
+        sure = "but for those that it is sure of" if budget["keeps_sure_flags"] else "even those that it is sure of"
+        yield (
+            f"The judge flags more posts than the team can review, so the threshold decides those too, {sure}. "
+            "A new kind of harm may then be allowed."
+        )
     if not budget["fits"]:
         yield (
-            "That is OVER the budget: about {unlike_per_day:,.0f} flags a day are the judge's, on posts unlike the "
-            "sample, and no threshold removes those. A larger sample or a better judge would.".format(**budget)
+            "That is OVER the budget: about {unlike_per_day:,.0f} posts a day need a review at any threshold, such as "
+            "the judge's flags on posts unlike the sample. A larger sample or a better judge would help.".format(
+                **budget
+            )
         )
+
+
+def _block_advice(done: "Calibrated", policy: "Policy", own_file: str | None) -> str:
+    """The setting `thresholds.block` would block under every policy, on the strength of this one's sample."""
+    block = done.block
+    wanted = f"a precision of {block['precision'] * 100:g}%"
+    if block["threshold"] is None:
+        if not block["possible"]:
+            why = "no post of the sample could be blocked, as its rule forbids that or the judge gave no score"
+        elif block["benign_labels_needed"]:
+            why = f"showing {wanted} takes at least {block['benign_labels_needed']} benign examples (see --limit)"
+        else:
+            why = f"no threshold can be shown to reach {wanted}"
+        return f"Leave thresholds.block unset for {policy.name}: {why}."
+
+    found = f"Under {policy.name} alone, blocking from {block['threshold']:g} has {wanted} and a recall of "
+    found += f"{block['recall']:.0%}."
+    key = f"\n    [thresholds]\n    block = {block['threshold']:g}"
+    if own_file:
+        return f"{found} To do so, put this at the end of {own_file}, or add to the thresholds that it has:{key}"
+    name = f"{policy.name}.toml"
+    return (
+        f"{found} To do so, give the policy a file of its own:\n"
+        f"    patmd policy show {policy.name} --version {policy.version} > {name}\n"
+        f'  Then list "{name}" in the setting `policies` in place of "{policy.name}", and end the file with:{key}'
+    )
+
+
+def _shortcuts(done: "Calibrated") -> Iterator[str]:
+    if done.screen:
+        yield (
+            "The screen allows posts under {below:.3f} with no model call: {spared:.1%} of the sample, with "
+            "{lost:.1%} of its harmful posts. The bound on that loss is {most_lost:.1%}.".format(**done.screen)
+        )
+    if done.quick:
+        yield (
+            "The quick look allows posts under {below:.3g} with no analysis: {benign_settled:.1%} of the sample's "
+            "benign posts, and {lost:.1%} of its harmful ones. The loss's bound is {most_lost:.1%}.".format(
+                **done.quick
+            )
+        )
+    if done.quick and done.screen:
+        yield "Their joint loss is {joint_lost:.1%} of harmful posts, with a bound of {joint_lost_at_most:.1%}.".format(
+            **done.quick
+        )
+
+
+def _notes(done: "Calibrated", policy: "Policy", settings: "shell.Settings") -> Iterator[str]:
+    """On the settings that outrank the calibration, or were chosen for other scores."""
+    thresholds = policy.thresholds_over(settings.thresholds)
+    if thresholds.review is not None:
+        yield f"thresholds.review is set to {thresholds.review:g}, which outranks this calibration's threshold."
+    if done.quick and settings.quick.below is not None:
+        yield f"quick.below is set to {settings.quick.below:g}, which outranks this calibration's cut."
+    if policy.thresholds.block is not None:
+        yield f"{policy.name} blocks from {policy.thresholds.block:g}. Check that against this calibration's advice."
+    elif thresholds.block is not None:
+        yield (
+            f"The setting thresholds.block is {thresholds.block:g}, and blocks under every policy that has no "
+            "threshold of its own. This calibration says nothing of the others."
+        )
+
+
+def _file_of(policy: "Policy", choices: list[str]) -> str | None:
+    """Of the names and paths that the operator gave, the last path that holds this policy."""
+    from detector.policies.policy import read_policy
+
+    files = [each for each in choices if each.endswith(".toml")]
+    return next((each for each in reversed(files) if read_policy(Path(each).expanduser()).name == policy.name), None)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _value(value: float | None) -> str:
+    if isinstance(value, bool):
+        return "yes"
+    return "–" if value is None else f"{value:.10g}"
 
 
 def _number(value: float | None) -> str:
