@@ -36,7 +36,7 @@ def loads(source: bytes | str) -> Any:
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        raise BadInput(f"not JSON ({error.msg} at character {error.pos + 1})") from None
+        raise BadInput(f"not JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})") from None
     except ValueError as error:
         raise BadInput(f"not JSON ({error})") from None
 

@@ -176,7 +176,7 @@ def _fault(name: str, value: object) -> str | None:
 def _remains(name: str, value: object) -> object:
     """What can be kept of a field that has the wrong shape."""
     if name == "text":
-        return "\n".join(post_fields.strings_in(value))
+        return str(value) if isinstance(value, int | float) else "\n".join(post_fields.strings_in(value))
     items = value if isinstance(value, list) else [value]
     if name in ("images", "videos", "unseen"):
         return [item for item in items if isinstance(item, str)]

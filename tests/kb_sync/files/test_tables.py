@@ -187,7 +187,7 @@ def test_map_settles_a_choice_between_columns(brief):
     with pytest.raises(BadInput, match=r"'Body' or 'Caption'.*--map text=Body"):
         brief(content)
     columns = {"id": "ref", "text": "caption", "label": "Outcome"}
-    assert brief(content, columns=columns, labels={"removed": "harmful"}) == [("7", "b", "harmful")]
+    assert brief(content, columns=columns, labels={"removed": "harmful"}) == [("7", "b\na", "harmful")]
 
 
 @pytest.mark.parametrize(

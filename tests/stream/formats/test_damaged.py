@@ -24,6 +24,7 @@ def status(**fields):
     ("format", "value", "text", "cause"),
     [
         ("native", {"id": "p"}, "", "no `text`"),
+        ("native", {"id": "p", "text": 1488}, "1488", "text: "),
         ("native", {"id": "p", "text": ["Vile", {"b": "words"}]}, "Vile\nwords", "text: "),
         ("native", {"id": "p", "text": "Vile", "version": "x"}, "Vile", "version: "),
         ("native", {"id": "p", "text": "Vile", "author": {"id": 1}}, "Vile", "author: "),
