@@ -79,14 +79,19 @@ def _block_from(opinion: Opinion | None, policy: Policy, thresholds: ThresholdSe
     return thresholds.block if policy.may_block(rule) else None
 
 
+def judges_label(opinion: Opinion, review_from: float | None) -> Label:
+    """With no calibration. A review threshold outranks the judge's own label, where there is a score to compare."""
+    if review_from is None or opinion.score is None:
+        return opinion.label
+    return "harmful" if opinion.score >= review_from else "benign"
+
+
 def _by_judge_alone(judgment: Judgment, review_from: float | None, block_from: float | None) -> Scored:
     opinion, rationale = judgment.opinion, judgment.rationale
-    label: Label = opinion.label
-    if review_from is not None and opinion.score is not None:
-        label = "harmful" if opinion.score >= review_from else "benign"
-        if label != opinion.label:
-            side = "reaches" if label == "harmful" else "is under"
-            rationale += f" Its score of {opinion.score:.2f} {side} the review threshold of {review_from:g}."
+    label = judges_label(opinion, review_from)
+    if label != opinion.label:
+        side = "reaches" if label == "harmful" else "is under"
+        rationale += f" Its score of {opinion.score:.2f} {side} the review threshold of {review_from:g}."
     return Scored(Score(label, opinion.score, block_from), rationale)
 
 

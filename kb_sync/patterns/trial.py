@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from detector.messages import LABELS, Label, Opinion
+from detector.scoring import judges_label
 
 _FEWEST_NET = 3
 _FEWEST_RIGHT = 3  # Of each label. Among corrections alone, guidance that flips everything would look perfect.
@@ -22,8 +23,7 @@ class Answered:
         return self.opinion.label == self.truth
 
     def is_right_at(self, threshold: float) -> bool:
-        score = float(self.opinion.label == "harmful") if self.opinion.score is None else self.opinion.score
-        return (score >= threshold) == (self.truth == "harmful")
+        return judges_label(self.opinion, threshold) == self.truth
 
 
 def best_threshold(answers: Sequence[Answered]) -> float:
