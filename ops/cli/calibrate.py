@@ -170,10 +170,10 @@ def _conclusions(done: "Calibrated") -> Iterator[str]:
     elif not done.weights["judge"]:
         yield "The judge adds nothing clear to the cases, so it gets no weight."
     if not done.budget or done.budget["keeps_flags"]:
-        known = f"a benign case that it wrongly flagged here ({done.false_alarms} in all), or " * bool(
-            done.false_alarms
-        )
-        yield f"The cases may clear the judge's flag only near {known}a moderator's correction."
+        known = "a moderator's correction"
+        if done.false_alarms:
+            known += f", or a benign case that it wrongly flagged here ({done.false_alarms} in all)"
+        yield f"The cases may clear the judge's flag only near {known}."
     if done.flags_stand_from is not None:
         yield f"Where the judge scores a post {done.flags_stand_from:g} or more, the cases can't clear it."
     if done.budget:
@@ -221,14 +221,14 @@ def _block_advice(done: "Calibrated", policy: "Policy", own_file: str | None) ->
             why = f"no threshold can be shown to reach {wanted}"
         return f"Leave thresholds.block unset for {policy.name}: {why}."
 
-    found = f"Under {policy.name} alone, blocking from {block['threshold']:g} has {wanted} and a recall of "
-    found += f"{block['recall']:.0%}."
+    found = f"For {wanted}, block from {block['threshold']:g} under {policy.name} alone."
+    found += f" The recall is then {block['recall']:.0%}."
     key = f"\n    [thresholds]\n    block = {block['threshold']:g}"
     if own_file:
-        return f"{found} To do so, put this at the end of {own_file}, or add to the thresholds that it has:{key}"
+        return f"{found} Put this at the end of {own_file}, or add to the thresholds that it has:{key}"
     name = f"{policy.name}.toml"
     return (
-        f"{found} To do so, give the policy a file of its own:\n"
+        f"{found} For that, give the policy a file of its own:\n"
         f"    patmd policy show {policy.name} --version {policy.version} > {name}\n"
         f'  Then list "{name}" in the setting `policies` in place of "{policy.name}", and end the file with:{key}'
     )
