@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from detector.letters import folded, normalised
+from detector.letters import normalised, skeleton
 from detector.messages import Problem, Relation
 
 if TYPE_CHECKING:
@@ -97,8 +97,8 @@ class Content:
 
     @cached_property
     def wording(self) -> str:
-        """Equal for duplicates, and also for copies whose images were encoded anew or whose letters are disguised."""
-        return digest(normalised(folded(self.text)), str(len(self.sources)), *self._setting)
+        """Equal for posts whose texts may be the same. With no text, for those with as many files."""
+        return digest(skeleton(self.text)) if self.text.strip() else digest("", str(len(self.sources)))
 
     @property
     def _setting(self) -> list[str]:
@@ -114,6 +114,11 @@ class Content:
     def has_context(self) -> bool:
         """Whether it has some that can be read."""
         return any(each.content for each in self.context)
+
+    @property
+    def unknown_context(self) -> list[str]:
+        """The ids of the posts that it names, and that weren't known when it was loaded."""
+        return [each.post_id for each in self.context if each.post_id and not each.content]
 
     @property
     def all_pictures(self) -> tuple[Picture, ...]:

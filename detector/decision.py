@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from detector.messages import Action, Label, Problem
+from detector.messages import Action, Label, Problem, Verdict
 
 # The codes of the holds that aren't an unseen part or a failed judgment. They appear on verdicts, so they never change.
 EDITED_AFTER_REMOVAL = "edited_after_removal"
@@ -70,3 +70,8 @@ def decide(ruling: Ruling | None, score: Score | None, holds: Sequence[Hold]) ->
     if score and score.label == "benign" and not holds:
         return "allow"
     return "review"
+
+
+def waits(verdict: Verdict) -> bool:
+    """Whether it needs a person. A blocked post needs none, unless its author may have mended it."""
+    return verdict.action == "review" or any(hold.code == EDITED_AFTER_REMOVAL for hold in verdict.holds)

@@ -1,47 +1,149 @@
-"""Text as a reader takes it in, whatever characters spell it."""
+"""Text as a reader takes it in, whatever characters spell it.
+
+Three forms, each looser than the last. `normalised` is equal only for the same text, so it may allow a post. `folded`
+reads through look-alike letters, so it may block one. `skeleton` is equal for texts that may be the same, so it may
+only hold one. The store keeps digests of them: after a change here, add a migration, so that they are made anew.
+"""
 
 import unicodedata
 
 import decancer_py
 import regex
 
-# The right-to-left override stays: it is invisible itself, but turns round what follows it.
-_INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}--\u202e]")
+_INVISIBLE = r"\p{Default_Ignorable_Code_Point}"
+# These are invisible themselves, but choose which flag or emoji is drawn.
+_REGION_FLAG = r"\U0001f3f4[\U000e0030-\U000e007a]{2,7}\U000e007f"
+_EMOJI_JOINER = r"(?<=\p{Extended_Pictographic}[\ufe0f\p{Emoji_Modifier}]?)\u200d(?=\p{Extended_Pictographic})"
+_DRAWS = f"{_REGION_FLAG}|{_EMOJI_JOINER}"
+# Marks of direction set the order of reading, but only in a text that has something from right to left.
+_RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}\u202b\u202e\u2067]")
+_UNSEEN_OR_DRAWS = regex.compile(f"({_DRAWS})|{_INVISIBLE}")
+_UNSEEN_OR_ORDERS = regex.compile(rf"({_DRAWS}|\p{{Bidi_Control}})|{_INVISIBLE}")
+# Unicode's limit for stream-safe text (UAX #15). Normalising a longer run of marks takes quadratic time.
+_TOO_MANY_MARKS = regex.compile(r"([\p{Mark}\p{Grapheme_Extend}]{30})[\p{Mark}\p{Grapheme_Extend}]+")
+
+_TURKISH_LETTER = regex.compile("[çğıöşüÇĞİÖŞÜ]")
+_ONLY_IN_TURKISH = regex.compile("[ğıĞİ]")
+_NOT_IN_TURKISH = regex.compile(r"(?V1i)[\p{Latin}--[a-pr-vyzçğıöşüâîûİ]]")
+
 _WORD = regex.compile(r"(?V1)[\p{Alphabetic}\p{Mark}]+")
-_OF_ANOTHER_SCRIPT = regex.compile(r"(?V1)[\p{Letter}--\p{Latin}--\p{Common}]")
+# Cherokee is left out, as nearly all of it on the web is Latin in disguise.
+_OF_ANOTHER_SCRIPT = regex.compile(r"(?V1)[\p{Letter}--\p{Latin}--\p{Common}--\p{Cherokee}]")
 _LETTER = regex.compile(r"\p{Alphabetic}")
-_MAY_PASS_FOR_LATIN = regex.compile(r"[\p{Latin}\p{Common}\p{Inherited}\p{Cyrillic}\p{Greek}\p{Cherokee}]+")
 _ACCENTED_LATIN = regex.compile(r"[A-Za-z\xc0-\u024f\u1e00-\u1eff]+")
-_HAS_LATIN = regex.compile(r"[A-Za-z]")
+# Accents and stacked marks are of no one script. The two that are kept voice a Japanese syllable.
+_ACCENT = regex.compile(r"(?V1)[\p{Inherited}--[\u3099\u309a]]")
+# No language mixes these in a word, but lettering styles do.
+_STYLED = regex.compile(r"\p{Cyrillic}\p{Greek}|\p{Greek}\p{Cyrillic}")
 # Their words often run into Latin ones.
 _UNSPACED_SCRIPTS = dict.fromkeys(("retain_chinese", "retain_japanese", "retain_korean", "retain_thai"), True)
+# Cyrillic, then Greek letters that are drawn as Latin ones are. No two of a script give the same letter.
+_TWINS = str.maketrans(
+    "авекмнорстухіѕјԁԛԝАВЕКМНОРСТУХІЅЈ" + "αικνορτυχΑΒΕΖΗΙΚΜΝΟΡΤΥΧ",
+    "abekmhopctyxisjdqwABEKMHOPCTYXISJ" + "aikvoptuxABEZHIKMNOPTYX",
+)
+
+_FLAG = regex.compile(rf"{_REGION_FLAG}|\p{{Regional_Indicator}}{{2}}")
+_BOXED_LETTERS = {0x1F1E6 + place: ord("a") + place for place in range(26)}
+_STANDS_FOR_I = regex.compile(r"(?<=\p{Letter})[!|](?=\p{Letter})")
+_STANDS_FOR_A_LETTER = regex.compile(r"(?<=\p{Letter})[@$€]{1,3}|[@$€]{1,3}(?=\p{Letter})")
+_SIGNS = str.maketrans("@$€", "ase")
+_ALIKE = str.maketrans({**dict(zip("013457lıøđł", "oieastiiodi", strict=True)), "ß": "ss"})
+_NO_PART_OF_A_WORD = regex.compile(r"[^\p{Letter}\p{Number}\p{Mark}]")
+_REPEATED = regex.compile(r"(\p{Letter})\1+")
+
+_FEW_WORDS, _FEW_CHARACTERS = 4, 30
+_UNSPACED_LETTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+_LETTERS_IN_AN_UNSPACED_WORD = 2
+
+
+def visible(text: str) -> str:
+    """In its plainest Unicode form, without the characters that make no difference to what is drawn."""
+    if text.isascii():
+        return text
+    unseen = _UNSEEN_OR_ORDERS if _RIGHT_TO_LEFT.search(text) else _UNSEEN_OR_DRAWS
+    shown = unseen.sub(r"\1", text)
+    return unicodedata.normalize("NFKC", _TOO_MANY_MARKS.sub(r"\1", shown))
 
 
 def normalised(text: str) -> str:
     """Equal for texts that differ only in case, spacing, Unicode form and characters that can't be seen."""
-    return " ".join(visible(text).casefold().split())
+    return " ".join(_lower(visible(text)).split())
 
 
 def folded(text: str) -> str:
-    """With plain letters for look-alike and decorated ones. It guesses, so nothing may be allowed by it.
-
-    Accents stay, and so does a text in another script: the library would turn Russian into Latin nonsense.
-    """
+    """With plain letters for look-alike and decorated ones. Accents stay, and so do the words of another script."""
     if text.isascii():
         return text
     text = visible(text)
-    if 2 * len(_OF_ANOTHER_SCRIPT.findall(text)) > len(_LETTER.findall(text)):
+    if _is_mostly_another_script(text):
         return text
     return _WORD.sub(lambda match: _plain(match[0]), text)
 
 
-def visible(text: str) -> str:
-    """In its plainest Unicode form, without the characters that can't be seen."""
-    return text if text.isascii() else unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+def skeleton(text: str) -> str:
+    """Only the letters and digits, read through accents, digits and signs for letters, spacing and repetition."""
+    plain = normalised(folded(text))
+    if _STYLED.search(plain):
+        plain = _WORD.sub(lambda match: _guessed(match[0]), plain)
+    # Boxed letters spell words, but beside other letters a pair of them is a flag.
+    letters = (_FLAG.sub("", plain) if _LETTER.search(plain) else plain).translate(_BOXED_LETTERS)
+    letters = _without_accents(letters).translate(_TWINS)
+    letters = _STANDS_FOR_I.sub("i", letters)
+    letters = _STANDS_FOR_A_LETTER.sub(lambda match: match[0].translate(_SIGNS), letters)
+    letters = _NO_PART_OF_A_WORD.sub("", letters.translate(_ALIKE))
+    return _REPEATED.sub(r"\1", letters) or "".join(plain.split())
+
+
+def are_other_words(one: str, other: str) -> bool:
+    """For two texts with the same skeleton: whether they differ in something that it drops, and that has a meaning."""
+    one, other = visible(one), visible(other)
+    flags, other_flags = set(_FLAG.findall(one)), set(_FLAG.findall(other))
+    if flags - other_flags and other_flags - flags:
+        return True
+    in_capitals = one.isupper() or other.isupper()  # There, ß is written SS.
+    if one.count("ß") != other.count("ß") and not in_capitals:
+        return True
+    return _is_turkish(one) and _is_turkish(other) and _lower(one).count("ı") != _lower(other).count("ı")
+
+
+def is_a_few_words(text: str) -> bool:
+    text = normalised(text)
+    words = len(text.split()) + len(_UNSPACED_LETTER.findall(text)) // _LETTERS_IN_AN_UNSPACED_WORD
+    return words <= _FEW_WORDS and len(text) <= _FEW_CHARACTERS
+
+
+def _lower(text: str) -> str:
+    """Not `casefold`, which makes one word of "Maßen" and "Massen". In Turkish, I is the capital of ı, and İ of i."""
+    if _is_turkish(text):
+        text = text.replace("I", "ı").replace("İ", "i")
+    return text.lower().replace("ς", "σ")
+
+
+def _is_turkish(text: str) -> bool:
+    if not _TURKISH_LETTER.search(text):
+        return False
+    return bool(_ONLY_IN_TURKISH.search(text)) or not _NOT_IN_TURKISH.search(text)
+
+
+def _is_mostly_another_script(text: str) -> bool:
+    return 2 * len(_OF_ANOTHER_SCRIPT.findall(text)) > len(_LETTER.findall(text))
 
 
 def _plain(word: str) -> str:
-    disguised = _HAS_LATIN.search(word) or _MAY_PASS_FOR_LATIN.fullmatch(word)
-    if not disguised or _ACCENTED_LATIN.fullmatch(word):
+    """The library would turn a Russian word into Latin nonsense, and different words into the same."""
+    if _ACCENTED_LATIN.fullmatch(word):
         return word
-    return str(decancer_py.parse(word, disable_bidi=True, **_UNSPACED_SCRIPTS))
+    as_latin = word.translate(_TWINS)
+    if as_latin.isascii():
+        return as_latin
+    return word if _is_mostly_another_script(word) else _guessed(word)
+
+
+def _guessed(text: str) -> str:
+    """Accents go first, as the library takes some accented letters for others."""
+    return str(decancer_py.parse(_without_accents(text), disable_bidi=True, **_UNSPACED_SCRIPTS))
+
+
+def _without_accents(text: str) -> str:
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", text)))

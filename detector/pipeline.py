@@ -11,6 +11,7 @@ from detector import usage
 from detector.authority import Precedent
 from detector.concurrency import together
 from detector.content import Content
+from detector.decision import Hold
 from detector.encoding.encoders import Encoders
 from detector.errors import Unjudgeable
 from detector.evidence.findings import Evidence
@@ -84,7 +85,7 @@ class Detector:
         budgeted = self.weigher.audit_rates.get(policy, 1) if self.weigher else 1
         return random.random() < min(self.audit_rate, budgeted)
 
-    async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | None:
+    async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | Hold | None:
         async with aclosing(PreparedPost(post, content, (), self.encoders, self.judge)) as prepared:
             return await self.precedents.find(prepared, policy) if self.precedents else None
 
@@ -105,8 +106,11 @@ class Detector:
         if content.is_empty:
             return builder.by_error(None, revision=0)
         with stage("precedent"):
-            if self.precedents and (precedent := await self.precedents.find(prepared, policy)):
-                return builder.by_precedent(precedent)
+            precedent = await self.precedents.find(prepared, policy) if self.precedents else None
+        if isinstance(precedent, Precedent):
+            return builder.by_precedent(precedent)
+        if precedent:
+            builder = builder.held(precedent)
 
         if any(each.is_erased for each in content.context):
             builder = replace(builder, unread=(_CONTEXT_ERASED,))
@@ -165,6 +169,8 @@ class Detector:
                 )
         except Unjudgeable as error:
             return builder.by_error(Problem.of(error), reminders.revision)
+        if judgment.unread:
+            builder = replace(builder, unread=(*builder.unread, judgment.unread))
         warnings = [*prepared.warnings, *filter(None, [step.warning])]
         guidance_id = guidance.id if guidance else None
         return builder.by_judge(judgment, reminders, step.evidence, step.thresholds, warnings, guidance_id)

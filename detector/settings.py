@@ -158,4 +158,4 @@ class MilvusSettings(Section):
 
 class LedgerSettings(Section):
     retention_days: float = Field(default=30, gt=0)
-    """How long verdicts and their posts' content are kept."""
+    """How long verdicts and their posts' content are kept, and cached answers. A post that waits for review stays."""

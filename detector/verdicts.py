@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from detector import scoring
-from detector.authority import Precedent
+from detector.authority import OwnRuling, Precedent
 from detector.content import Content
-from detector.decision import Hold, Ruling, Score, decide
+from detector.decision import EDITED_AFTER_REMOVAL, Hold, Ruling, Score, decide, waits
 from detector.evidence import rationales
 from detector.evidence.findings import Evidence
 from detector.messages import Label, Post, Problem, Verdict
@@ -18,11 +18,13 @@ from detector.policies import Policy
 from detector.quick.look import Cut
 from detector.scoring import Scored
 from detector.settings import ThresholdSettings
-from detector.store.cases import Case
+from detector.store.cases import WHOLE_POST
 
 _MOST_HOLDS = 20
 _MOST_IN_AN_ERROR = 5
 _EMPTY = Problem(code="empty", message="the post has no text and no image")
+_EDITED = Hold(EDITED_AFTER_REMOVAL, "the post has changed since it was removed, and no harm was found in it now")
+_EVIDENCE = ("judge", "tree", "patterns", "guidance_id", "error")
 
 
 def unknown_fields(post: Post) -> list[str]:
@@ -97,11 +99,23 @@ class VerdictBuilder:
         verdict = self._verdict(ruling, None, holds, "precedent", rationale, precedent.revision)
         return self._labelled(verdict, ruling.label, case.rule).model_copy(update={"precedent_case_id": case.id})
 
-    def by_moderator(self, case: Case) -> Verdict:
+    def by_moderator(self, own: OwnRuling, judged: Verdict | None = None) -> Verdict:
+        """`judged` is what was found in the post as it now is. That counts only if no one has seen this edit."""
+        case, holds = own.case, list(self.noticed)
         note = f": {case.note}" if case.note else "."
-        rationale = f"A moderator decided that this post is {case.label}{note}"
-        verdict = self._verdict(Ruling(case.label, "post"), None, [], "moderator", rationale, case.revision)
-        return self._labelled(verdict, case.label, case.rule)
+        decided = "to remove this post" if case.policy == WHOLE_POST else f"that this post is {case.label}"
+        rationale = f"A moderator decided {decided}{note}"
+        details: dict[str, object] = {}
+        if not own.edit_was_seen:
+            rationale = f"The post has changed since it was removed, and stays blocked. {rationale}"
+            if not (judged and _finds_harm(judged)):
+                found = map(Hold.of, judged.holds if judged else ())
+                holds = list(dict.fromkeys([_EDITED, *found]))
+            if judged:
+                details = {name: getattr(judged, name) for name in _EVIDENCE}
+        verdict = self._verdict(own.ruling, None, holds, "moderator", rationale, case.revision)
+        verdict = verdict.model_copy(update=details)
+        return verdict if case.policy == WHOLE_POST else self._labelled(verdict, case.label, case.rule)
 
     def by_error(self, problem: Problem | None, revision: int) -> Verdict:
         """For a post that couldn't be judged. With no problem given, it is that nothing could be seen."""
@@ -163,6 +177,11 @@ class VerdictBuilder:
             warnings=[*unknown_fields(self.post), *self.content.warnings],
             meta=self.post.meta,
         )
+
+
+def _finds_harm(verdict: Verdict) -> bool:
+    """A moderator's verdict on an edit that no one has seen keeps what was found: it waits if that was no harm."""
+    return not waits(verdict) if verdict.decided_by == "moderator" else verdict.label == "harmful"
 
 
 def _listed(holds: Sequence[Hold]) -> list[Problem]:

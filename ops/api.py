@@ -11,7 +11,7 @@ from typing import Any
 
 from detector.errors import BadInput, Unavailable, UsageError
 from detector.live.recorder import Delivery
-from detector.messages import LABELS, Label, Post, Review
+from detector.messages import LABELS, MAX_NOTE_CHARS, Label, Post, Review
 from detector.store import reports
 from detector.store.cases import Case
 from detector.store.ledger import Arrival
@@ -31,7 +31,7 @@ from ops.wiring import Parts, open_parts
 LabelledPosts = str | Path | Iterable[tuple[Post, Label]]
 """A labelled file's path, or posts with their labels."""
 OnReject = Callable[[Reject], None]
-LONGEST_REPORTER, LONGEST_REASON = 200, 4000
+LONGEST_REPORTER = 200
 
 
 @asynccontextmanager
@@ -62,23 +62,29 @@ class Moderator:
         """
         parts = self._parts
         if not record:
-            content = await parts.threads.load(post, folder)
-            return Verdicts(await parts.detector().verdicts(post, content, parts.policies.names_for(post.policies)))
+            return Verdicts(await parts.recorder.preview(post, await parts.threads.load(post, folder)))
         outcome = await parts.recorder.judge(Delivery(post, Arrival.now(), folder=folder))
-        if outcome.verdicts and not self._has_chores and await parts.inbox.retry():
+        if self._has_chores or not outcome.verdicts:
+            return Verdicts(outcome.verdicts, outcome.skipped)
+        for reply in outcome.replies:
+            await parts.rejudger.if_more_is_seen(reply)
+        reviewed = await parts.inbox.retry()
+        if reviewed:
             await self._follow_reviews()
+        if reviewed or outcome.replies:
             return Verdicts(await parts.database.read(parts.ledger.latest, outcome.verdicts))
-        return Verdicts(outcome.verdicts, outcome.skipped)
+        return Verdicts(outcome.verdicts)
 
     async def review(self, review: Review) -> Reviewed:
         """Stores a moderator's decision, settles the post's copies, and has a pattern written if we were wrong.
 
-        A review of a post that isn't known yet waits for it. Raises BadInput if the policy is unknown or unclear.
+        A review of a post that isn't known yet waits for it. Raises BadInput if the policy is unknown.
         """
         taken = await self._parts.inbox.submit(review, Arrival.now())
         if not self._has_chores:
             await self._follow_reviews()
-        if taken.case and review.label and not (taken.verdict or taken.reason) and await self._is_outdated(taken.case):
+        is_silent = review.label == "benign" and not (taken.verdict or taken.reason)
+        if is_silent and taken.case and await self._is_outdated(taken.case):
             taken = replace(taken, reason=f"{EDITED}, so this decides only the earlier edit")
         return Reviewed.of(taken)
 
@@ -93,9 +99,9 @@ class Moderator:
         return [*map(Withdrawn.of, undone)]
 
     async def report(self, post_id: str, *, reporter: str | None = None, reason: str | None = None) -> Reported:
-        """Puts the post in the review queue, whatever its verdict. Raises BadInput if the ledger lacks it."""
-        if len(reporter or "") > LONGEST_REPORTER or len(reason or "") > LONGEST_REASON:
-            raise BadInput(f"a reporter has at most {LONGEST_REPORTER} characters, and a reason {LONGEST_REASON:,}")
+        """Puts the post in the review queue, whatever its verdict. A report that comes before its post waits for it."""
+        if len(reporter or "") > LONGEST_REPORTER or len(reason or "") > MAX_NOTE_CHARS:
+            raise BadInput(f"a reporter has at most {LONGEST_REPORTER} characters, and a reason {MAX_NOTE_CHARS:,}")
         parts = self._parts
         why_not = await parts.database.write(reports.add, parts.ledger, post_id, "report", reporter or "", reason)
         return Reported(queued=why_not is None, reason=why_not)

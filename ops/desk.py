@@ -80,7 +80,7 @@ class Desk:
 
         The review can't wait for its post or carry one, as there would be nothing to check it against.
         """
-        checked = replace(self.intake, check=SenderCheck(self.ledger, leads, from_card))
+        checked = replace(self.intake, check=SenderCheck(self.ledger, self.policies, leads, from_card))
         try:
             return Reviewed.of(await checked.take(review.model_copy(update={"post": None}), Arrival.now()))
         except PostNotFound:

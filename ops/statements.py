@@ -5,7 +5,6 @@ from typing import Any
 
 import jinja2
 
-from detector.authority import ACTIONS
 from detector.errors import NotFound
 from detector.messages import BY_STRICTNESS
 from detector.policies import Policies
@@ -29,12 +28,11 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
     action = max((each["action"] for each in latest), key=BY_STRICTNESS.index)
     deciding = [each for each in latest if each["action"] == action]
     names = {each["policy"] for each in deciding}
-    by_people = [
-        each
-        for each in post["reviews"]
-        if each["stands"] and each["content_hash"] == post["content_hash"]
-        if each["policy"] in names and ACTIONS[each["label"]] == action
-    ]
+    label = {"allow": "benign", "block": "harmful"}.get(action)
+    standing = [each for each in post["reviews"] if each["stands"] and each["label"] == label]
+    by_people = [each for each in standing if each["policy"] in names and each["content_hash"] == post["content_hash"]]
+    if not by_people and any(each["decided_by"] == "moderator" for each in deciding):
+        by_people = standing  # A removal of another edit, or of the post as a whole.
     # A copy that is blocked because of another post was found, and decided, by a machine.
     flags = [each for each in verdicts if each["action"] != "allow" and each["decided_by"] != "moderator"]
     facts = {

@@ -40,7 +40,8 @@ def _judgments(post: dict[str, Any]) -> list[dict[str, Any]]:
             events.append(_event(time, "its author", None, "edited it, or more of it could be seen", None))
         shown, why = verdict["content_hash"], " ".join([verdict["rationale"], *map(_sentence, verdict["warnings"])])
         if verdict["decided_by"] == "moderator":
-            events.append(_event(time, "patmd", verdict["policy"], f"{did}, following the review", None))
+            waits = " ".join(_sentence(hold["message"]) for hold in verdict["holds"])
+            events.append(_event(time, "patmd", verdict["policy"], f"{did}, following the review", waits or None))
         elif ruling := post["precedents"].get(verdict["id"]):
             reviewer = ruling["reviewer"] or "a moderator"
             did += f", as a copy of post {ruling['post_id']}, which {reviewer} marked {ruling['label']}"
@@ -57,7 +58,8 @@ def _review(review: dict[str, Any]) -> dict[str, Any]:
         did = f"marked it {review['label']}"
         did += f", with authority {review['authority']}" if review["authority"] else ""
         did += "" if review["stands"] else " (this doesn't stand)"
-    return _event(review["reviewed_at"], review["reviewer"] or "a moderator", review["policy"], did, review["note"])
+    policy = None if review["policy"] == cases.WHOLE_POST else review["policy"]
+    return _event(review["reviewed_at"], review["reviewer"] or "a moderator", policy, did, review["note"])
 
 
 def _report(report: dict[str, Any]) -> dict[str, Any]:

@@ -41,8 +41,9 @@ from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook
 from detector.quick.rater import Rater
 from detector.quick.worded import WordedRater, read_format
 from detector.settings import ModelSettings
-from detector.store import policy_versions
+from detector.store import policy_versions, retention
 from detector.store.answers import AnswerCache
+from detector.store.answers import expire as expire_answers
 from detector.store.database import Database
 from detector.store.ledger import Ledger
 from kb_sync.cases.importer import Importer
@@ -137,6 +138,8 @@ class Parts:
 
     @cached_property
     def answers(self) -> AnswerCache:
+        # Where only measurements are run, no worker expires it.
+        expire_answers(self.settings.data_dir, retention.period(self.settings.ledger.retention_days))
         return self.own(AnswerCache(self.settings.data_dir))
 
     @cached_property

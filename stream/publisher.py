@@ -129,6 +129,7 @@ def shrunk(verdict: Verdict) -> Verdict | None:
             update={"meta": {}, "warnings": [*verdict.warnings, f"meta was left out, {too_large}"]}
         )
     bare: dict[str, object] = {"judge": None, "tree": [], "patterns": [], "rationale": verdict.rationale[:200]}
+    bare["holds"] = [hold.model_copy(update={"message": hold.message[:200]}) for hold in verdict.holds]
     if verdict.error:
         bare["error"] = verdict.error.model_copy(update={"message": verdict.error.message[:200]})
     smallest = verdict.model_copy(update={**bare, "warnings": [f"meta and evidence were left out, {too_large}"]})

@@ -20,6 +20,8 @@ def of_precedent(precedent: Precedent) -> str:
     said = f"This post {copy} case {case.id}, which {decided} is {case.label}."
     if precedent.disputed:
         said += " Another copy was found harmful at the same authority, so a higher one has to decide."
+    elif precedent.doubt:
+        said += f" That was under version {case.policy_version} of the policy, so a moderator has to decide anew."
     return said
 
 

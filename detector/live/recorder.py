@@ -2,32 +2,32 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from detector import authority, telemetry, usage
+from detector import telemetry, usage
+from detector.authority import OwnRuling, PostReviews, Precedent
 from detector.content import Content
 from detector.evidence import precedent
+from detector.live import rulings
 from detector.live.repeats import RepeatedPosts
-from detector.live.replaceable import replaceable
 from detector.live.threads import Threads
 from detector.media import failures
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.store import cases, contents, model_calls, precedents, refetch, revisions, tombstones
-from detector.store.cases import Case
+from detector.store import contents, model_calls, precedents, refetch, replies, revisions, tombstones
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
 from detector.verdicts import VerdictBuilder
 
 FIRST_REFETCH = timedelta(seconds=15)
-_FindPrecedent = Callable[[Policy, Content], authority.Precedent | None]
+_Search = Callable[[Policy, Content], precedent.Search]
 _ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
 
 
@@ -55,6 +55,8 @@ class Outcome:
     verdicts: Sequence[Verdict] = ()
     skipped: str | None = None
     """Why there are none: `deleted`, `outdated` or `erased`."""
+    replies: Sequence[str] = ()
+    """The ids of the posts that are now due to be judged again, as they were judged without a parent that has come."""
 
 
 _FALLEN = Outcome(skipped="fallen")
@@ -67,6 +69,8 @@ class _Judged:
     content: Content
     verdicts: list[Verdict]
     calls: Sequence[usage.Call] = ()
+    revision: int | None = None
+    """The knowledge base's, before it was judged."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,9 @@ class _Past:
     outdated: bool
     given: list[Verdict]
     erased_at: datetime | None
-    reviewed: list[Case]
-    """The post's own cases."""
+    said: PostReviews
+    latest: dict[str, Verdict]
+    """By policy, its last verdict. Looked up only if it has been reviewed."""
 
 
 class Recorder:
@@ -112,14 +117,28 @@ class Recorder:
             return Outcome(past.given, None if past.given else "outdated")
         with stage("media"):
             content = delivery.content or await self.threads.load_arrived(post, delivery.folder, delivery.unseen)
-        if content.context and past.reviewed:
-            content = await self.database.read(_as_removed, content, past.reviewed)
-        names = self.detector.policies.names_for(post.policies)
-        reviewed = (self._decided(post, content, name, past.reviewed) for name in names)
-        decided = {verdict.policy: verdict for verdict in reviewed if verdict}
+        verdicts, open_names = [], []
+        for name in self.detector.policies.names_for(post.policies):
+            builder = self._builder(post, content, name)
+            own = _ruling(builder, past)
+            if own and own.edit_was_seen:
+                verdicts.append(builder.by_moderator(own))
+            else:
+                open_names.append(name)
         with usage.collected() as calls:
-            judged = await self._repeats.verdicts(post, content, [n for n in names if n not in decided], revision)
-        return await self._stored(_Judged(delivery, content, [*decided.values(), *judged], calls))
+            verdicts += await self._repeats.verdicts(post, content, open_names, revision)
+        return await self._stored(_Judged(delivery, content, verdicts, calls, revision))
+
+    async def preview(self, post: Post, content: Content) -> list[Verdict]:
+        """The verdicts that the post would get, and nothing is stored. A post that was removed is blocked here too."""
+        names = self.detector.policies.names_for(post.policies)
+        judged = {each.policy: each for each in await self.detector.verdicts(post, content, names)}
+        said = await self.database.read(rulings.of_post, post.id)
+        for name in dict.fromkeys([*names, *said.removed_under(content.hash)]):
+            own = said.ruling(name, content.hash)
+            if own and own.is_removal:
+                judged[name] = self._builder(post, content, name).by_moderator(own, judged.get(name))
+        return list(judged.values())
 
     async def _stored(self, judged: _Judged) -> Outcome:
         with stage("store"):
@@ -139,7 +158,7 @@ class Recorder:
         erased = tombstones.times(
             connection, [(each.post.id, each.post.author, each.arrival.time) for each in deliveries]
         )
-        known = cases.of_posts(connection, states)
+        reviewed = rulings.of_posts(connection, states)
         pasts = []
         for each, erased_at in zip(deliveries, erased, strict=True):
             post, state = each.post, states[each.post.id]
@@ -148,14 +167,17 @@ class Recorder:
                 edited = (entry.posted_at for entry in self.ledger.entries(connection, post.id))
                 outdated = any(time and time > each.arrival.time for time in edited)
             if each.replaces:
-                outdated = not each.replaces <= {v.id for v in replaceable(connection, self.ledger, post.id)}
-            own = [case for case in known if case.post_id == post.id]
-            pasts.append(_Past(state, outdated, given[post.id], erased_at, own))
+                outdated = not each.replaces <= {v.id for v in rulings.replaceable(connection, self.ledger, post.id)}
+            said = reviewed[post.id]
+            latest = rulings.latest(connection, self.ledger, post.id) if said.reviews else {}
+            pasts.append(_Past(state, outdated, given[post.id], erased_at, said, latest))
         return pasts
 
-    def _check(self, connection: Connection, deliveries: list[Delivery]) -> list[tuple[Outcome | None, list[Case]]]:
-        """Locks the posts. For each: its outcome if it takes no new verdict, and its moderators' cases."""
-        known = self.ledger.lock(connection, *(each.post.id for each in deliveries))
+    def _check(
+        self, connection: Connection, deliveries: list[Delivery], parents: Collection[str]
+    ) -> list[tuple[Outcome | None, _Past]]:
+        """Locks the posts and those parents. For each post: its outcome if it takes no new verdict, and its past."""
+        known = self.ledger.lock(connection, *(each.post.id for each in deliveries), *parents)
         checks, changed = [], {}
         for delivery, past in zip(deliveries, self._pasts(connection, deliveries, known), strict=True):
             post, given = delivery.post, past.given
@@ -167,7 +189,7 @@ class Recorder:
                 if (state := past.state.after(post)) != past.state:
                     changed[post.id] = state
                 outcome = Outcome(skipped="deleted") if post.deleted else Outcome(given) if given else None
-            checks.append((outcome, past.reviewed))
+            checks.append((outcome, past))
         self.ledger.note(connection, changed)
         return checks
 
@@ -182,30 +204,18 @@ class Recorder:
 
     def _store(self, connection: Connection, batch: list[_Judged]) -> list[Outcome]:
         # While the model ran, another worker, a moderator or an erasure may have got there first.
-        checks = self._check(connection, [each.delivery for each in batch])
-        exact, upholds = cache(partial(precedent.exact, connection)), cache(partial(precedents.upholds, connection))
-
-        def fell(verdict: Verdict) -> bool:
-            """A disputed one names the benign case, and waits for a person either way."""
-            label = "benign" if verdict.action == "review" else verdict.label
-            return not upholds(self.detector.policies.find(verdict.policy), verdict.precedent_case_id, label)
-
-        def as_things_stand(judged: _Judged, reviewed: list[Case]) -> list[Verdict] | None:
-            post, content, verdicts = judged.delivery.post, judged.content, []
-            for verdict in judged.verdicts:
-                if decided := self._decided(post, content, verdict.policy, reviewed, exact):
-                    audit = verdict.audit and decided.decided_by == "precedent"
-                    verdict = decided.model_copy(update={"audit": audit})
-                elif verdict.decided_by == "moderator" or (verdict.decided_by == "precedent" and fell(verdict)):
-                    return None
-                verdicts.append(verdict)
-            return verdicts
+        # With an unknown parent locked too, either it finds this reply stored, or this reply finds it.
+        parents = {post_id for each in batch for post_id in each.content.unknown_context}
+        checks = self._check(connection, [each.delivery for each in batch], parents)
+        revision, search = revisions.head(connection).revision, cache(partial(precedent.search, connection))
 
         outcomes, entries, kept = [], [], {}
-        for each, (settled, reviewed) in zip(batch, checks, strict=True):
-            verdicts = [] if settled else as_things_stand(each, reviewed)
+        for each, (settled, past) in zip(batch, checks, strict=True):
+            verdicts = [] if settled else self._with_own_rulings(each, past)
+            if verdicts and each.revision != revision:
+                verdicts = self._with_precedents(connection, each, verdicts, search)
             outcomes.append(_FALLEN if verdicts is None else settled)
-            for verdict in verdicts or ():
+            for verdict in replies.fit_to_store(connection, each.content, verdicts or []):
                 entries.append(_entry(verdict, each.delivery))
                 kept[each.content.hash] = each.content
             if verdicts and each.content.unseen:
@@ -221,7 +231,57 @@ class Recorder:
                 self.ledger.publish_later(connection, verdict)
             elif verdict.source is None:
                 self.ledger.follow_up(connection, verdict)
-        return [known or Outcome(stored[each.delivery.post.id]) for each, known in zip(batch, outcomes, strict=True)]
+        due = self._replies_due(connection, {*stored, *parents})
+        return [
+            known or Outcome(stored[each.delivery.post.id], replies=tuple(due[each.delivery.post.id]))
+            for each, known in zip(batch, outcomes, strict=True)
+        ]
+
+    def _with_own_rulings(self, judged: _Judged, past: _Past) -> list[Verdict] | None:
+        """The verdicts, as the post's own reviews now have them. None if one that it rests on was withdrawn."""
+        post, content = judged.delivery.post, judged.content
+        found: dict[str, Verdict | None] = {verdict.policy: verdict for verdict in judged.verdicts}
+        if found and not judged.delivery.replaces:  # Asking for other policies doesn't shake a removal off.
+            found = found | {name: found.get(name) for name in past.said.removed_under(content.hash)}
+        verdicts = []
+        for name, verdict in found.items():
+            builder = self._builder(post, content, name)
+            own = _ruling(builder, past)
+            was_ruled = verdict is not None and verdict.decided_by == "moderator"
+            if own and (own.edit_was_seen or not was_ruled):
+                verdicts.append(builder.by_moderator(own, verdict))
+            elif verdict and not was_ruled:
+                verdicts.append(verdict)
+            else:
+                return None
+        return verdicts
+
+    def _with_precedents(
+        self, connection: Connection, judged: _Judged, verdicts: list[Verdict], search: _Search
+    ) -> list[Verdict] | None:
+        """The same for reviews of its copies, which came while it was judged. None if it has to be judged again."""
+        current = []
+        for verdict in verdicts:
+            policy = self.detector.policies.find(verdict.policy)
+            if policy and verdict.decided_by != "moderator":
+                found = search(policy, judged.content).found
+                if isinstance(found, Precedent):
+                    ruled = VerdictBuilder(judged.delivery.post, judged.content, policy).by_precedent(found)
+                    verdict = ruled.model_copy(update={"audit": verdict.audit})
+                elif (found and verdict.action == "allow") or _precedent_changed(connection, verdict):
+                    return None
+            current.append(verdict)
+        return current
+
+    def _replies_due(self, connection: Connection, post_ids: Collection[str]) -> defaultdict[str, list[str]]:
+        """Queues the replies that were judged without one of those posts. Lists each under itself and its parent."""
+        found = refetch.replies_without(connection, self.ledger.name, post_ids) if post_ids else []
+        refetch.schedule(connection, self.ledger.name, {reply for _, reply in found})
+        due = defaultdict(list)
+        for parent, reply in found:
+            due[parent].append(reply)
+            due[reply].append(reply)
+        return due
 
     def _keep_message(self, connection: Connection, judged: _Judged) -> None:
         """So that what went unseen can be fetched again."""
@@ -230,32 +290,24 @@ class Recorder:
             return
         refetch.keep(connection, self.ledger.name, refetch.KeptPost(post, delivery.unseen), judged.content.hash)
         if failures.any_temporary(judged.content.unseen):
-            refetch.schedule(connection, self.ledger.name, post.id, FIRST_REFETCH)
+            refetch.schedule(connection, self.ledger.name, [post.id], FIRST_REFETCH)
 
-    def _decided(
-        self, post: Post, content: Content, name: str, own: list[Case], exact: _FindPrecedent = lambda *_: None
-    ) -> Verdict | None:
-        """The verdict that a person's decision gives the post under that policy, if one stands."""
-        policy = self.detector.policies.find(name)
-        decision = policy and authority.on_post(policy, content, own, partial(exact, policy, content))
-        if not (policy and decision):
-            return None
-        builder = VerdictBuilder(post, content, policy)
-        return builder.by_moderator(decision) if isinstance(decision, Case) else builder.by_precedent(decision)
+    def _builder(self, post: Post, content: Content, name: str) -> VerdictBuilder:
+        return VerdictBuilder(post, content, self.detector.policies.find(name) or name)
 
     def _errors(self, post: Post, content: Content) -> list[Verdict]:
-        policies = self.detector.policies
-        names = policies.names_for(post.policies)
-        return [VerdictBuilder(post, content, policies.find(name) or name).by_error(None, 0) for name in names]
+        names = self.detector.policies.names_for(post.policies)
+        return [self._builder(post, content, name).by_error(None, 0) for name in names]
 
 
-def _as_removed(connection: Connection, content: Content, reviewed: list[Case]) -> Content:
-    """A reply that a moderator found harmful keeps the context that it had, so that no change there brings it back."""
-    for case in reviewed:
-        removed = contents.load(connection, case.content_hash) if case.review_id and case.label == "harmful" else None
-        if removed and (removed.text, removed.sources) == (content.text, content.sources):
-            return replace(content, context=removed.context, unseen=removed.unseen)
-    return content
+def _ruling(builder: VerdictBuilder, past: _Past) -> OwnRuling | None:
+    name = builder.policy if isinstance(builder.policy, str) else builder.policy.name
+    return rulings.on_arrival(past.said, builder.policy, builder.content, past.latest.get(name))
+
+
+def _precedent_changed(connection: Connection, verdict: Verdict) -> bool:
+    case_id = verdict.precedent_case_id
+    return case_id is not None and precedents.case_changed_since(connection, case_id, verdict.kb_revision)
 
 
 def _entry(verdict: Verdict, delivery: Delivery) -> tuple[Verdict, Arrival]:

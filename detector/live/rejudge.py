@@ -1,4 +1,4 @@
-"""Judging a post of the ledger again: by itself once a host is back, or when an operator asks."""
+"""Judging a post of the ledger again: once a host is back or its parent has come, or when an operator asks."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from detector.concurrency import together
 from detector.content import Content
 from detector.live.recorder import FIRST_REFETCH, Delivery, Recorder
-from detector.live.replaceable import replaceable
+from detector.live.rulings import replaceable
 from detector.media.failures import any_temporary
 from detector.messages import Post, Verdict
 from detector.store import contents, refetch, tasks
@@ -44,7 +44,8 @@ class Rejudger:
         if not stored or not (old := [each for each in stored.verdicts if each.id in verdict_ids]):
             return []
         content = await self._fetched(stored)
-        if len(content.unseen) > len(stored.content.unseen) or not _keeps_all(content, stored.content):
+        as_much = len(content.unseen) <= len(stored.content.unseen) and _keeps_all(content, stored.content)
+        if not (as_much or _shows_more(content, stored.content)):
             content = stored.content
         if content.hash != stored.content.hash:
             old = stored.verdicts
@@ -68,16 +69,26 @@ class Rejudger:
                 tasks.postpone(connection, task, task.leased_at + min(max(age / 2, FIRST_REFETCH), _LONGEST_PAUSE))
         return leased
 
+    async def if_more_is_seen(self, post_id: str) -> bool:
+        """Judges the post again if a host or a parent now shows more of it. Returns whether a later try may."""
+        stored = await self.database.read(self._stored, post_id)
+        if not stored or not (self._may_yet_load(stored, stored.content) or stored.content.unknown_context):
+            return False
+        policies = self.recorder.detector.policies
+        if any(each.policy_version and not policies.find(each.policy) for each in stored.verdicts):
+            return True  # It is for a worker that has those policies.
+        content = await self._fetched(stored)
+        if _shows_more(content, stored.content) and not await self._replace(stored, stored.verdicts, content):
+            return True  # A review or an edit came meanwhile. The next try starts from there.
+        return self._may_yet_load(stored, content)
+
+    @staticmethod
+    def _may_yet_load(stored: _Stored, content: Content) -> bool:
+        return stored.message is not None and any_temporary(content.unseen)
+
     async def _refetch(self, task: tasks.Task) -> None:
-        stored = await self.database.read(self._stored, str(task.post_id))
-        if stored and stored.message and any_temporary(stored.content.unseen):
-            content = await self._fetched(stored)
-            shows_more = len(content.unseen) < len(stored.content.unseen) and _keeps_all(content, stored.content)
-            if shows_more and not await self._replace(stored, stored.verdicts, content):
-                return  # A review or an edit came meanwhile. The next try starts from there.
-            if any_temporary(content.unseen):
-                return
-        await self.database.write(tasks.finish, task)
+        if not await self.if_more_is_seen(str(task.post_id)):
+            await self.database.write(tasks.finish, task)
 
     def _stored(self, connection: Connection, post_id: str) -> _Stored | None:
         verdicts = replaceable(connection, self.ledger, post_id)
@@ -90,7 +101,7 @@ class Rejudger:
 
     async def _fetched(self, stored: _Stored) -> Content:
         if not stored.message:
-            return stored.content
+            return await self.recorder.threads.with_context(stored.content)
         return await self.recorder.threads.load(stored.message.post, None, stored.message.left_out)
 
     async def _replace(self, stored: _Stored, old: list[Verdict], content: Content) -> Sequence[Verdict]:
@@ -106,6 +117,12 @@ class Rejudger:
             refetchable=stored.message is not None,
         )
         return (await self.recorder.judge(delivery)).verdicts
+
+
+def _shows_more(fetched: Content, stored: Content) -> bool:
+    fewer_unseen = len(fetched.unseen) < len(stored.unseen)
+    fewer_unknown = len(fetched.unknown_context) < len(stored.unknown_context)
+    return (fewer_unseen or fewer_unknown) and _keeps_all(fetched, stored)
 
 
 def _keeps_all(fetched: Content, stored: Content) -> bool:

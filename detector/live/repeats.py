@@ -21,7 +21,8 @@ class RepeatedPosts:
 
     async def verdicts(self, post: Post, content: Content, policies: Sequence[str], revision: int) -> list[Verdict]:
         """What the detector would give. Any change to the knowledge base makes the next copy start afresh."""
-        key = (content.hash, content.unseen, content.warnings, tuple(policies), revision)
+        named = tuple(each.post_id for each in content.context)
+        key = (content.hash, content.unseen, content.warnings, named, tuple(policies), revision)
 
         async def judged() -> list[Verdict]:
             verdicts = await self._detector.verdicts(ANY_COPY, content, policies)

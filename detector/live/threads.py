@@ -7,8 +7,9 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from detector.concurrency import step_aside
-from detector.content import Content, Related
-from detector.media import MediaLoader, failures
+from detector.content import MAX_PICTURES, Content, Related
+from detector.media import MediaLoader, failures, plan
+from detector.media.settings import MediaSettings
 from detector.messages import Post, Problem
 from detector.store import contents, tombstones
 from detector.store.database import Connection, Database
@@ -24,8 +25,8 @@ class Threads:
         self._loading: dict[str, asyncio.Event] = {}
 
     async def load(self, post: Post, folder: Path | None = None, left_out: Sequence[Problem] = ()) -> Content:
-        """A quoted post is shown as part of this one, so what is missing of it is an unseen part."""
-        return await self._with_context(await self._media.load(post, folder, left_out))
+        """What went unseen of its context is an unseen part. So is an unknown quoted post, as readers see it too."""
+        return await self.with_context(await self._media.load(post, folder, left_out))
 
     async def load_arrived(self, post: Post, folder: Path | None, left_out: Sequence[Problem]) -> Content:
         """The same for a post on its way into the ledger. Its replies wait for its files, and then find it."""
@@ -35,32 +36,33 @@ class Threads:
         finally:  # Before its own context is awaited, as two posts may name each other.
             self._loading.pop(post.id, None)
             loaded.set()
-        self._in_progress[post.id] = content = await self._with_context(alone)
+        self._in_progress[post.id] = content = await self.with_context(alone)
         return content
 
-    async def _with_context(self, content: Content) -> Content:
+    async def with_context(self, content: Content) -> Content:
+        """Fills in the context that is named only by id, within the limits on context that a post carries."""
         if not any(each.post_id for each in content.context):
             return content
         context, unseen, warnings = [], [*content.unseen], [*content.warnings]
+        shown = [content, *(each.content for each in content.context if each.content)]
         for given in content.context:
             if not given.content and (loaded := self._loading.get(str(given.post_id))):
                 with step_aside.get()():
                     await loaded.wait()
-            context.append(found := await self._lookups.submit(given) if given.post_id else given)
-            # The loader has dealt with what the post itself carried.
-            if found is given and given.content:
-                continue
+            found = await self._lookups.submit(given) if given.post_id else given
+            name = f"the {found.relation} post"
             if not found.content:
-                gap = f"the {found.relation} post isn't known"
-            elif found.content.unseen:
-                gap = f"the {found.relation} post: {found.content.flaw}"
-            else:
-                continue
-            if found.relation == "quoted":
-                unseen.append(Problem(code=failures.LEFT_OUT, message=gap))
-            else:
-                warnings.append(gap)
-        return replace(content, context=tuple(context), unseen=tuple(unseen), warnings=tuple(warnings))
+                if found.relation == "quoted":
+                    unseen.append(Problem(code=failures.LEFT_OUT, message=f"{name} isn't known"))
+                else:
+                    warnings.append(f"{name} isn't known")
+            elif not given.content:  # The loader has dealt with what the post itself carried.
+                limited = _within_limits(found.content, shown, self._media.settings)
+                found = replace(found, content=limited)
+                shown.append(limited)
+                unseen += [Problem(code=each.code, message=f"{name}: {each.message}") for each in limited.unseen]
+            context.append(found)
+        return replace(content, context=tuple(context), unseen=tuple(dict.fromkeys(unseen)), warnings=tuple(warnings))
 
     def _look_up(self, connection: Connection, wanted: list[Related]) -> list[Related]:
         erased = tombstones.times(connection, [(str(each.post_id), None, None) for each in wanted])
@@ -80,3 +82,18 @@ class Threads:
             return related
         alone = replace(found, context=(), warnings=())
         return replace(related, key=alone.fingerprint, content=alone)
+
+
+def _within_limits(other: Content, shown: Sequence[Content], limits: MediaSettings) -> Content:
+    """Another post, cut to what may be added to the contents that are shown already."""
+    unseen = [*other.unseen]
+    words, cuts = plan.cut(other.words, limits.max_context_chars, "max_context_chars")
+    if cuts:
+        other = replace(other, text=words, speech="", lettering="")
+        unseen += cuts
+    files = sum(len(each.sources) for each in (*shown, other))
+    pictures = sum(len(each.pictures) for each in (*shown, other))
+    if other.sources and (files > limits.max_images or pictures > MAX_PICTURES):
+        other = replace(other, pictures=(), sources=())
+        unseen.append(Problem(code=failures.TOO_MANY_IMAGES, message="media.max_images left out its pictures"))
+    return replace(other, unseen=tuple(unseen))

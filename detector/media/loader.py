@@ -77,7 +77,7 @@ class MediaLoader:
     """One serves all posts in flight, on one event loop, and bounds the memory that they take together."""
 
     def __init__(self, settings: MediaSettings, *, resolver: Resolver | None = None) -> None:
-        self._settings = settings
+        self.settings = settings
         self._fetcher = Fetcher(settings, resolver)
         self._hosts = Hosts(settings.fetch_concurrency)
         self._recent: TTLCache[tuple[str, int], tuple[str, Seen]] = TTLCache(2**25, 600, getsizeof=_size)
@@ -92,9 +92,9 @@ class MediaLoader:
         `folder` is that of the user's file which held the post. Without one, no local file is read.
         `left_out` is what the post's event had that `post` doesn't carry.
         """
-        own, others, problems = plan.split(post, self._settings)
+        own, others, problems = plan.split(post, self.settings)
         files = [file for each in (own, *others) for file in each.files]
-        from_image, from_video = plan.picture_limits(files, self._settings)
+        from_image, from_video = plan.picture_limits(files, self.settings)
         turns = asyncio.Semaphore(_IMAGES_AT_ONCE)
 
         async def in_turn(file: plan.File) -> tuple[str, Seen]:
@@ -106,11 +106,11 @@ class MediaLoader:
         results = await asyncio.gather(*map(in_turn, files)) if files else []
         share = plan.picture_share([len(seen.pictures) for _, seen in results])
         found = {file: (source, _within(seen, share)) for file, (source, seen) in zip(files, results, strict=True)}
-        content = await self._with_lettering(_content(own, found, folder, self._settings))
+        content = await self._with_lettering(_content(own, found, folder, self.settings))
         unseen = [*left_out, *(each for each in problems if each not in left_out), *content.unseen]
         warnings, context = [*content.warnings], []
         for other in others:
-            shown = await self._with_lettering(_content(other, found, folder, self._settings))
+            shown = await self._with_lettering(_content(other, found, folder, self.settings))
             related = _related(other.entry, shown)
             context.append(related)
             if related.content:
@@ -129,7 +129,7 @@ class MediaLoader:
         self._decoders.shutdown(wait=False, cancel_futures=True)
 
     async def _with_lettering(self, content: Content) -> Content:
-        if not (self._settings.ocr and content.pictures):
+        if not (self.settings.ocr and content.pictures):
             return content
         return replace(content, lettering=await self.read_lettering(content.pictures))
 
@@ -159,7 +159,7 @@ class MediaLoader:
         """The image's digest, and what it shows."""
         try:
             if not references.is_url(reference):
-                return await self._decode(lambda: references.read(reference, folder, self._settings.max_bytes), most)
+                return await self._decode(lambda: references.read(reference, folder, self.settings.max_bytes), most)
             async with self._fetcher.fetch(reference, self._hosts.of(reference)) as data:
                 return await self._decode(lambda: data, most)
         except Unjudgeable as error:
@@ -169,7 +169,7 @@ class MediaLoader:
         # Files and data URIs are read by the decoding thread, so that those which wait take no memory.
         def work() -> tuple[str, Seen, list[bytes]]:
             data = read()
-            return digest(data), decode(data, self._settings, most), clips_of(data)
+            return digest(data), decode(data, self.settings, most), clips_of(data)
 
         source, seen, clips = await asyncio.get_running_loop().run_in_executor(self._decoders, work)
         if clips:

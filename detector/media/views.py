@@ -49,6 +49,13 @@ def may_need_close_ups(size: tuple[int, int], longest_side: int) -> bool:
     return max(size) > longest_side * _HARMLESS_SHRINK
 
 
+def loses_print(picture: Picture, longest_side: int) -> bool:
+    """Whether the picture has print that shrinking it to that size would blur."""
+    image = picture.open()
+    shrink = max(image.size) / longest_side
+    return shrink > _HARMLESS_SHRINK and _has_small_print(image, round(shrink))
+
+
 def draw(image: Image.Image, boxes: Iterable[Box], longest_side: int) -> list[Picture]:
     whole = (0, 0, *image.size)
     crops = (image if box == whole else image.crop(box) for box in boxes)  # Cropping copies, even all of an image.

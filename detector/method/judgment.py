@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from detector.content import Content
-from detector.messages import CitedPattern, Opinion, TreePath
+from detector.messages import CitedPattern, Opinion, Problem, TreePath
 from detector.policies import Policy
 
 
@@ -14,6 +14,8 @@ class Judgment:
     opinion: Opinion
     rationale: str
     parts: int = 1
+    unread: Problem | None = None
+    """What the model was shown, but can't have read."""
 
 
 class Judge(Protocol):

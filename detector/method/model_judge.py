@@ -1,5 +1,6 @@
 """A language model as the judge: an analysis, a reflection on the patterns, then a label (the paper's §3.3)."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -62,8 +63,11 @@ class ModelJudge:
 
         judgments = await judge_all(parts.split(content, self.settings.part_chars, self.settings.part_pictures))
         worst = max(judgments, key=lambda each: (each.opinion.label == "harmful", each.opinion.score or 0))
-        scaled = "" if shown <= set(content.all_pictures) else " A picture was scaled down to fit the model."
-        return Judgment(worst.opinion, worst.rationale + scaled, len(judgments))
+        if shown <= set(content.all_pictures):
+            return Judgment(worst.opinion, worst.rationale, len(judgments))
+        unread = await asyncio.to_thread(parts.lost_in_scaling, content, shown)
+        rationale = f"{worst.rationale} A picture was scaled down to fit the model."
+        return Judgment(worst.opinion, rationale, len(judgments), unread)
 
     def question(
         self, part: Content, policy: Policy, patterns: Sequence[CitedPattern], clarifications: Sequence[str] = ()

@@ -1,7 +1,7 @@
 """Cutting a post that is too large for one prompt into parts that together show all of it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -75,6 +75,17 @@ def _scaled_or(pieces: list[Content], part: Content) -> list[Content]:
     if side <= _SMALLEST_SIDE or (pieces and _longest_text(part) > picture_tokens):
         return pieces
     return [_scaled(part, max(_SMALLEST_SIDE, side * 3 // 4))]
+
+
+def lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | None:
+    """What the model couldn't read, given the pictures that it was shown. Call it off the event loop."""
+    from detector.media.views import loses_print  # Pillow and numpy are slow to import.
+
+    side = min(max(picture.open().size) for picture in shown if picture not in content.all_pictures)
+    if not any(loses_print(picture, side) for picture in content.all_pictures if picture not in shown):
+        return None
+    message = f"a picture has small print, and had to be scaled down to {side} pixels to fit the model"
+    return Problem(code="picture_scaled_down", message=message)
 
 
 def _scaled(content: Content, side: int) -> Content:

@@ -1,4 +1,4 @@
-"""Sums up each card of the review queue from its waiting verdicts. Migration 0006 runs this, as it does `cards.py`."""
+"""Sums up each card of the review queue from its waiting verdicts."""
 
 from collections.abc import Collection
 from datetime import UTC, datetime

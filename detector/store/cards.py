@@ -1,18 +1,21 @@
 """Keeps the review queue's two tables in step with verdicts, reviews and reports, so that reading it sorts nothing.
 
 `waiting` has a row for each verdict that needs a person. `cards` has one for each post, or for each set of flagged
-copies that one decision settles. Migration 0006 runs this, so it may name only columns of that schema.
+copies that one decision settles.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
 import sqlalchemy as sa
 
 from detector.content import digest
+from detector.decision import DISPUTED, EDITED_AFTER_REMOVAL
 from detector.policies.policy import NAME, USUAL_SEVERITY
 from detector.store import clauses, decisions, tables
 from detector.store.card_sums import recount
@@ -22,13 +25,15 @@ from detector.store.decisions import Decided
 
 _waiting, _card, _report = tables.waiting.c, tables.cards.c, tables.reports.c
 _UNKNOWN_RISK = 0.5
+MOST_REPORTS = 1000
+"""Of one post, that its card counts. So a further report costs no more than the last."""
 
 
 class Lane(IntEnum):
     """A card is in the first lane that any of its verdicts is in."""
 
     ESCALATED = 0
-    """For a lead: passed on, disputed, or reported after a person removed it or a higher authority decided it."""
+    """For a lead: passed on, disputed, reported after a removal, or reported or edited after a lead decided it."""
     FLAGGED = 1
     AUDIT = 2
 
@@ -40,7 +45,7 @@ def refresh(connection: sa.Connection, ledger: str, post_ids: Iterable[str]) -> 
     """
     touched = set()
     for chunk in chunks(sorted(set(post_ids))):
-        rows = [row for own in _latest_verdicts(connection, ledger, chunk) for row in _rows(*own)]
+        rows = list(_waiting_rows(connection, ledger, chunk))
         touched |= _take_out(connection, sa.and_(_waiting.post_id.in_(chunk), _waiting.ledger == ledger))
         touched |= {(row["card"], ledger) for row in rows}
         if rows:
@@ -86,74 +91,107 @@ def _take_out(connection: sa.Connection, which: clauses.Condition) -> set[tuple[
     return {(row.card, row.ledger) for row in connection.execute(gone)}
 
 
-def _latest_verdicts(connection: sa.Connection, ledger: str, post_ids: list[str]) -> Iterator[tuple[Any, ...]]:
-    """For each live post: its latest verdict under each policy, its reports, and what answers them."""
+def _live_posts(connection: sa.Connection, ledger: str, post_ids: list[str]) -> list[list[Any]]:
+    """Locks the posts. For each that isn't deleted: its latest verdict under each policy."""
     known = sa.select(post.post_id, post.deleted).where(post.post_id.in_(post_ids), post.ledger == ledger)
     locked = connection.execute(known.order_by(post.post_id).with_for_update(key_share=True))
     deleted = {row.post_id for row in locked if row.deleted}
-    verdicts, reports = defaultdict(list), defaultdict(list)
+    verdicts = defaultdict(list)
     for row in connection.execute(_VERDICTS, {"post_ids": post_ids, "ledger": ledger}):
-        if re.fullmatch(NAME, row.policy):  # A post can ask for any string, and gets an error under it.
+        # A post can ask for any string, and gets an error under it.
+        if re.fullmatch(NAME, row.policy) and row.post_id not in deleted:
             verdicts[row.post_id].append(row)
-    asked = sa.select(_report.post_id, _report.kind, _report.reported_at)
-    for report in connection.execute(asked.where(_report.post_id.in_(post_ids), _report.ledger == ledger)):
-        reports[report.post_id].append(report)
-    reported = [each.id for post_id in reports for each in verdicts[post_id]]
-    decided = decisions.on_verdicts(connection, reported) if reported else {}
-    return ((own, reports[post_id], decided) for post_id, own in verdicts.items() if post_id not in deleted)
+    return list(verdicts.values())
 
 
-def _rows(verdicts: list[Any], reports: list[Any], decided: dict[str, Decided]) -> list[dict[str, Any]]:
-    """What one post has in `waiting`."""
+def _waiting_rows(connection: sa.Connection, ledger: str, post_ids: list[str]) -> Iterator[dict[str, Any]]:
+    posts = _live_posts(connection, ledger, post_ids)
+    asked = [each for own in posts for each in own if each.reported or EDITED_AFTER_REMOVAL in each.holds]
+    decided = decisions.on_verdicts(connection, [each.id for each in asked]) if asked else {}
+    for verdicts in posts:
+        card = _card_key(verdicts)
+        # A report is answered by a later decision under this policy or under none, or by a later removal under any.
+        answers = [decided[each.id].at for each in verdicts if each.action == "block" and each.id in decided]
+        if verdicts[0].reported and (on_whole := decisions.on_whole_post(connection, verdicts[0].post_id)):
+            answers.append(on_whole)
+        for each in verdicts:
+            decision = decided.get(each.id)
+            answered = max([decision.at, *answers] if decision else answers, default=None)
+            requests = _unanswered(connection, each, answered) if each.reported else _Requests()
+            if row := _row(each, decision, requests):
+                yield row | {"card": card}
+
+
+def _card_key(verdicts: list[Any]) -> str:
+    """Flagged copies share a card. A part that went unseen may differ among them, so such a post has its own."""
     flagged = [each for each in verdicts if each.action == "review"]
-    # A part that went unseen may differ among copies, so no decision settles them together.
     whole = [each for each in flagged if each.unseen == "[]" and (each.sources != "[]" or each.opening.strip())]
-    key = whole[0].fingerprint if whole and len({each.fingerprint for each in flagged}) == 1 else None
-    removed = [decided[each.id].at for each in verdicts if each.action == "block" and each.id in decided]
-    rows = []
-    for each in verdicts:
-        # A report is answered by a later decision under this policy, or by a later removal under any.
-        decision = decided.get(each.id)
-        answered = max([decision.at, *removed] if decision else removed, default=None)
-        unanswered = [report for report in reports if not answered or report.reported_at > answered]
-        since = [report.reported_at for report in unanswered]
-        if each.action == "review" or (each.queued and not each.reviewed):
-            since.append(each.judged_at)
-        if not since:
-            continue
-        counted = sum(report.kind == "report" for report in unanswered)
-        disputed = (each.action, each.decided_by) == ("review", "precedent")
-        appealed = unanswered and decision and (decision.authority > 0 or each.action == "block")
-        if disputed or appealed or counted < len(unanswered):
-            lane = Lane.ESCALATED
-        else:
-            lane = Lane.FLAGGED if unanswered or each.action == "review" else Lane.AUDIT
-        rows.append(
-            {
-                "verdict_id": each.id,
-                "post_id": each.post_id,
-                "ledger": each.ledger,
-                "policy": each.policy,
-                "card": key or digest("post", each.post_id),
-                "lane": int(lane),
-                "severity": 0 if lane is Lane.AUDIT else each.severity or USUAL_SEVERITY,
-                "score": 0 if lane is Lane.AUDIT else _UNKNOWN_RISK if each.score is None else each.score,
-                "reports": counted,
-                "since": min(since),
-            }
-        )
-    return rows
+    if whole and len({each.fingerprint for each in flagged}) == 1:
+        return str(whole[0].fingerprint)
+    return digest("post", verdicts[0].post_id)
+
+
+@dataclass(frozen=True)
+class _Requests:
+    """The reports and escalations of one post that wait for an answer."""
+
+    reports: int = 0
+    escalations: int = 0
+    since: datetime | None = None
+
+
+def _unanswered(connection: sa.Connection, on: Any, answered: datetime | None) -> _Requests:
+    counts, times = [], []
+    for kind in ("report", "escalation"):
+        own = (_report.post_id == on.post_id, _report.ledger == on.ledger, _report.kind == kind)
+        query = sa.select(_report.reported_at).where(*own).order_by(_report.reported_at).limit(MOST_REPORTS)
+        oldest = (query.where(_report.reported_at > answered) if answered else query).subquery().c
+        count, first = connection.execute(sa.select(sa.func.count(), sa.func.min(oldest.reported_at))).one()
+        counts.append(count)
+        times += [first] if count else []
+    return _Requests(counts[0], counts[1], min(times, default=None))
+
+
+def _row(latest: Any, decision: Decided | None, requests: _Requests) -> dict[str, Any] | None:
+    """What one verdict has in `waiting`, if it waits."""
+    holds = latest.holds.split()
+    is_edited = EDITED_AFTER_REMOVAL in holds
+    is_flag = latest.action == "review" or is_edited
+    is_audit = latest.queued and not latest.reviewed
+    since = [latest.judged_at] if is_flag or is_audit else []
+    since += [requests.since] if requests.since else []
+    if not since:
+        return None
+    by_a_lead = decision is not None and decision.authority > 0
+    is_appeal = requests.since is not None and decision is not None and (by_a_lead or latest.action == "block")
+    if requests.escalations or DISPUTED in holds or is_appeal or (is_edited and by_a_lead):
+        lane = Lane.ESCALATED
+    else:
+        lane = Lane.FLAGGED if is_flag or requests.reports else Lane.AUDIT
+    score = _UNKNOWN_RISK if latest.score is None else latest.score
+    return {
+        "verdict_id": latest.id,
+        "post_id": latest.post_id,
+        "ledger": latest.ledger,
+        "policy": latest.policy,
+        "lane": int(lane),
+        "severity": 0 if lane is Lane.AUDIT else latest.severity or USUAL_SEVERITY,
+        "score": 0 if lane is Lane.AUDIT else score,
+        "reports": requests.reports,
+        "since": min(since),
+    }
 
 
 # Built once, as every batch of verdicts runs it.
 _VERDICTS = (
     sa.select(
         *verdict["id", "post_id", "ledger", "policy", "action", "decided_by", "judged_at", "queued"],
-        *verdict["severity", "score"],
+        *verdict["severity", "score", "holds"],
         content.fingerprint,
         *(sa.type_coerce(content[name], sa.Text).label(name) for name in ("unseen", "sources")),
         sa.func.substr(content.text, 1, 200).label("opening"),
         sa.exists().where(clauses.reviewed_as()).label("reviewed"),
+        sa.exists().where(_report.post_id == verdict.post_id, _report.ledger == verdict.ledger).label("reported"),
     )
     .join_from(tables.verdicts, tables.contents, content.hash == verdict.content_hash)
     .where(verdict.post_id.in_(sa.bindparam("post_ids")), verdict.ledger == sa.bindparam("ledger"), clauses.is_latest())

@@ -17,6 +17,8 @@ from detector.store.clauses import case as column
 from detector.store.database import chunks
 
 Status = Literal["active", "retired", "erased"]
+WHOLE_POST = "*"
+"""In place of a policy's name, on a review of the post as a whole and on its case, which teaches nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)

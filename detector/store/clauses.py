@@ -44,6 +44,10 @@ def is_latest() -> Condition:
     return ~sa.exists().where(*same, later.seq > verdict.seq)
 
 
+def has_hold(code: str) -> Condition:
+    return (" " + verdict.holds + " ").contains(f" {code} ", autoescape=True)
+
+
 def reviewed_as() -> Condition:
     """Joins a verdict to the case that holds a moderator's decision on the same edit."""
     same = (case.post_id == verdict.post_id, case.policy == verdict.policy, case.content_hash == verdict.content_hash)

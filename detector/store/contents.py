@@ -1,5 +1,6 @@
 """Posts' text, pictures and vectors, stored once by hash, apart from the cases and verdicts that point to them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,10 +11,11 @@ import sqlalchemy as sa
 from detector.content import Content, Picture, Related
 from detector.encoding.vectors import Vectors
 from detector.messages import Problem
-from detector.store import tables, tombstones
+from detector.store import tables, tasks, tombstones
 from detector.store.database import chunks, upsert
 
 _FLOAT = np.dtype("<f4")
+_BATCH = 2000
 
 
 def save(connection: sa.Connection, *contents: Content) -> None:
@@ -143,6 +145,38 @@ def match_cases_to_vectors(connection: sa.Connection) -> None:
     differs = sa.exists().where(*own, sa.or_(*(case[name] != value for name, value in counts.items())))
     values = {name: sa.select(value).where(*own).scalar_subquery() for name, value in counts.items()}
     connection.execute(sa.update(tables.cases).where(differs).values(values))
+
+
+def fingerprint_anew(connection: sa.Connection) -> None:
+    """Works out every fingerprint and wording by today's rules, for contents that an earlier release stored."""
+    stored, link = tables.contents.c, tables.contexts.c
+    query = sa.select(*stored["hash", "text", "sources", "fingerprint", "wording"]).order_by(stored.hash).limit(_BATCH)
+    update = sa.update(tables.contents).where(stored.hash == sa.bindparam("content"))
+    last = ""
+    while rows := connection.execute(query.where(stored.hash > last)).all():
+        context = defaultdict(list)
+        links = sa.select(tables.contexts).where(link.content_hash > last, link.content_hash <= rows[-1].hash)
+        for each in connection.execute(links.order_by(link.position)):
+            context[each.content_hash].append(Related(each.relation, each.key, None))
+        changed = []
+        for row in rows:
+            content = Content(row.text, sources=tuple(row.sources), context=tuple(context[row.hash]))
+            if content.fingerprint != row.fingerprint:
+                _follow_fingerprint(connection, row.hash, content.fingerprint)
+            if (content.fingerprint, content.wording) != (row.fingerprint, row.wording):
+                changed.append({"content": row.hash, "fingerprint": content.fingerprint, "wording": content.wording})
+        if changed:
+            connection.execute(update, changed)
+        last = rows[-1].hash
+
+
+def _follow_fingerprint(connection: sa.Connection, content_hash: str, new: str) -> None:
+    """Its cases take the new one. Their copies are settled again, as which posts those are has changed."""
+    case = tables.cases.c
+    update = sa.update(tables.cases).where(case.content_hash == content_hash).values(fingerprint=new)
+    states = connection.execute(update.returning(case.policy, case.precedent)).all()
+    for policy in {state.policy for state in states if state.precedent}:
+        tasks.add(connection, "copies", new, policy)
 
 
 def drop_other_vectors(connection: sa.Connection, encoders: str) -> None:

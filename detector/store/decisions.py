@@ -7,6 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from detector.store import clauses, tables
+from detector.store.cases import WHOLE_POST
 from detector.store.clauses import Condition, case, verdict
 from detector.store.reviews import StoredReview
 
@@ -45,11 +46,23 @@ def on_verdicts(connection: sa.Connection, verdict_ids: Collection[str]) -> dict
     upholds = sa.and_(_review.case_id == case.id, _review.label == case.label, is_last_word())
     query = sa.select(verdict.id, sa.func.max(_review.reviewed_at), sa.func.max(_review.authority))
     query = query.where(verdict.id.in_(verdict_ids)).group_by(verdict.id)
-    queries = (
-        query.select_from(through_copy.join(tables.reviews, upholds)).where(settled),
-        query.select_from(own.join(tables.reviews, upholds)),
-    )
-    return {row[0]: Decided(row[1], row[2]) for each in queries for row in connection.execute(each)}
+    # A post that is blocked may be so for another edit, or as a whole. Then every review of it counts.
+    removal = sa.and_(case.post_id == verdict.post_id, (case.policy == verdict.policy) | (case.policy == WHOLE_POST))
+    removed = tables.verdicts.join(tables.cases, sa.and_(removal, clauses.as_of(None), case.review_id.is_not(None)))
+    kept_blocked = (verdict.decided_by == "moderator", verdict.action == "block")
+
+    def decided(rows: sa.FromClause, *which: Condition) -> dict[str, Decided]:
+        found = connection.execute(query.select_from(rows.join(tables.reviews, upholds)).where(*which))
+        return {verdict_id: Decided(at, authority) for verdict_id, at, authority in found}
+
+    return decided(through_copy, settled) | decided(own) | decided(removed, *kept_blocked)
+
+
+def on_whole_post(connection: sa.Connection, post_id: str) -> datetime | None:
+    """When a person last decided the post under no policy."""
+    whole = (_review.post_id == post_id, _review.policy == WHOLE_POST, is_last_word())
+    last: datetime | None = connection.scalar(sa.select(sa.func.max(_review.reviewed_at)).where(*whole))
+    return last
 
 
 def behind(connection: sa.Connection, case_id: str | None, revision: int | None = None) -> StoredReview | None:

@@ -15,7 +15,7 @@ _draft, _approval = tables.guidance.c, tables.approvals.c
 
 @dataclass(frozen=True)
 class Guidance:
-    """It belongs to one version of its policy, as it says what that wording means."""
+    """It is written and tested for one version of its policy."""
 
     policy: str
     policy_version: str
@@ -49,11 +49,18 @@ def approvals(connection: sa.Connection, policy: str) -> list[dict[str, Any]]:
 
 
 def in_force(connection: sa.Connection, policy: str, version: str, revision: int | None = None) -> Guidance | None:
-    """The last that was approved and not rolled back, at that revision or now."""
+    """The last that was approved and not rolled back, at that revision or now.
+
+    A version starts with the guidance of the one that was changed last, and keeps it until it is replaced.
+    """
+    by_version: dict[str, list[str]] = {}
     approved: list[str] = []
     for change in approvals(connection, policy):
-        if change["policy_version"] == version and (revision is None or change["revision"] <= revision):
-            approved = [*approved, change["guidance_id"]] if change["guidance_id"] else approved[:-1]
+        if revision is None or change["revision"] <= revision:
+            before = by_version.get(change["policy_version"], approved)
+            approved = [*before, change["guidance_id"]] if change["guidance_id"] else before[:-1]
+            by_version[change["policy_version"]] = approved
+    approved = by_version.get(version, approved)
     return get(connection, approved[-1]) if approved else None
 
 

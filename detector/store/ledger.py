@@ -9,12 +9,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from detector.decision import waits
 from detector.messages import Post, Verdict
 from detector.store import cards, revisions, tables, writers
 from detector.store.database import upsert
 
 ERASED_PATTERN = "(erased)"
-_COPIED = [name for name in Verdict.model_fields if name in tables.verdicts.c]
+_COPIED = [name for name in Verdict.model_fields if name in tables.verdicts.c and name != "holds"]
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,8 @@ class Ledger:
         for verdict, (_, arrival) in zip(verdicts, entries, strict=True):
             row = {name: getattr(verdict, name) for name in _COPIED}
             row |= {"record_id": arrival and arrival.id, "posted_at": arrival and arrival.time}
-            row |= {"ledger": self.name}
-            rows[tables.verdicts].append(
-                row | {"queued": verdict.action == "review" or verdict.audit, "body": verdict.to_json()}
-            )
+            row |= {"ledger": self.name, "holds": " ".join(dict.fromkeys(hold.code for hold in verdict.holds))}
+            rows[tables.verdicts].append(row | {"queued": waits(verdict) or verdict.audit, "body": verdict.to_json()})
             cited = {verdict.precedent_case_id, *(pattern.case_id for pattern in verdict.patterns)} - {None}
             rows[tables.citations] += [{"verdict_id": verdict.id, "case_id": case_id} for case_id in cited]
             rows[tables.outbox] += [] if arrival else [self._outgoing(verdict)]
@@ -129,8 +128,15 @@ class Ledger:
             if new:
                 connection.execute(sa.insert(table), new)
         queued = {row["post_id"] for row in rows[tables.verdicts] if row["queued"]}
-        cards.refresh(connection, self.name, {*known, *queued, *deleted})
+        reported = self._reported(connection, {verdict.post_id for verdict in verdicts} - known)
+        cards.refresh(connection, self.name, {*known, *queued, *reported, *deleted})
         return verdicts
+
+    def _reported(self, connection: sa.Connection, post_ids: set[str]) -> set[str]:
+        """Those that were reported before they came."""
+        report = tables.reports.c
+        query = sa.select(report.post_id).distinct().where(report.post_id.in_(post_ids), report.ledger == self.name)
+        return set(connection.scalars(query)) if post_ids else set()
 
     def _numbered(self, connection: sa.Connection, verdicts: list[Verdict]) -> tuple[list[Verdict], set[str]]:
         """Also returns the ids of the posts that had verdicts before. Those that these replace leave the queue."""

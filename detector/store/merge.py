@@ -33,8 +33,8 @@ class Merged:
     was_empty: bool = True
 
 
-def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], before_0005: bool) -> Merged:
-    """Adds the rows that the store lacks. `before_0005` says that a release with an earlier schema wrote them."""
+def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], version: int) -> Merged:
+    """Adds the rows that the store lacks. `version` is that of the export's format."""
     ours = revisions.lock(connection)
     if ours.encoders and theirs.encoders not in (None, ours.encoders):
         raise BadInput(
@@ -49,8 +49,10 @@ def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], before
         moved = {"revision": ours.revision + theirs.revision, "encoders": theirs.encoders or ours.encoders}
         connection.execute(sa.update(tables.head).values(moved))
     revisions.raise_seq_floor(connection, theirs.seq_floor)
-    if before_0005:
+    if version < 4:
         mending.before_0005(connection)
+    if version < 5:
+        contents.fingerprint_anew(connection)
     contents.match_cases_to_vectors(connection)
     if connection.scalar(sa.select(sa.exists().select_from(tables.erasures))):
         again = _erase_again(connection)

@@ -1,5 +1,6 @@
 """What it takes to judge a post again: the message of one that had an unseen part, and the choice of verdicts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -33,7 +34,7 @@ class VerdictFilter:
 
 def keep(connection: sa.Connection, ledger: str, message: KeptPost, content_hash: str) -> None:
     """Needs the post's lock. A message that names an erased post isn't kept, as it may carry that post."""
-    if any(each.id and tombstones.erased_at(connection, each.id) for each in message.post.context):
+    if any(tombstones.times(connection, [(each.id, None, None) for each in message.post.context if each.id])):
         return
     body: dict[str, Any] = {
         "post": message.post.model_dump(include={"id", "text", "images", "videos", "context", "unseen"}),
@@ -44,9 +45,19 @@ def keep(connection: sa.Connection, ledger: str, message: KeptPost, content_hash
     connection.execute(own.values(to_fetch=body))
 
 
-def schedule(connection: sa.Connection, ledger: str, post_id: str, pause: timedelta = timedelta()) -> None:
-    """Has a worker try the post's hosts again."""
-    tasks.add(connection, "fetch", digest(post_id), ledger, pause, post_id=post_id)
+def schedule(connection: sa.Connection, ledger: str, post_ids: Collection[str], pause: timedelta = timedelta()) -> None:
+    """Has a worker try the posts' hosts, and look for their parents, again."""
+    tasks.add_for_posts(connection, "fetch", ledger, {post_id: digest(post_id) for post_id in sorted(post_ids)}, pause)
+
+
+def replies_without(connection: sa.Connection, ledger: str, post_ids: Collection[str]) -> list[tuple[str, str]]:
+    """Those of the posts that have come, each with the id of a reply that was last judged without it."""
+    link, parent = tables.contexts.c, tables.verdicts.alias().c
+    has_come = sa.exists().where(parent.post_id == link.post_id, parent.ledger == ledger)
+    query = sa.select(link.post_id, verdict.post_id).distinct()
+    query = query.join_from(tables.contexts, tables.verdicts, verdict.content_hash == link.content_hash)
+    query = query.where(link.post_id.in_(post_ids), link.shown.is_(None), has_come, verdict.ledger == ledger)
+    return [(row[0], row[1]) for row in connection.execute(query.where(is_latest(), link.post_id != verdict.post_id))]
 
 
 def kept(connection: sa.Connection, ledger: str, post_id: str, content_hash: str) -> KeptPost | None:

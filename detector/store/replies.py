@@ -16,7 +16,7 @@ from detector import jsontext
 from detector.content import Content
 from detector.errors import BadInput
 from detector.messages import Verdict
-from detector.store import cases, contents, ledger, revisions, tables, tasks
+from detector.store import cases, contents, ledger, revisions, tables, tasks, tombstones
 from detector.store.clauses import Condition, as_of, case, content, post, verdict
 from detector.store.database import chunks
 from detector.store.originals import Originals
@@ -111,6 +111,14 @@ def _scrub_verdicts(connection: sa.Connection, hashes: list[str], originals: Ori
     for stored in map(ledger.read_body, bodies.all()):
         if (blank := _without_reasons(stored, originals)) != stored:
             ledger.rewrite(connection, blank)
+
+
+def fit_to_store(connection: sa.Connection, reply: Content, verdicts: list[Verdict]) -> list[Verdict]:
+    """The verdicts, without their reasons if a post in the reply's context was erased while it was judged."""
+    shown = [(each.post_id, None, None) for each in reply.context if each.post_id and each.content]
+    if not (shown and any(tombstones.times(connection, shown))):
+        return verdicts
+    return [_without_reasons(each, Originals()) for each in verdicts]
 
 
 def _without_reasons(stored: Verdict, originals: Originals) -> Verdict:

@@ -27,6 +27,10 @@ class StoredReview:
     note: str | None
     verdict_id: str | None
     precedent: bool
+    of_current_edit: bool = True
+    """Whether it was about what the post then said. Only such an approval lifts the removal of another edit."""
+    teaches: bool = True
+    """False if it settles its own post and no more."""
 
 
 def add(connection: sa.Connection, review: StoredReview) -> None:

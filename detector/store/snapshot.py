@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from detector.decision import DISPUTED
 from detector.store import revisions, tables
 from detector.store.clauses import case
 from detector.store.columns import UtcTime
@@ -25,14 +26,15 @@ _KNOWLEDGE = (tables.erasures, *_CONTENT, tables.cases, tables.reviews, tables.t
 _LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.reports)
 _DEPLOYMENT = (tables.users, tables.ledgers)
 TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER, *_DEPLOYMENT)}
-_LATER_COLUMNS = {
-    "cases": ("rule", "imported_note", "imported_by", "imported_at"),
-    "contents": ("speech", "lettering"),
-    "posts": ("to_fetch",),
-    "verdicts": ("severity",),
-    "outbox": ("ledger", "judged_at"),
+_LATER_COLUMNS: dict[str, dict[str, object]] = {
+    "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at"]),
+    "contents": dict.fromkeys(["speech", "lettering"]),
+    "posts": {"to_fetch": None},
+    "verdicts": {"severity": None, "holds": ""},
+    "outbox": dict.fromkeys(["ledger", "judged_at"]),
+    "reviews": {"of_current_edit": True, "teaches": True},
 }
-"""Those that earlier exports lack."""
+"""Those that earlier exports lack, with the values that they then have."""
 
 
 def head(connection: sa.Connection, ledger: bool) -> Head:
@@ -61,8 +63,10 @@ def parse(name: str, fields: dict[str, Any]) -> Row:
     """A row as any release wrote it, in today's shape. Raises KeyError, TypeError or ValueError if it is damaged."""
     if name in old_queues.TABLES:
         name, fields = "tasks", old_queues.as_task(name, fields)
-    later = _LATER_COLUMNS.get(name, ())
-    row = {column: fields.get(column) if column in later else fields[column] for column in _columns(name)}
+    if name == "verdicts" and (fields["action"], fields["decided_by"]) == ("review", "precedent"):
+        fields = {"holds": DISPUTED} | fields
+    fields = _LATER_COLUMNS.get(name, {}) | fields
+    row = {column: fields[column] for column in _columns(name)}
     for column, decode in _decoders(name).items():
         if row[column] is not None:
             row[column] = decode(row[column])

@@ -189,6 +189,8 @@ reviews = Table(
     Column("note", UserText),
     Column("verdict_id", UserText),
     _required("precedent", Boolean),
+    _required("of_current_edit", Boolean),
+    _required("teaches", Boolean),
     Index(None, "reviewed_at"),
 )
 
@@ -275,6 +277,7 @@ verdicts = Table(
     _required("audit", Boolean),
     _required("queued", Boolean, index=True),
     Column("severity", Integer),
+    _required("holds", Text),  # Their codes, with spaces between.
     UniqueConstraint("post_id", "ledger", "policy", "seq"),
 )
 
@@ -307,6 +310,7 @@ reports = Table(
     _required("content_hash", Text),
     _required("reported_at", UtcTime),
     ForeignKeyConstraint(["post_id", "ledger"], ["posts.post_id", "posts.ledger"], ondelete="CASCADE"),
+    Index(None, "post_id", "ledger", "kind", "reported_at"),
 )
 
 # The review queue. `cards.py` derives this table and the next from the others, so no export has them.

@@ -4,13 +4,13 @@
 | pattern  | write a correction's pattern               | the case's id     |            |
 | copies   | settle the copies of a changed precedent   | their fingerprint | the policy |
 | handed   | the same, in another group's ledger        | policy and that   | the ledger |
-| fetch    | judge a post again once its host is back   | of the post's id  | the ledger |
+| fetch    | judge a post again once more can be seen   | of the post's id  | the ledger |
 | review   | take in a review that came before its post | its arrival's id  | the ledger |
 | guidance | draft guidance from new corrections        | the policy        |            |
 """
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar
@@ -19,7 +19,7 @@ import sqlalchemy as sa
 
 from detector.concurrency import cancel
 from detector.store import tables
-from detector.store.clauses import Condition, verdict
+from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import Database, upsert
 
 T = TypeVar("T")
@@ -60,6 +60,15 @@ def add(
         connection.execute(row.on_conflict_do_update(index_elements=["kind", "key", "scope"], set_=now))
 
 
+def add_for_posts(connection: sa.Connection, kind: Kind, scope: str, keys: Mapping[str, str], delay: timedelta) -> None:
+    """As `add`, for many. `keys` maps the posts' ids to their tasks' keys."""
+    now, row = datetime.now(UTC), upsert(connection, tables.tasks)
+    times = {"added_at": now, "not_before": now + delay}
+    rows = [{"kind": kind, "key": key, "scope": scope, "post_id": post_id, **times} for post_id, key in keys.items()]
+    if rows:
+        connection.execute(row.on_conflict_do_update(index_elements=["kind", "key", "scope"], set_=times), rows)
+
+
 def any_due(connection: sa.Connection, kind: Kind, scope: str | None = None) -> bool:
     """Lets an idle worker poll without taking the write lock."""
     return bool(connection.scalar(sa.select(sa.exists().where(_due(kind), _within(scope)))))
@@ -92,6 +101,28 @@ def lease_reviews(connection: sa.Connection, ledger: str, overdue_before: dateti
 
 def lease_within(connection: sa.Connection, kind: Kind, scope: str | None, limit: int) -> list[Task]:
     return lease(connection, kind, limit, _within(scope))
+
+
+def lease_patterns(connection: sa.Connection, policies: Collection[str], limit: int) -> list[Task]:
+    """Those of other policies are left to a worker that has them."""
+    of_another = sa.exists().where(case.id == _task.key, as_of(None), case.policy.not_in(policies))
+    return lease(connection, "pattern", limit, ~of_another)
+
+
+def any_copies_due(connection: sa.Connection, ledger: str, policies: Collection[str]) -> bool:
+    due = (sa.exists().where(_due(kind), which) for kind, which in _copies_of(ledger, policies).items())
+    return bool(connection.scalar(sa.select(sa.or_(*due))))
+
+
+def lease_copies(connection: sa.Connection, ledger: str, policies: Collection[str]) -> Task | None:
+    """A `copies` task, or else a `handed` one. Those of other policies are left to a worker that has them."""
+    leased = (lease(connection, kind, 1, which) for kind, which in _copies_of(ledger, policies).items())
+    return next((tasks[0] for tasks in leased if tasks), None)
+
+
+def _copies_of(ledger: str, policies: Collection[str]) -> dict[Kind, Condition]:
+    handed = sa.or_(*(_task.key.startswith(f"{name} ", autoescape=True) for name in policies))
+    return {"copies": _task.scope.in_(policies), "handed": sa.and_(_task.scope == ledger, handed)}
 
 
 def lease_key(connection: sa.Connection, kind: Kind, key: str) -> Task | None:

@@ -95,6 +95,7 @@ def sendable(row: Any) -> dict[str, Any]:
         log.warning("a stored verdict can't be shown whole", verdict_id=row.id, cause=type(error).__name__)
         problem = Problem(code="unreadable", message="this verdict is damaged, or its `meta` is too deep to be sent")
         columns = {name: value for name, value in row._mapping.items() if name in Verdict.model_fields}
+        columns["holds"] = [Problem(code=code, message=problem.message) for code in row.holds.split()]
         return Verdict(**columns, policy_version="", rationale="", kb_revision=0, error=problem).model_dump()
     return fields
 

@@ -11,7 +11,7 @@ from detector.store.database import Connection, allow_pauses, expect_bulk
 from detector.store.revisions import Head
 from kb_sync.cases.reconcile import reconcile
 
-FORMAT, VERSION = "patmd-store", 4
+FORMAT, VERSION = "patmd-store", 5
 _HEAD_FIELDS = ("revision", "encoders", "seq_floor")
 
 
@@ -37,7 +37,7 @@ def restore(connection: Connection, lines: Iterable[bytes]) -> dict[str, int]:
     expect_bulk(connection)
     entries = _entries(lines)
     head, version = _header(entries)
-    merged = merge.merge(connection, head, _rows(entries), before_0005=version < 4)
+    merged = merge.merge(connection, head, _rows(entries), version)
     reconcile(connection, merged)
     return dict(+merged.added)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from detector.errors import BadInput, Conflict
 from detector.store import catalogue, decisions, revisions, signatures, tasks
-from detector.store.cases import Case
+from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection
 from kb_sync.patterns.writer import BY_PERSON
 from kb_sync.reviews.copies import put_case
@@ -43,6 +43,8 @@ def approve(
     """With a pattern, it is that wording which is approved."""
 
     def activated(case: Case) -> Case:
+        if case.policy == WHOLE_POST:
+            raise BadInput(f"case {case.id} is under no policy: send a review of its post that names one")
         if not (case.review_id or case.imported_label):
             raise BadInput(f"case {case.id} has no label, as its review was withdrawn: send a new review")
         if pattern is not None and pattern.strip() != (case.pattern or ""):

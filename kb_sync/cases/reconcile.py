@@ -52,4 +52,4 @@ def _follow_reviews(connection: Connection, post_id: str) -> None:
             decided = authority.with_review(case, winner)
             case = put_case(connection, case, replace(decided, precedent=decided.precedent and content.is_whole))
         for ledger in own_post.lock(connection, post_id):
-            own_post.follow(connection, ledger, case, case.policy, content)
+            own_post.follow(connection, ledger, case)

@@ -81,7 +81,7 @@ class PatternWriter:
 
     async def write_queued(self) -> int:
         """Writes the patterns of some queued corrections, and returns how many there were. Raises Unavailable."""
-        leased = await self.database.write(tasks.lease, "pattern", self.at_once)
+        leased = await self.database.write(tasks.lease_patterns, self.policies.names, self.at_once)
         await together(map(self._write_leased, leased))
         return len(leased)
 
@@ -110,7 +110,9 @@ def _finish(connection: Connection, case_id: str, before: Case | None, written: 
     revisions.lock(connection)
     case = cases.get(connection, case_id)
     unchanged = case and before and (case.label, case.pattern, case.status) == (before.label, before.pattern, "active")
-    if case and written and unchanged:
+    # An erasure of its parent calls the pattern off, as the model may have retold that post.
+    called_off = case and before and before.wants_pattern and not case.wants_pattern
+    if case and written and unchanged and not called_off:
         case = case.with_pattern(written.pattern, written.written_by)
         case = cases.put(connection, replace(case, tree=written.tree, checked=written.checked, held=written.held))
     if not (case and case.lacks_pattern):

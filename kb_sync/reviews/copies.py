@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from detector.authority import Precedent
 from detector.content import Content
+from detector.decision import Hold
 from detector.evidence import precedent
 from detector.live.repeats import ANY_COPY
 from detector.messages import Verdict
 from detector.pipeline import Detector
 from detector.policies import Policy
 from detector.store import cases, contents, precedents, revisions, tasks, writers
-from detector.store.cases import Case
+from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database, chunks
 from detector.store.ledger import Ledger
 from detector.verdicts import VerdictBuilder
@@ -23,9 +25,16 @@ _OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keep
 def put_case(connection: Connection, old: Case | None, new: Case) -> Case:
     """Stores the case's new state and, if it is or was a precedent, queues the settling of its copies."""
     withdrawn = old and old.review_id and not new.review_id  # Its own post is then a copy like any other.
-    if new.fingerprint and (new.settles or (old and old.settles) or withdrawn):
+    if new.fingerprint and new.policy != WHOLE_POST and (new.settles or (old and old.settles) or withdrawn):
         tasks.add(connection, "copies", new.fingerprint, new.policy)
     return cases.put(connection, new)
+
+
+def _due(found: Precedent | Hold | None) -> precedents.Due:
+    """A dispute takes a block back. A likeness, or a new version of the policy, is no reason to."""
+    if isinstance(found, Precedent) and (found.disputed or not found.doubt):
+        return found.action
+    return "held" if found else None
 
 
 @dataclass(frozen=True)
@@ -36,44 +45,45 @@ class CopySettler:
 
     async def settle_next(self) -> bool:
         """Puts one change's verdicts in the outbox. False if none was due. After Unavailable it is due again later."""
-        if task := await self._lease("copies", None):
-            name, fingerprint = task.scope, task.key
-        elif task := await self._lease("handed", self.ledger.name):
-            name, _, fingerprint = task.key.rpartition(" ")
-        else:
+        known = self.detector.policies.names
+        if not await self.database.read(tasks.any_copies_due, self.ledger.name, known):
             return False
+        task = await self.database.write(tasks.lease_copies, self.ledger.name, known)
+        if task is None:
+            return False
+        if task.kind == "copies":
+            name, fingerprint = task.scope, task.key
+        else:
+            name, _, fingerprint = task.key.rpartition(" ")
+        policy = self.detector.policies.find(name)
+        assert policy
         reissued = False
         await writers.outwait(self.database)  # A copy that was being stored as the change committed.
-        if policy := self.detector.policies.find(name):
-            for content_hash in await self.database.read(self._affected, policy, fingerprint):
-                if content := await self.database.read(contents.load, content_hash):
-                    reissued |= await self._settle(policy, content, fingerprint)
+        for content_hash in await self.database.read(self._affected, policy, fingerprint):
+            if content := await self.database.read(contents.load, content_hash):
+                reissued |= await self._settle(policy, content, fingerprint)
         await self.database.write(self._finish, task, reissued)
         return True
 
-    async def _lease(self, kind: tasks.Kind, scope: str | None) -> tasks.Task | None:
-        if not await self.database.read(tasks.any_due, kind, scope):
-            return None
-        return next(iter(await self.database.write(tasks.lease_within, kind, scope, 1)), None)
-
     def _affected(self, connection: Connection, policy: Policy, fingerprint: str) -> list[str]:
         lead = precedent.leading(connection, policy, fingerprint, revisions.head(connection).revision)
-        lookalikes_of = lead.case.content_hash if lead and lead.action == "block" else None
-        return precedents.affected_contents(connection, self.ledger.name, policy.name, fingerprint, lookalikes_of)
+        removed = lead is not None and lead.ruling.label == "harmful"
+        return precedents.affected_contents(connection, self.ledger.name, policy.name, fingerprint, removed)
 
     async def _settle(self, policy: Policy, content: Content, fingerprint: str) -> bool:
         """Whether any verdict on that content was out of date."""
         revision = (await self.database.read(revisions.head)).revision
         found = await self.detector.precedent(ANY_COPY, content, policy)
-        due = found.action if found else None
+        due = _due(found)
         stale = await self.database.read(precedents.stale_verdicts, self.ledger.name, policy.name, content.hash, due)
         if not stale:
             return False
-        if found:
+        if isinstance(found, Precedent):
             new = VerdictBuilder(ANY_COPY, content, policy).by_precedent(found)
         else:
             [new] = await self.detector.verdicts(ANY_COPY, content, [policy.name])
-            new = new.model_copy(update={"warnings": [*new.warnings, "judged anew, as its precedent fell"]})
+            why = "a post like it was removed" if found else "its precedent fell"
+            new = new.model_copy(update={"warnings": [*new.warnings, f"judged anew, as {why}"]})
         for chunk in chunks(stale, 100):
             if not await self.database.write(self._reissue, chunk, new, [fingerprint, content.fingerprint], revision):
                 await self.database.write(tasks.add, "copies", fingerprint, policy.name)

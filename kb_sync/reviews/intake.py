@@ -10,20 +10,24 @@ from detector.content import Content, digest
 from detector.encoding.encoders import Encoders
 from detector.errors import BadInput
 from detector.evidence import precedent
+from detector.live import rulings
 from detector.live.threads import Threads
-from detector.messages import Review, Verdict
+from detector.messages import MAX_NOTE_CHARS, Review, Verdict
 from detector.policies import Policies, Policy
 from detector.store import cards, cases, precedents, reviews, revisions, tasks, tombstones
-from detector.store.cases import Case
+from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger
 from detector.store.reviews import StoredReview
 from kb_sync.cases.material import CaseMaterial
-from kb_sync.reviews import own_post
+from kb_sync.reviews import own_post, reach
 from kb_sync.reviews.copies import put_case
 from kb_sync.reviews.lookup import Found, PostNotFound, find_policy, find_post, time_of
 
 log = telemetry.logger(__name__)
+
+_NO_POLICY = Policy.model_construct(name=WHOLE_POST, version="", definition="")
+_EVERYDAY = "other authors' copies of these few words have stood for over a day, so a lead decides on those"
 
 
 @dataclass(frozen=True)
@@ -46,38 +50,41 @@ class ReviewIntake:
     policies: Policies
     threads: Threads
     encoders: Encoders
-    check: Callable[[Connection, StoredReview, Policy, Content], None] | None = None
+    check: Callable[[Connection, StoredReview, Content], None] | None = None
     """Raises Conflict to refuse a review. It shares the review's transaction, so of two at once the first stands."""
 
     async def take(self, review: Review, arrival: Arrival, folder: Path | None = None) -> ReviewOutcome:
         """Raises PostNotFound, BadInput or Unavailable, and then has stored nothing. Safe to repeat."""
+        if len(review.note or "") > MAX_NOTE_CHARS:
+            raise BadInput(f"the note has {len(review.note or ''):,} characters, and may have {MAX_NOTE_CHARS:,}")
         at, trusted = time_of(review, arrival)
         author = review.post.author if review.post else None
         if await self.database.read(tombstones.erased_at, review.post_id, author, at):
             return ReviewOutcome("erased")
         policy = find_policy(review, await self.database.read(self.ledger.entries, review.post_id), self.policies)
+        name = policy.name if policy else WHOLE_POST
         # The id leaves out which edit was found, so that a redelivery can't land on a later one.
         said = jsontext.dumps(review.model_dump(exclude={"post", "policy", "reason"}))
-        review_id = digest(policy.name, said, "" if review.reviewed_at else arrival.id)
+        review_id = digest(name, said, "" if review.reviewed_at else arrival.id)
         if earlier := await self.database.read(reviews.case_of, review_id):
-            return await self.database.write(self._taken_before, earlier, review_id, policy)
+            return await self.database.write(self._taken_before, earlier, review_id)
 
-        found = await self.database.read(find_post, self.ledger, review, policy, at if trusted else None)
+        found = await self.database.read(find_post, self.ledger, review, name, at if trusted else None)
         found = found or await self._carried(review, folder)
         stored = StoredReview(
             id=review_id,
-            case_id=cases.case_id(policy.name, review.post_id, found.content.hash),
-            policy=policy.name,
+            case_id=cases.case_id(name, review.post_id, found.content.hash),
+            policy=name,
             reviewed_at=at,
             **review.model_dump(
                 include={"post_id", "label", "authority", "reviewer", "note", "verdict_id", "precedent"}
             ),
         )
         material = await CaseMaterial.of(found.content, self.database, self.encoders)
-        taken = await self.database.write(self.store, stored, policy, found.author, material)
-        log.info("review", post_id=review.post_id, outcome=taken.outcome, case_id=stored.case_id)
-        if taken.agreed is not None:
-            telemetry.REVIEWS.labels(policy.name, "agreed" if taken.agreed else "overturned").inc()
+        taken = await self.database.write(self._take, stored, bool(review.reason), found.author, material)
+        log.info("review", post_id=review.post_id, outcome=taken.outcome, case_id=taken.case and taken.case.id)
+        if taken.case and taken.agreed is not None:
+            telemetry.REVIEWS.labels(taken.case.policy, "agreed" if taken.agreed else "overturned").inc()
         return taken
 
     async def _carried(self, review: Review, folder: Path | None) -> Found:
@@ -88,47 +95,96 @@ class ReviewIntake:
             raise BadInput(content.unseen[0].message)
         return Found(content, review.post.author)
 
+    def _take(
+        self, connection: Connection, review: StoredReview, has_reason: bool, author: str | None, material: CaseMaterial
+    ) -> ReviewOutcome:
+        """The one transaction that checks the review and stores it, under each policy that it is about."""
+        content = material.content
+        own_post.lock(connection, review.post_id, self.ledger)
+        current = rulings.current_edit(rulings.latest(connection, self.ledger, review.post_id).values())
+        review = replace(review, of_current_edit=current in (None, content.hash))
+        first, *others = self._by_policy(connection, review, content, has_reason)
+        everyday = None
+        if first.label == "harmful" and first.precedent:
+            about = (first.policy, first.post_id, content, first.authority)
+            everyday = reach.everyday_text(connection, self.ledger, *about)
+        if everyday:
+            self.ledger.lock(connection, everyday.copy)
+        revisions.lock(connection)  # After the posts, as every writer does.
+        if self.check and review.label:
+            for each in (first, *others):
+                self.check(connection, each, content)
+
+        if everyday:
+            first = replace(first, precedent=False, teaches=False)
+        outcomes = [self.store(connection, each, author, material) for each in (first, *others)]
+        taken = next((each for each in outcomes if each.outcome == "learned"), outcomes[0])
+        if everyday and taken.outcome == "learned":
+            reach.ask_a_lead(connection, self.ledger, first.policy, everyday)
+            return replace(taken, reason=_EVERYDAY)
+        return taken
+
+    def _by_policy(
+        self, connection: Connection, review: StoredReview, content: Content, has_reason: bool
+    ) -> list[StoredReview]:
+        if review.policy != WHOLE_POST:
+            return [review]
+        under_each = []
+        for name in reach.policies_answered(connection, self.ledger, review, content.hash, has_reason):
+            if name != WHOLE_POST and self.policies.find(name):
+                case_id = cases.case_id(name, review.post_id, content.hash)
+                under_each.append(replace(review, id=digest(review.id, name), case_id=case_id, policy=name))
+            elif name == WHOLE_POST or review.label == "harmful":  # This worker may lack the policy that flagged it.
+                return [*under_each, replace(review, precedent=False, teaches=False)]
+        return under_each
+
     def store(
         self,
         connection: Connection,
         review: StoredReview,
-        policy: Policy,
         author: str | None,
         material: CaseMaterial,
+        policy: Policy | None = None,
     ) -> ReviewOutcome:
-        """The one transaction that stores the review, its case and its verdict, and tells the queue."""
+        """Stores the review, its case and its verdicts, and tells the queue. `policy` is for one that isn't known."""
         ledgers = own_post.lock(connection, review.post_id, self.ledger)
         revisions.lock(connection)
-        if self.check and review.label:
-            self.check(connection, review, policy, material.content)
         if tombstones.erased_at(connection, review.post_id, author, review.reviewed_at):
             return ReviewOutcome("erased")
         reviews.add(connection, review)
-        taken = self._learn(connection, review, policy, author, material, ledgers)
+        policy = policy or self.policies.find(review.policy) or _NO_POLICY
+        taken = self._learn(connection, review, policy, author, material)
+        if case := taken.case:
+            bears_on = self.policies.enabled if policy is _NO_POLICY else [policy]
+            # A shadow group that shares the store may be the first to read a review of production's.
+            issued = {each: own_post.follow(connection, each, case, bears_on) for each in ledgers}
+            if verdicts := issued[self.ledger]:
+                settles = taken.settles or int(case.review_id is not None)
+                taken = replace(taken, outcome="learned", verdict=verdicts[0], settles=settles)
+            if review.label == case.label == "benign":
+                taken = replace(taken, reason=self._why_not_allowed(connection, case) or taken.reason)
         for each in ledgers:
             cards.refresh(connection, each.name, [review.post_id])
         return taken
 
     def _learn(
-        self,
-        connection: Connection,
-        review: StoredReview,
-        policy: Policy,
-        author: str | None,
-        material: CaseMaterial,
-        ledgers: list[Ledger],
+        self, connection: Connection, review: StoredReview, policy: Policy, author: str | None, material: CaseMaterial
     ) -> ReviewOutcome:
+        """Brings the case up to date with its reviews."""
         of_post = reviews.of_post(connection, review.post_id)
         winner = authority.among_reviews(each for each in of_post if each.case_id == review.case_id)
         old = cases.get(connection, review.case_id)
         content = material.content
-        verdicts = own_post.verdicts_under(connection, self.ledger, review.post_id, policy.name)
-        if (winner and winner.id) == (old and old.review_id) and not _reaffirms(review, winner, verdicts, content):
+        # A repeat changes nothing, unless it is said under a new version of the policy.
+        renews = old and winner and review.label == winner.label and old.policy_version != policy.version
+        if (winner and winner.id) == (old and old.review_id) and not renews:
             return ReviewOutcome("unchanged", old, reason=_why_unchanged(review, winner))
 
+        verdicts = own_post.verdicts_under(connection, self.ledger, review.post_id, policy.name)
+        verdicts = [each for each in verdicts if each.content_hash == content.hash and each.policy == policy.name]
         if winner and winner.label:
             case = old or material.case(policy, review.post_id, author, winner.label)
-            case = _reviewed(case, winner, policy, [v for v in verdicts if v.content_hash == content.hash])
+            case = _reviewed(case, winner, policy, verdicts)
         else:
             assert old
             case = authority.with_review(old, None)
@@ -141,11 +197,21 @@ class ReviewIntake:
         case = put_case(connection, old, case)
         if case.lacks_pattern:
             tasks.add(connection, "pattern", case.id)
-        ours = [v.label for v in verdicts if v.content_hash == content.hash and v.decided_by != "moderator"]
+        ours = [each.label for each in verdicts if each.decided_by != "moderator"]
         agreed = ours[-1] == review.label if ours and ours[-1] and review.label else None
-        # A shadow group that shares the store may be the first to read a review of production's.
-        issued = {each: own_post.follow(connection, each, case, policy, content) for each in ledgers}
-        return ReviewOutcome("learned", case, issued[self.ledger], agreed, *self._reach(connection, case, policy))
+        reason, settles = self._reach(connection, case, policy)
+        return ReviewOutcome("learned", case, agreed=agreed, reason=reason, settles=settles)
+
+    def _why_not_allowed(self, connection: Connection, case: Case) -> str | None:
+        """For an approval that stands on its case."""
+        last = rulings.latest(connection, self.ledger, case.post_id).get(case.policy)
+        if last is None or last.action == "allow" or last.content_hash != case.content_hash:
+            return None
+        if self.ledger.states(connection, [case.post_id])[case.post_id].deleted:
+            return None
+        if last.action == "block":
+            return "a removal of a higher authority, or with a later `reviewed_at`, stands"
+        return f"it still waits, as {last.holds[0].message}" if last.holds else None
 
     def _reach(self, connection: Connection, case: Case, policy: Policy) -> tuple[str | None, int]:
         """Why the case settles no copy, where that isn't plain, and how many posts it decides."""
@@ -160,11 +226,11 @@ class ReviewIntake:
             connection, self.ledger.name, policy.name, case.fingerprint, lead.action
         )
 
-    def _taken_before(self, connection: Connection, case: Case, review_id: str, policy: Policy) -> ReviewOutcome:
+    def _taken_before(self, connection: Connection, case: Case, review_id: str) -> ReviewOutcome:
         """If another group took the review in, a mistake of our own judge has yet to earn its pattern."""
         revisions.lock(connection)
         case = cases.get(connection, case.id) or case
-        verdicts = own_post.verdicts_under(connection, self.ledger, case.post_id, policy.name)
+        verdicts = own_post.verdicts_under(connection, self.ledger, case.post_id, case.policy)
         ours = [each for each in verdicts if each.content_hash == case.content_hash and each.judge]
         stands = case.status == "active" and case.review_id == review_id and not case.wants_pattern
         if stands and ours and ours[-1].label not in (None, case.label) and (case.has_text or case.pictures):
@@ -180,15 +246,6 @@ def _why_unchanged(review: StoredReview, winner: StoredReview | None) -> str | N
         rank = "of a higher authority" if winner.authority > review.authority else "with a later `reviewed_at`"
         return f"a {winner.label} review {rank} stands"
     return None
-
-
-def _reaffirms(review: StoredReview, winner: StoredReview | None, verdicts: list[Verdict], content: Content) -> bool:
-    """A decided post is judged anew under a new policy version, or if part is unseen. Saying it again is no repeat."""
-    if not (winner and verdicts and review.label and review.label == winner.label):
-        return False
-    latest = verdicts[-1]
-    answers_it = latest.content_hash == content.hash and latest.judged_at <= review.reviewed_at
-    return answers_it and latest.action != authority.ACTIONS[review.label]
 
 
 def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[Verdict]) -> Case:

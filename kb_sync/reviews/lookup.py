@@ -9,6 +9,7 @@ from detector.letters import normalised
 from detector.messages import Post, Review
 from detector.policies import Policies, Policy
 from detector.store import cases, contents, reviews
+from detector.store.cases import WHOLE_POST
 from detector.store.database import Connection
 from detector.store.ledger import Arrival, Entry, Ledger, PostState
 from detector.store.tombstones import EARLIEST_TRUE_TIME
@@ -39,24 +40,21 @@ def time_of(review: Review, arrival: Arrival) -> tuple[datetime, bool]:
     return min(claimed, latest), claimed <= latest + _CLOCK_SLACK
 
 
-def find_policy(review: Review, entries: list[Entry], policies: Policies) -> Policy:
+def find_policy(review: Review, entries: list[Entry], policies: Policies) -> Policy | None:
+    """None for a review of the post as a whole. Raises BadInput, or PostNotFound."""
     named = next((entry.verdict.policy for entry in entries if entry.verdict.id == review.verdict_id), None)
-    if name := review.policy or named:
+    if name := review.policy or (None if review.reason else named):
         if policy := policies.find(name):
             return policy
         raise BadInput(policies.describe_unknown(name))
-    if len(policies.enabled) == 1:
+    if len(policies.enabled) == 1 and review.label and not review.reason:
         return policies.enabled[0]
-    if review.verdict_id and not review.post:
+    if review.verdict_id and not (named or review.post):
         raise PostNotFound(review)
-    raise BadInput(
-        f"the review needs a `policy`, as several are enabled: {', '.join(p.name for p in policies.enabled)}"
-    )
+    return None
 
 
-def find_post(
-    connection: Connection, ledger: Ledger, review: Review, policy: Policy, at: datetime | None
-) -> Found | None:
+def find_post(connection: Connection, ledger: Ledger, review: Review, policy: str, at: datetime | None) -> Found | None:
     """From the ledger or, once that has let go of the post, from its case. `at` is None if the clock is wrong."""
     entries = ledger.entries(connection, review.post_id)
     known = ledger.states(connection, [review.post_id])[review.post_id]
@@ -76,7 +74,7 @@ def find_post(
     if review.post or entries:
         return None
     own = cases.of_posts(connection, [review.post_id])
-    case = max(own, key=lambda each: (each.policy == policy.name, each.revision), default=None)
+    case = max(own, key=lambda each: (each.policy == policy, each.revision), default=None)
     content = contents.load(connection, case.content_hash) if case else None
     return Found(content, case.author) if case and content else None
 
@@ -114,8 +112,8 @@ def _is_ahead(post: Post, known: PostState) -> bool:
     return post.version is not None and known.version is not None and post.version > known.version
 
 
-def _last_reviewed(connection: Connection, review: Review, policy: Policy) -> str | None:
-    earlier = [each for each in reviews.of_post(connection, review.post_id) if each.policy == policy.name]
+def _last_reviewed(connection: Connection, review: Review, policy: str) -> str | None:
+    earlier = [each for each in reviews.of_post(connection, review.post_id) if policy in (each.policy, WHOLE_POST)]
     earlier = [each for each in earlier if each.reviewer == review.reviewer] or earlier
     case = cases.get(connection, earlier[-1].case_id) if earlier else None
     return case.content_hash if case else None

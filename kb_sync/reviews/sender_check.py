@@ -1,15 +1,24 @@
-"""Taking in a review only if its sender knows how things stand, so that no one overturns another unawares."""
+"""Who may decide a post. Every review from a moderator, and every decision on a card, passes this one check.
 
+Another's decision can be changed only by a lead, or on a card that asks for a new look. And no one is to overturn
+another unawares.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from detector import authority
+from detector.authority import PostReviews
 from detector.content import Content
 from detector.errors import Conflict
 from detector.evidence import precedent
 from detector.jsontext import printable
-from detector.policies import Policy
-from detector.store import cards, decisions, reviews
+from detector.live import rulings
+from detector.messages import Verdict
+from detector.policies import Policies
+from detector.store import cards, cases, decisions
 from detector.store.cards import Lane
+from detector.store.cases import WHOLE_POST
 from detector.store.database import Connection
 from detector.store.ledger import Ledger
 from detector.store.reviews import StoredReview
@@ -23,39 +32,101 @@ class SenderCheck:
     """A `ReviewIntake.check`."""
 
     ledger: Ledger
+    policies: Policies
     leads: bool
     """Whether the sender may decide what waits for a lead."""
     from_card: bool
     """Whether the sender saw only a card, and so may not overturn even a decision in the same name."""
 
-    def __call__(self, connection: Connection, review: StoredReview, policy: Policy, content: Content) -> None:
-        verdicts = own_post.verdicts_under(connection, self.ledger, review.post_id, policy.name)
-        latest = verdicts[-1] if verdicts else None
-        if latest and latest.content_hash != content.hash:
+    def __call__(self, connection: Connection, review: StoredReview, content: Content) -> None:
+        verdicts = own_post.verdicts_under(connection, self.ledger, review.post_id, WHOLE_POST)
+        said = rulings.of_post(connection, review.post_id)
+        concerned = self._policies_concerned(review, verdicts, said)
+        verdicts = [each for each in verdicts if each.policy in concerned]
+        if rulings.current_edit(verdicts) not in (None, content.hash):
             raise Conflict("edited", f"{EDITED}: look at it again")
         if self.from_card and self.ledger.states(connection, [review.post_id])[review.post_id].deleted:
             raise Conflict("deleted", "the post has been deleted since")
-        lane = cards.place(connection, latest.id) if latest else None
-        for_a_lead = cards.copies_wait_for_a_lead(connection, self.ledger.name, content.fingerprint)
-        if (lane is Lane.ESCALATED or for_a_lead) and not self.leads:
-            raise Conflict("escalated", "the post waits for a lead")
 
-        of_case = [each for each in reviews.of_post(connection, review.post_id) if each.case_id == review.case_id]
-        own, lead = authority.among_reviews(of_case), precedent.exact(connection, policy, content)
-        about_to_settle = latest and latest.action == "review" and not own and lead and not lead.disputed
-        if lane is not None and not about_to_settle:
-            return
-        copied = lead.case.id if lead else latest.precedent_case_id if latest else None
-        earlier = own or decisions.behind(connection, copied)
-        if earlier is None:
-            return
-        agrees = earlier.label == review.label and not (lead and lead.disputed and not own)
-        if own and own.reviewer == review.reviewer:
-            harmless = agrees or not self.from_card
-        else:
-            harmless = agrees and not (self.from_card or review.verdict_id)
-        if not harmless:
-            raise Conflict("decided", f"{_who_decided(earlier, review.post_id)}, and that stands")
+        latest = {each.policy: each for each in verdicts}
+        lanes = {name: cards.place(connection, verdict.id) for name, verdict in latest.items()}
+        for_a_lead = cards.copies_wait_for_a_lead(connection, self.ledger.name, content.fingerprint)
+        if (Lane.ESCALATED in lanes.values() or for_a_lead) and not self.leads:
+            raise Conflict("escalated", "the post waits for a lead")
+        for name in concerned:
+            under = [each for each in verdicts if each.policy == name and each.content_hash == content.hash]
+            standing = _Standing(connection, self.policies, said, name, review.post_id, content, under)
+            if lanes.get(name) is None or standing.is_about_to_settle():
+                self._require_agreement(review, standing)
+
+    def _policies_concerned(self, review: StoredReview, verdicts: list[Verdict], said: PostReviews) -> list[str]:
+        """A removal under a policy that the post wasn't judged by overturns its approval under any."""
+        if review.policy == WHOLE_POST and review.label == "benign":
+            return []  # It comes with an approval under each policy that it changes, and those are checked.
+        was_judged = any(each.policy == review.policy and each.decided_by != "moderator" for each in verdicts)
+        if was_judged or review.label == "benign":
+            return [review.policy]
+        others = [*(each.policy for each in verdicts), *(case.policy for case in said.cases)]
+        return list(dict.fromkeys([review.policy, *others]))
+
+    def _require_agreement(self, review: StoredReview, standing: "_Standing") -> None:
+        for earlier in standing.decisions():
+            is_own = earlier.post_id == review.post_id and earlier.reviewer == review.reviewer
+            agrees = earlier.label == review.label and not standing.is_disputed()
+            if earlier.post_id == review.post_id and earlier.teaches:
+                agrees = agrees and earlier.precedent == review.precedent
+            if is_own:
+                harmless = agrees or not self.from_card
+            else:
+                # One who names a verdict took the post to be open, and is told that it isn't.
+                knows = standing.has_reviewed(review.reviewer) or not (self.from_card or review.verdict_id)
+                harmless = agrees and knows
+            if not harmless:
+                raise Conflict("decided", f"{_who_decided(earlier, review.post_id)}, and that stands")
+
+
+class _Standing:
+    """What people have decided on one post under one policy, on itself or on a copy."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        policies: Policies,
+        said: PostReviews,
+        name: str,
+        post_id: str,
+        content: Content,
+        verdicts: list[Verdict],
+    ) -> None:
+        self._connection, self._said, self._verdicts = connection, said, verdicts
+        self._own = said.ruling(name, content.hash)
+        policy, own_case = policies.find(name), cases.case_id(name, post_id, content.hash)
+        self._precedent = precedent.exact(connection, policy, content, hidden=[own_case]) if policy else None
+
+    def is_about_to_settle(self) -> bool:
+        """For a moment after a review, its copies still have their card."""
+        waits = bool(self._verdicts) and self._verdicts[-1].action == "review"
+        return waits and not self._own and self._precedent is not None and not self._precedent.doubt
+
+    def is_disputed(self) -> bool:
+        return not self._own and self._precedent is not None and self._precedent.disputed
+
+    def has_reviewed(self, reviewer: str | None) -> bool:
+        return any(each.reviewer == reviewer for each in self._own_reviews())
+
+    def decisions(self) -> Iterator[StoredReview]:
+        """Each review that supports how the post now stands, the newest first. A later one hides none of them."""
+        yield from reversed(self._own_reviews())
+        cited = next((each.precedent_case_id for each in reversed(self._verdicts) if each.precedent_case_id), None)
+        copied = decisions.behind(self._connection, self._precedent.case.id if self._precedent else cited)
+        if copied and (self._own is None or copied.label == self._own.case.label):
+            yield copied
+
+    def _own_reviews(self) -> list[StoredReview]:
+        if self._own is None:
+            return []
+        case = self._own.case
+        return [each for each in authority.upheld(self._said.of_case(case.id)) if each.label == case.label]
 
 
 def _who_decided(review: StoredReview, post_id: str) -> str:

@@ -60,7 +60,8 @@ class ReviewUndoer:
             return False
         # A policy that is no longer configured has its wording stored.
         policy = self.intake.policies.find(case.policy)
-        policy = policy or (await self.intake.database.read(policy_versions.history, case.policy))[-1][0]
+        stored = await self.intake.database.read(policy_versions.history, case.policy)
+        policy = policy or (stored[-1][0] if stored else None)
         material = await CaseMaterial.of(content, self.intake.database, self.intake.encoders)
         return await self.intake.database.write(self._carry_out, review, selection, by, policy, case.author, material)
 
@@ -70,7 +71,7 @@ class ReviewUndoer:
         review: StoredReview,
         selection: Selection,
         by: str | None,
-        policy: Policy,
+        policy: Policy | None,
         author: str | None,
         material: CaseMaterial,
     ) -> bool:
@@ -89,7 +90,7 @@ class ReviewUndoer:
         )
         for step in first:  # Only the last is followed up, so the post gets one new verdict at most.
             reviews.add(connection, step)
-        self.intake.store(connection, last, policy, author, material)
+        self.intake.store(connection, last, author, material, policy)
         return True
 
 

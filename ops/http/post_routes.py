@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from detector.concurrency import together
 from detector.errors import BadInput
 from detector.messages import Id, Message, Post, Review, Verdict
+from detector.store import reports
 from detector.telemetry import stage
 from ops.api import Moderator
 from ops.desk import Desk
@@ -61,11 +62,14 @@ def routes(moderator: Moderator, desk: Desk, decoder: ReviewDecoder, in_flight: 
         results = [moderations.result(post, outcome) for post, outcome in zip(posts, outcomes, strict=True)]
         return Json({"id": name, "model": "patmd", "results": results})
 
-    @router.post("/reports", response_model=Reported, openapi_extra=wire.takes(Report))
+    early: dict[int | str, Any] = {202: {"model": Reported, "description": "Stored, and waiting for its post."}}
+
+    @router.post("/reports", response_model=Reported, responses=early, openapi_extra=wire.takes(Report))
     async def report(request: Request, _: Lead) -> Json:
         """Puts a post in the queue, whatever its verdict. Each further reporter raises its card."""
         said = Report.parse(await wire.body(request))
-        return Json((await moderator.report(said.post_id, reporter=said.reporter, reason=said.reason)).model_dump())
+        result = await moderator.report(said.post_id, reporter=said.reporter, reason=said.reason)
+        return Json(result.model_dump(), 202 if result.reason == reports.WAITS_FOR_ITS_POST else 200)
 
     async def take(review: Review, request: Request, caller: Caller) -> Json:
         with stage("review", propagate.extract(request.headers)):

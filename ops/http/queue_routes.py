@@ -7,10 +7,9 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from detector.errors import BadInput
-from detector.messages import Id, Review
+from detector.messages import MAX_NOTE_CHARS, Id, Review
 from detector.store import reservations, views
 from detector.telemetry import stage
-from ops.api import LONGEST_REASON
 from ops.desk import Desk, Seat
 from ops.http import wire
 from ops.http.access import Anyone, Caller
@@ -24,7 +23,7 @@ SeatName = Annotated[
 
 class Escalation(Change):
     post_id: Id
-    reason: str | None = Field(default=None, max_length=LONGEST_REASON)
+    reason: str | None = Field(default=None, max_length=MAX_NOTE_CHARS)
 
 
 def routes(desk: Desk) -> APIRouter:

@@ -5,9 +5,11 @@ from contextlib import closing
 from datetime import timedelta
 
 from detector.content import Content, Related
-from detector.store import contents, retention
+from detector.messages import Post
+from detector.store import contents, replies, retention, tasks
 from kb_sync.cases import backup
 from kb_sync.cases.erasure import erase
+from ops.api import Moderator
 from tests.kb_sync.test_backup_and_erasure import everything, exported
 from tests.support.examples import add_case, calibrate, deliver, import_texts, picture, review, starter_set
 from tests.support.image_host import ImageHost
@@ -95,6 +97,7 @@ async def test_a_parent_erased_while_its_reply_is_judged_is_not_stored(store, mo
     await erase(store.database, ["parent"], [])
     content = await store.database.read(contents.load, (await reply).verdicts[0].content_hash)
     assert [(each.content, each.post_id) for each in content.context] == [(None, None)]
+    assert (await reply).verdicts[0].rationale == replies.ERASED_RATIONALE
 
 
 async def test_a_reply_waits_for_a_parent_whose_picture_is_still_loading(make_parts, model):
@@ -156,3 +159,73 @@ async def test_workers_that_store_replies_to_the_same_parents_do_not_deadlock(ma
     for turn in range(10):
         await asyncio.gather(*(w.database.write(contents.save, *replies((turn, n))) for n, w in enumerate(workers)))
     assert await workers[0].database.read(contents.load, replies((9, 1))[0].hash) == replies((9, 1))[0]
+
+
+def cruel_under_a_sad_note(call):
+    return 0.9 if "Do it" in call.text and "sad note" in call.prompt else 0.1
+
+
+async def actions(parts, post_id):
+    return [entry.verdict.action for entry in await parts.database.read(parts.ledger.entries, post_id)]
+
+
+async def test_replies_are_judged_again_when_their_parent_comes(store, model):
+    model.score = cruel_under_a_sad_note
+    await deliver(store, "reply", "Do it", context=[{"id": "parent"}])
+    assert await store.rejudger.refetch_due() == 0
+    await deliver(store, "parent", "A sad note")
+    assert await store.rejudger.refetch_due() == 1
+    assert await actions(store, "reply") == ["allow", "review"]
+    assert [each.post_id for each in await store.database.read(store.ledger.unpublished, 10)] == ["reply"]
+    assert await store.database.read(tasks.count, "fetch") == 0
+
+
+async def test_a_parent_that_another_worker_stores_meanwhile_is_not_missed(make_parts, new_database, model):
+    url = new_database()
+    workers = [await make_parts(database_url=url) for _ in range(2)]
+    model.score = cruel_under_a_sad_note
+    pairs = [(f"reply{n}", f"parent{n}") for n in range(20)]
+    await asyncio.gather(
+        *(deliver(workers[0], reply, "Do it", context=[{"id": parent}]) for reply, parent in pairs),
+        *(deliver(workers[1], parent, "A sad note") for _, parent in pairs),
+    )
+    while await workers[1].rejudger.refetch_due():
+        pass
+    assert {(await actions(workers[0], reply))[-1] for reply, _ in pairs} == {"review"}
+
+
+async def test_rejudge_and_python_find_a_late_parent_too(parts, model):
+    model.score = cruel_under_a_sad_note
+    [alone] = (await deliver(parts, "first", "Do it", context=[{"id": "a"}])).verdicts
+    await deliver(parts, "a", "A sad note")
+    [(_, again)] = await parts.rejudger.again("first", [alone.id])
+    await Moderator(parts).judge(Post(id="second", text="Do it now", context=[{"id": "b"}]))
+    await Moderator(parts).judge(Post(id="b", text="A sad note"))
+    assert (again.action, await actions(parts, "second")) == ("review", ["allow", "review"])
+
+
+async def test_a_removed_reply_holds_its_copies_when_the_parent_changes(parts):
+    await deliver(parts, "reply", "Do it", context=[{"id": "parent"}])
+    await review(parts, "harmful", "reply")
+    await deliver(parts, "copy", "Do it", context=[{"id": "parent"}])
+    await deliver(parts, "parent", "It came late")
+    await parts.rejudger.refetch_due()
+    assert (await actions(parts, "reply"), await actions(parts, "copy")) == (["allow", "block"], ["block", "review"])
+
+
+async def test_a_parent_that_went_partly_unseen_holds_its_replies(parts):
+    await deliver(parts, "half", "Look", unseen=["a live stream"])
+    [reply] = (await deliver(parts, "reply", "Quite so", context=[{"id": "half"}])).verdicts
+    assert reply.action == "review" and "a live stream" in reply.holds[0].message
+
+
+async def test_context_by_id_keeps_to_the_limits_of_context(make_parts, model):
+    parts = await make_parts(media={"max_context_chars": 100, "max_images": 2})
+    await deliver(parts, "long", "word " * 2000)
+    await deliver(parts, "album", "Two", images=[picture().data_uri, picture("blue").data_uri])
+    model.calls.clear()
+    named = [{"id": "long"}, {"id": "album"}]
+    [reply] = (await deliver(parts, "reply", "Hm", images=[picture("green").data_uri], context=named)).verdicts
+    assert [hold.code for hold in reply.holds] == ["text_too_long", "too_many_images"]
+    [call] = model.of_kind("judge")
+    assert len(call.pictures) == 1 and call.prompt.count("word word") < 20

@@ -62,7 +62,6 @@ async def test_a_draft_is_tried_on_the_newest_reviews_and_applies_only_once_appr
     with pytest.raises(BadInput, match="no guidance to roll back"):
         await store.database.write(approval.roll_back, policy)
     assert (await store.database.read(guidance.in_force, "hateful", "1", revision)).id == written.id
-    assert await store.database.read(guidance.in_force, "hateful", "2", revision) is None
 
 
 async def test_guidance_that_breaks_more_is_advised_against(parts, model, draft):

@@ -95,15 +95,15 @@ async def test_a_retraction_leaves_an_imported_label(store):
     assert (case.label, case.status, case.lacks_pattern) == ("harmful", "active", True)
 
 
-async def test_a_review_of_an_earlier_edit_never_decides_the_later_one(store):
+async def test_a_review_is_about_the_edit_that_it_saw(store):
     [first] = (await deliver(store, text="nasty one", came=arrival(at(0)))).verdicts
     redelivered = arrival(at(1))
-    await review(store, "harmful", came=redelivered)
+    await review(store, "benign", came=redelivered)
     [second] = (await deliver(store, text="nasty two", came=arrival(at(5)))).verdicts
     for taken in [
-        await review(store, "harmful", came=redelivered),
+        await review(store, "benign", came=redelivered),
         await review(store, "benign", reviewed_at=at(3)),
-        await review(store, "harmful", verdict_id=first.id),
+        await review(store, "benign", verdict_id=first.id),
     ]:
         assert (taken.case.content_hash, taken.verdict) == (first.content_hash, None)
     assert (await review(store, "benign")).verdict.content_hash == second.content_hash
@@ -111,7 +111,7 @@ async def test_a_review_of_an_earlier_edit_never_decides_the_later_one(store):
 
 async def test_a_review_that_carries_a_later_version_is_about_that_edit(store):
     await deliver(store, text="good morning", version=1)
-    assert (await review(store, "harmful", post={"text": "coded words", "version": 2})).verdict is None
+    assert (await review(store, "harmful", post={"text": "coded words", "version": 2})).verdict.action == "block"
     [edit] = (await deliver(store, text="coded words", version=2)).verdicts
     [bystander] = (await deliver(store, "other", "good morning")).verdicts
     assert (edit.decided_by, edit.action, bystander.action) == ("moderator", "block", "allow")
@@ -152,11 +152,9 @@ async def test_a_review_needs_its_post_from_the_ledger_a_case_or_itself(store):
     assert (appeal.verdict.action, appeal.verdict.seq) == ("block", 3)
 
 
-async def test_with_several_policies_a_review_must_name_one(make_parts):
+async def test_a_review_names_its_policy_or_its_verdict(make_parts):
     parts = await make_parts(policies=["hateful", "offensive"])
     _, offensive = (await deliver(parts)).verdicts
-    with pytest.raises(BadInput, match="needs a `policy`"):
-        await review(parts, "benign")
     with pytest.raises(BadInput, match="unknown policy 'rude'"):
         await review(parts, "benign", policy="rude")
     assert (await review(parts, "benign", verdict_id=offensive.id)).case.policy == "offensive"

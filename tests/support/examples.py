@@ -51,6 +51,12 @@ async def review(parts, label=None, post_id="p1", came=None, **fields):
     return await parts.intake.take(Review.parse({"post_id": post_id, "label": label, **fields}), came or arrival())
 
 
+async def settle(parts):
+    """Does what a worker would, until the copies of every changed precedent have their verdicts."""
+    while await parts.settler.settle_next():
+        pass
+
+
 def nonsense(draw, words=6):
     """A text that resembles no other, and says nothing of its label."""
     return " ".join("".join(draw.choices("bcdfgklmnprstaeiou", k=6)) for _ in range(words))

@@ -1,7 +1,7 @@
 """Alembic migrations, applied by whichever process opens the store first.
 
-A migration must do the same in every later release, so none imports live code. Tables that are derived from the others
-are the live code's business: a migration only shapes them, and `upgrade` fills them at the end.
+A migration must do the same in every later release, so none imports live code. What is derived from the rest, the
+fingerprints and the queue, is the live code's business: a migration only shapes it, and `upgrade` fills it at the end.
 """
 
 import threading
@@ -43,6 +43,7 @@ def upgrade(connection: sa.Connection) -> None:
 
 
 def _rebuild_derived_tables(connection: sa.Connection) -> None:
-    from detector.store import cards  # It imports `database`, which imports this module.
+    from detector.store import cards, contents  # They import `database`, which imports this module.
 
+    contents.fingerprint_anew(connection)
     cards.refresh_all(connection)

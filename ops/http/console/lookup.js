@@ -89,7 +89,10 @@ export async function postPage(id) {
   }
 
   function present(post, verdict, note) {
-    const review = post.reviews.find((each) => each.stands && each.policy === verdict.policy && each.content_hash === verdict.content_hash);
+    const standing = post.reviews.filter((each) => each.stands && [verdict.policy, "*"].includes(each.policy));
+    // A removal of another edit, or of the post as a whole, keeps it blocked too.
+    const removal = verdict.decided_by === "moderator" && verdict.action === "block" && standing.findLast((each) => each.label === "harmful");
+    const review = removal || standing.find((each) => each.policy === verdict.policy && each.content_hash === verdict.content_hash);
     const labels = { allow: ["harmful"], review: ["benign", "harmful"], block: ["benign"] }[verdict.action];
     const choices = (label) => {
       const verb = label === "harmful" ? "Block" : "Allow", others = post.settles[verdict.policy][label] - 1;
@@ -107,7 +110,7 @@ export async function postPage(id) {
   async function load() {
     const post = await call(path), statement = el("div");
     const latest = [...new Map(post.verdicts.map((verdict) => [verdict.policy, verdict])).values()];
-    const note = drafted(`appeal/${id}`, el("input", { autocomplete: "off" }));
+    const note = drafted(`appeal/${id}`, el("input", { autocomplete: "off", maxlength: 4000 }));
     const showStatement = async () => fill(statement, el("div", { class: "card statement" }, words((await call(`${path}/statement`)).text)));
     fill(page,
       el("div", { class: "bar" }, el("h1", {}, `Post ${post.id}`), post.author && el("span", {}, "by ", authorLink(post.author)), post.deleted && badge("deleted", "")),

@@ -243,7 +243,7 @@ class Queue {
     this.verdict = el("div");
     if (card) {
       this.note = drafted(`note/${this.postId}`,
-        el("input", { id: "note", autocomplete: "off", "data-key": "n", onkeydown: (event) => this.noteKey(event) }));
+        el("input", { id: "note", autocomplete: "off", maxlength: 4000, "data-key": "n", onkeydown: (event) => this.noteKey(event) }));
       this.actions = el("span", { class: "bar" });
       this.reach = el("div");
       fill(this.controls, this.reach,

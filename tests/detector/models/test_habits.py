@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 from aiohttp import web
-from PIL import Image
+from PIL import Image, ImageDraw
 from pydantic import ValidationError
 
 from detector.content import Content, Related
@@ -361,6 +361,18 @@ async def test_split_and_scaled_parts_keep_the_rest_of_the_content():
     assert len(split) == 3 and {(part.speech, part.lettering) for part in (*split, scaled)} == {("said", "shown")}
     for part in (*split, scaled, *(each.context[0].content for each in split)):
         assert {name: getattr(part, name) for name in rest} == rest
+
+
+async def test_print_that_scaling_blurs_holds_the_post(make_parts, model):
+    model.fault, model.listed = Window(1024, "refuses", honest), {}
+    page = Image.new("RGB", (1500, 1500), "white")
+    for top in range(20, 1480, 30):
+        ImageDraw.Draw(page).text((20, top), "The minutes of the garden club's meeting. " * 5, "black", font_size=14)
+    parts = await make_parts()
+    [printed] = await verdicts(parts, "look", [encode_picture(page)])
+    [plain] = await verdicts(parts, "look", [square("blue", 1500)])
+    assert (printed.action, [hold.code for hold in printed.holds]) == ("review", ["picture_scaled_down"])
+    assert plain.action == "allow" and "scaled down" in plain.rationale
 
 
 async def test_a_picture_is_never_scaled_past_reading(window, model):

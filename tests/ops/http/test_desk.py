@@ -77,7 +77,8 @@ async def test_an_edit_or_a_deletion_in_the_meantime_is_told(team):
     for route in ("/v1/queue/decide", "/v1/reviews"):
         assert refusal(await team.ann.post(route, json=harmful)) == (409, "edited")
     assert (await story(team, "p"))["reviews"] == []
-    assert "only the earlier edit" in (await team.post("/v1/reviews", json=harmful)).json()["reason"]
+    benign = about(seen) | {"label": "benign"}
+    assert "only the earlier edit" in (await team.post("/v1/reviews", json=benign)).json()["reason"]
     [seen] = (await send(team, "gone", "nasty too"))["verdicts"]
     await team.post("/v1/judge", json={"id": "gone", "deleted": True})
     assert refusal(await team.ann.post("/v1/queue/decide", json=about(seen) | {"label": "benign"})) == (409, "deleted")
@@ -97,7 +98,7 @@ async def test_reports_make_one_card_and_raise_it_until_someone_answers_them(tea
     for post_id, reporter in [("once", "r1"), ("once", "r1"), ("twice", "r1"), ("twice", 2)]:
         assert (await report(post_id, reporter)).json()["queued"]
     assert await listed() == [("twice", 2), ("once", 1), ("flagged", 0)]
-    assert [(await report(*wrong)).status_code for wrong in (("none", "r"), ("once", "r" * 201))] == [404, 400]
+    assert [(await report(*wrong)).status_code for wrong in (("none", "r"), ("once", "r" * 201))] == [202, 400]
 
     await decide(team.ann, "once", "benign")
     assert not (await report("once", "r1")).json()["queued"]

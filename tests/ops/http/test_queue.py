@@ -128,13 +128,13 @@ async def test_every_route_refuses_an_unknown_query_parameter(serve):
     assert (await api.get("/v1/posts/p")).status_code == 404
 
 
-async def test_erased_and_expired_posts_leave_their_cards(api):
+async def test_erased_posts_leave_their_cards_and_old_ones_stay(api):
     for n in range(3):
         await deliver(api.parts, f"copy{n}", "nasty", policies=["hateful"])
     await Moderator(api.parts).erase(posts=["copy0"])
     assert [item["copies"] for item in (await listed(api))["items"]] == [2]
     await retention.sweep(api.parts.database, api.parts.ledger.name, timedelta(0))
-    assert await listed(api) == {"flagged": 0, "audits": 0, "escalated": 0, "items": []}
+    assert [item["copies"] for item in (await listed(api))["items"]] == [2]
 
 
 async def test_an_erased_reporter_leaves_a_report_with_no_name_or_reason(api):
