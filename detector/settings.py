@@ -125,7 +125,8 @@ class ThresholdSettings(Section):
     review: Share | None = None
     """A post with at least this score is labelled harmful. Unset leaves it to the calibration, or else the judge."""
     block: Share | None = None
-    """A harmful post with at least this score is blocked. Unset means that only moderators block."""
+    """A harmful post with at least this score is blocked. Unset means that only moderators block. As a setting it
+    applies to every policy that has none of its own."""
 
 
 class AuditSettings(Section):

@@ -21,12 +21,11 @@ def describe_guidance(written: Guidance) -> dict[str, Any]:
 
 
 def _outline(fitted: Calibration) -> dict[str, Any]:
-    threshold = fitted.shifted(fitted.with_judge.threshold)
     return {
         "id": fitted.id,
         "judge": fitted.ties.get("judge"),
         "cases": len(fitted.prior.case_ids),
-        "review_from": threshold if fitted.review_from is None else fitted.review_from,
+        "review_from": fitted.threshold,
         "screen_loses": fitted.screen and fitted.screen.most_lost,
         "quick_look_loses": fitted.quick and fitted.quick.most_lost,
     }

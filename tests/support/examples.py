@@ -11,7 +11,7 @@ from detector.content import Picture, digest
 from detector.live.recorder import Delivery
 from detector.messages import Post, Review, TreePath
 from detector.store.ledger import Arrival
-from kb_sync.calibration.draft import Targets
+from kb_sync.calibration.targets import Targets
 from kb_sync.cases.importer import Written
 from ops.demo.script import Script
 
