@@ -18,12 +18,12 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from detector.concurrency import in_order
-from detector.evidence import features
+from detector.evidence import nearest
 from detector.evidence.weigher import Weigher
 from detector.letters import normalised
 from detector.messages import Post
 from detector.store import cases, clauses, contents, revisions
-from kb_sync.calibration import draft, figures
+from kb_sync.calibration import draft, rehearsal
 from kb_sync.calibration.targets import Targets
 from ops import settings
 from ops.evaluation import scratch
@@ -54,14 +54,14 @@ async def main(name):
     async with open_parts(loaded) as parts:
         policy = parts.policies.choose(name)
         found = sorted(await parts.database.read(cases.select, clauses.in_use(policy.name, None)), key=lambda c: c.id)
-        stored = await parts.database.read(features.stored, found, parts.encoders.name)
+        stored = await parts.database.read(nearest.stored_posts, found, parts.encoders.name)
         known = {case.content_hash: vectors for case, (_, vectors) in stored.items()}
 
         async def embed(content):
             return known[content.hash]
 
         parts.encoders.embed = embed  # The store has these very vectors.
-        posts = features.Features.of(list(stored.values()))
+        posts = nearest.Features.of(list(stored.values()))
         truth = np.array([case.label == "harmful" for case in found])
         texts = np.unique([normalised(text) for text in posts.texts], return_inverse=True)[1]
         alike = (texts[:, None] == texts) | (posts.cosines(posts, "image") > 0.97)
@@ -78,7 +78,7 @@ async def main(name):
         ("plain", "prior-only"), np.mean(aurocs, axis=0), (plain >= 0.5, said), strict=True
     ):
         print(f"{name} {model}: mean AUROC {auroc:.4f}, macro-F1 {f1_score(truth, labels, average='macro'):.3f}")
-    print(f"{name} calibration error {figures.calibration_error(figures.reliability(truth, scores)):.3f}")
+    print(f"{name} calibration error {rehearsal.calibration_error(rehearsal.reliability(truth, scores)):.3f}")
     print(f"{name} screen at 5%: spares {screened.mean():.1%}, loses {screened[truth].mean():.1%} of harmful posts")
 
 

@@ -16,8 +16,8 @@ from sklearn.metrics import f1_score
 
 from detector.concurrency import in_order
 from detector.content import digest
-from detector.encoding.encoders import SentenceEncoder
 from detector.messages import Post
+from detector.models.encoders import SentenceEncoder
 from kb_sync.calibration.targets import Targets
 from ops.settings import EncoderSettings, Settings
 from ops.wiring import Parts

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from sentence_transformers import CrossEncoder
 
-from detector.encoding.encoders import SentenceEncoder
+from detector.models.encoders import SentenceEncoder
 from detector.settings import EncoderSettings
 from kb_sync.files import FileOptions, Row, read_posts
 

@@ -10,7 +10,7 @@ import statistics
 from unittest.mock import patch
 
 from benchmarks.sets import DATA, calibrate, macro_f1, main, rows, server, taught, teach, verdicts
-from detector import usage
+from detector import telemetry
 from detector.evidence.findings import Evidence
 from detector.store import cases
 
@@ -135,7 +135,7 @@ async def quick(name):
         account, written, whole = await calibrate(parts, quick=0.05), {}, {}
         for label in ("benign", "harmful"):
             some = [row for row in val if row["label"] == label]
-            with usage.collected() as calls:
+            with telemetry.collected() as calls:
                 whole[label] = sum(each.decided_by == "judge" for each in await verdicts(parts, some)), len(some)
             written[label] = sum(call.step != "quick" for call in calls) / len(some)
     return {

@@ -1,4 +1,7 @@
-"""Running work side by side, and gathering many callers' work into batches."""
+"""Running work side by side, gathering many callers' work into batches, and showing its progress.
+
+Set a variable before starting a task, and it hears of that task's work alone.
+"""
 
 import asyncio
 import threading
@@ -9,8 +12,24 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
-from detector import progress
 from detector.errors import Unavailable
+
+Steps = AbstractContextManager[Callable[[], None]]
+
+listener: ContextVar[Callable[[], None]] = ContextVar("listener", default=lambda: None)
+"""Hears of each model call that ends, so that a post which takes many isn't taken for stuck."""
+display: ContextVar[Callable[[str, int], Steps]] = ContextVar("display", default=lambda *_: nullcontext(lambda: None))
+"""Shows a person how far a command has got."""
+
+
+def made() -> None:
+    listener.get()()
+
+
+def steps(what: str, total: int) -> Steps:
+    """Gives a function to call for each step that is done."""
+    return display.get()(what, total)
+
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -75,7 +94,7 @@ async def in_order(
 
 async def with_progress(what: str, work: Callable[[In], Awaitable[Out]], items: Sequence[In], width: int) -> list[Out]:
     """The results of `in_order` as a list, counting each under the heading `what`."""
-    with progress.steps(what, len(items)) as step:
+    with steps(what, len(items)) as step:
 
         async def counted(item: In) -> Out:
             result = await work(item)

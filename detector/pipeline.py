@@ -7,29 +7,27 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from detector import usage
-from detector.authority import Precedent
+from detector import telemetry
 from detector.concurrency import together
 from detector.content import Content
-from detector.decision import Hold
-from detector.encoding.encoders import Encoders
+from detector.decision import VerdictBuilder
 from detector.errors import Unjudgeable
+from detector.evidence.authority import Precedent
 from detector.evidence.findings import Evidence
 from detector.evidence.precedent import Precedents
 from detector.evidence.weigher import Lapsed, Weigher
+from detector.holds import Hold
 from detector.messages import Post, Problem, Verdict
-from detector.method.judgment import Judge
+from detector.method.judge import Judge
 from detector.method.parts import PICTURE_UNSEEN
-from detector.method.prepared import PreparedPost
-from detector.method.reminders import Guide
+from detector.method.rerank import Guide
+from detector.method.retrieval import PreparedPost
+from detector.models.encoders import Encoders
 from detector.policies import Policies, Policy
-from detector.policies.guidebook import FixedGuidebook, Guidebook
-from detector.quick.look import QuickLook
-from detector.quick.rater import Brief
+from detector.quick.look import GuidedPolicy, QuickLook
 from detector.settings import MethodSettings, ThresholdSettings
-from detector.store.guidance import Guidance
+from detector.store.guidance import FixedGuidebook, Guidance, Guidebook
 from detector.telemetry import stage
-from detector.verdicts import VerdictBuilder
 
 T = TypeVar("T")
 _CONTEXT_ERASED = Problem(code="context_erased", message="a post that gives this one its meaning was erased")
@@ -142,7 +140,7 @@ class Detector:
         # Asked together, all the post's policies are there, so that the question is the one that a cut was fitted to.
         names = prepared.policies if quick.rater.asks_together else [each.policy.name for each, _ in asked]
         policies = filter(None, map(self.policies.find, names))
-        briefs = {policy.name: Brief(policy, await self.guidance(policy, revision)) for policy in policies}
+        briefs = {policy.name: GuidedPolicy(policy, await self.guidance(policy, revision)) for policy in policies}
         scores = dict(zip(briefs, await quick.scores(prepared.content, list(briefs.values())), strict=True))
         settled, rater = {}, await quick.rater.name()
         for each, cut in asked:
@@ -163,9 +161,9 @@ class Detector:
         guidance = await self.guidance(policy, reminders.revision)
         shown = prepared.content.without_pictures() if PICTURE_UNSEEN in builder.unread else prepared.content
         try:
-            with stage("judge", policy=policy.name), usage.step("judge", [policy.name]):
+            with stage("judge", policy=policy.name), telemetry.step("judge", [policy.name]):
                 judgment = await self.judge.judge(
-                    shown, policy, reminders.patterns, Brief(policy, guidance).clarifications
+                    shown, policy, reminders.patterns, GuidedPolicy(policy, guidance).clarifications
                 )
         except Unjudgeable as error:
             return builder.by_error(Problem.of(error), reminders.revision)

@@ -1,9 +1,10 @@
 """The workflows behind `import patmd`, the commands and the routes. They print nothing, and raise PatmdError."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -12,21 +13,93 @@ from typing import Any
 from detector.errors import BadInput, Unavailable, UsageError
 from detector.live.recorder import Delivery
 from detector.messages import LABELS, MAX_NOTE_CHARS, Label, Post, Review
-from detector.store import reports
+from detector.store import answers, reports
 from detector.store.cases import Case
 from detector.store.ledger import Arrival
 from kb_sync.calibration.targets import Targets
-from kb_sync.files import FileOptions, Reject, Row, read_posts, votes
+from kb_sync.cases import erasure
+from kb_sync.files import FileOptions, Reject, Row, decisions, read_posts
 from kb_sync.files.decisions import DecisionFile
-from kb_sync.files.rejects import usable
-from kb_sync.reviews import own_post
+from kb_sync.files.options import usable
+from kb_sync.reviews import settling
 from kb_sync.reviews.sender_check import EDITED
 from kb_sync.reviews.undo import Selection
-from ops import erasure, statements, stories
-from ops.erasure import Erased
+from ops.desk import stories
 from ops.results import Calibrated, Imported, Reported, Reviewed, Statement, Verdicts, Withdrawn
 from ops.settings import Settings, resolve
 from ops.wiring import Parts, open_parts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erased:
+    """What was removed, or in a dry run would be, and what is beyond our reach."""
+
+    dry_run: bool
+    found: bool
+    """False if nothing at all was kept of the posts and authors that were named."""
+    not_found: list[str]
+    """Those of the named ids under which the store has nothing."""
+    posts: list[str]
+    cases: int
+    verdicts: int
+    reviews: int
+    cached_answers: int
+    reports: int
+    """Those that the authors made. They still count, with no name and no reason."""
+    replies: list[str]
+    """Other posts, which lose their copy of an erased one and what a model wrote about them."""
+    contents_shared_with_other_posts: int
+    pending: list[str]
+    """What couldn't be finished yet, and what finishes it."""
+    remains_in_kafka: dict[str, Any]
+
+
+async def erase(parts: Parts, post_ids: list[str], author_ids: list[str], dry_run: bool = False) -> Erased:
+    topics, folder = parts.settings.kafka.topics, parts.settings.data_dir
+    gone = await (erasure.preview if dry_run else erasure.erase)(parts.database, post_ids, author_ids)
+    subjects = [*gone.post_ids, *gone.replies]
+    cached = await asyncio.to_thread(answers.about, folder, subjects, author_ids, gone.originals)
+    pending = []
+    if not dry_run:
+        await asyncio.to_thread(answers.forget, folder, cached)
+        pending = await _clear_remains(parts)
+    in_store = len(gone.unknown) < len(post_ids) + len(author_ids)
+    return Erased(
+        dry_run=dry_run,
+        found=bool(in_store or gone.replies or cached),
+        not_found=gone.unknown,
+        posts=gone.post_ids,
+        cases=gone.cases,
+        verdicts=gone.verdicts,
+        reviews=gone.reviews,
+        cached_answers=len(cached),
+        reports=gone.reports,
+        replies=sorted(gone.replies),
+        contents_shared_with_other_posts=gone.shared_contents,
+        pending=pending,
+        remains_in_kafka={
+            "posts": [source.model_dump() for source in gone.sources],
+            "verdicts": {
+                "topic": topics.verdicts,
+                "keys": gone.post_ids,
+                "keys_quoting_a_pattern": sorted(gone.quoted_by),
+            },
+            "other_topics": [topics.reviews, topics.dead_letters],
+        },
+    )
+
+
+async def _clear_remains(parts: Parts) -> list[str]:
+    """Empties the write-ahead log and updates the index. Returns what couldn't be done yet."""
+    pending = []
+    if not await parts.database.forget_deleted():
+        pending.append("SQLite's write-ahead log is held by a long reader: run this again to empty it.")
+    try:
+        await parts.index().catch_up()
+    except Unavailable as error:
+        pending.append(f"The index drops the vectors when it is next used, as it can't be now: {error}")
+    return pending
+
 
 LabelledPosts = str | Path | Iterable[tuple[Post, Label]]
 """A labelled file's path, or posts with their labels."""
@@ -113,7 +186,7 @@ class Moderator:
     async def statement(self, post_id: str) -> Statement:
         """Why the post is treated as it is, fit to send to its author. Raises BadInput if the ledger lacks it."""
         parts = self._parts
-        return await parts.database.read(statements.statement, parts.ledger, parts.policies, post_id)
+        return await parts.database.read(stories.statement, parts.ledger, parts.policies, post_id)
 
     async def import_cases(
         self,
@@ -133,7 +206,7 @@ class Moderator:
             rows = file = DecisionFile(Path(source), options, policies, policy)
             folder: Path | None = file.folder
         else:
-            rows, folder = votes.settle(_rows(source, policies.one(policy).name)), options.images
+            rows, folder = decisions.settle(_rows(source, policies.one(policy).name)), options.images
         chosen = list(islice(usable(rows, rejects.add), limit))
         stored = await self._parts.importer.add_rows(chosen, policies, folder, precedent)
         results = list(usable(stored, rejects.add))
@@ -189,11 +262,11 @@ class Moderator:
         post_ids, author_ids = ([ids] if isinstance(ids, str) else [*map(str, ids)] for ids in (posts, authors))
         if not (post_ids or author_ids):
             raise UsageError("name the posts or the authors to erase")
-        return await erasure.erase(self._parts, post_ids, author_ids, dry_run)
+        return await erase(self._parts, post_ids, author_ids, dry_run)
 
     async def _is_outdated(self, case: Case) -> bool:
         parts = self._parts
-        verdicts = await parts.database.read(own_post.verdicts_under, parts.ledger, case.post_id, case.policy)
+        verdicts = await parts.database.read(settling.verdicts_under, parts.ledger, case.post_id, case.policy)
         return bool(verdicts) and verdicts[-1].content_hash != case.content_hash
 
     async def _follow_reviews(self) -> None:

@@ -15,7 +15,6 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from detector.errors import UsageError, describe_invalid
 from detector.media.settings import MediaSettings
-from detector.section import Names, Section, read_toml, split_names
 from detector.settings import (
     AuditSettings,
     CheckSettings,
@@ -25,9 +24,13 @@ from detector.settings import (
     MethodSettings,
     MilvusSettings,
     ModelSettings,
+    Names,
     QuickSettings,
     RerankSettings,
+    Section,
     ThresholdSettings,
+    read_toml,
+    split_names,
 )
 from ops.http.settings import HttpSettings
 from stream.formats.settings import InputSettings, ReviewInputSettings

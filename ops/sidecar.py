@@ -11,19 +11,16 @@ from typing import Any, NoReturn
 from detector.errors import Unavailable, UsageError
 from detector.store import answers, retention, revisions
 from detector.telemetry import logger
-from ops.http import role as http
-from ops.monitoring import dependencies
-from ops.monitoring.health import LAG_SECONDS, Health
+from ops.http import app as http
+from ops.monitoring.health import LAG_SECONDS, Health, checks
 from ops.wiring import Parts
 from stream import clients
-from stream.consumer.agent import Agent
+from stream.consumer.agent import Agent, watch
 from stream.consumer.dispatcher import Handler, RoleState
-from stream.consumer.watchdog import watch
 from stream.formats import PostDecoder, ReviewDecoder
 from stream.lifetime import Retrier, until
-from stream.posts import PostHandler
 from stream.publisher import Publisher, VerdictPublisher
-from stream.reviews import ReviewHandler
+from stream.roles import PostHandler, ReviewHandler
 
 log = logger(__name__)
 
@@ -53,7 +50,7 @@ async def run(parts: Parts, asked: Sequence[str], stop: asyncio.Event) -> None:
     for name in settings.reviews.reasons.values():
         if not parts.policies.find(name):
             raise UsageError(f"wrong setting reviews.reasons: {parts.policies.describe_unknown(name)}")
-    health = Health(dependencies.checks(parts, uses_kafka=set(roles) != {"http"}), settings.kafka)
+    health = Health(checks(parts, uses_kafka=set(roles) != {"http"}), settings.kafka)
     health.loading = settings.worker.preload
     serving = http.chores(parts, health, api="http" in roles, required="http" in asked)
     await until(stop, *map(asyncio.create_task, [*serving, _work(parts, roles, health)]))

@@ -7,10 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from detector.encoding.encoders import Encoder, Encoders, LocalEncoder, SentenceEncoder
-from detector.encoding.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
-from detector.encoding.server import ServerEncoder
-from detector.encoding.vectors import MODALITIES, Modality
 from detector.errors import UsageError
 from detector.evidence.nearest import NearestCases
 from detector.evidence.precedent import Precedents
@@ -20,41 +16,41 @@ from detector.live.recorder import Recorder
 from detector.live.rejudge import Rejudger
 from detector.live.threads import Threads
 from detector.media import MediaLoader
-from detector.method.judgment import Judge
-from detector.method.model_judge import ModelJudge
-from detector.method.reminders import RiskGuide
-from detector.method.rerank import Ranker
+from detector.method.judge import Judge, ModelJudge
+from detector.method.rerank import Ranker, RiskGuide
 from detector.method.retrieval import Retriever
-from detector.method.trial_judge import TrialJudge
-from detector.models.cached import CachedModel
-from detector.models.classifier import CLASSIFIER, Classifier
-from detector.models.local import TRIAL_MODEL, LocalModel
-from detector.models.protocol import Model, ModelBackend
-from detector.models.recent import RecentAnswers
+from detector.models.encoders import (
+    MODALITIES,
+    Encoder,
+    Encoders,
+    LocalEncoder,
+    Modality,
+    SentenceEncoder,
+    ServerEncoder,
+)
+from detector.models.local import CLASSIFIER, TRIAL_MODEL, Classifier, LocalModel
+from detector.models.protocol import Model, ModelBackend, RecentAnswers
+from detector.models.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
 from detector.models.server import ServerModel
 from detector.pipeline import Detector
 from detector.policies import Policies
-from detector.policies.guidebook import Guidebook
-from detector.quick.entailment import EntailmentRater
-from detector.quick.labels import LabelRater
-from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook
-from detector.quick.rater import Rater
-from detector.quick.worded import WordedRater, read_format
+from detector.quick.entailment import EntailmentRater, TrialJudge
+from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook, Rater
+from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import ModelSettings
 from detector.store import policy_versions, retention
-from detector.store.answers import AnswerCache
+from detector.store.answers import AnswerCache, CachedModel
 from detector.store.answers import expire as expire_answers
 from detector.store.database import Database
+from detector.store.guidance import Guidebook
 from detector.store.ledger import Ledger
 from kb_sync.cases.importer import Importer
-from kb_sync.patterns.checker import PatternChecker
 from kb_sync.patterns.drafter import GuidanceDrafter
-from kb_sync.patterns.writer import PatternWriter
-from kb_sync.reviews.copies import CopySettler
-from kb_sync.reviews.inbox import ReviewInbox
-from kb_sync.reviews.intake import ReviewIntake
+from kb_sync.patterns.writer import PatternChecker, PatternWriter
+from kb_sync.reviews.intake import ReviewInbox, ReviewIntake
+from kb_sync.reviews.settling import CopySettler
 from kb_sync.reviews.undo import ReviewUndoer
-from ops.policy_views import PolicyViews
+from ops.desk.policies import PolicyViews
 from ops.settings import Settings
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from detector.errors import Unavailable
 from detector.messages import Verdict
 from detector.store import ledger
 from detector.store.database import Database
-from stream import clients, traces
+from stream import clients, records
 from stream.records import Record
 from stream.settings import KafkaSettings
 
@@ -117,7 +117,7 @@ class VerdictPublisher:
     async def _send(self, verdict: Verdict) -> None:
         key = verdict.post_id.encode("utf-8", "surrogatepass")
         await self.publisher.send(
-            Record(verdict.to_json(), key, traces.headers(), self.publisher.settings.topics.verdicts)
+            Record(verdict.to_json(), key, records.headers(), self.publisher.settings.topics.verdicts)
         )
 
 

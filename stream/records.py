@@ -1,13 +1,18 @@
-"""A Kafka record, free of any client library."""
+"""A Kafka record, free of any client library, and the trace in its headers."""
 
 import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Self
 
+from opentelemetry import context, propagate, trace
+
 from detector.content import digest
 from detector.messages import Source
+from detector.telemetry import stage
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -83,3 +88,18 @@ def _text(data: bytes | None) -> str | None:
 
 def _bytes(text: str | None) -> bytes | None:
     return None if text is None else base64.b64decode(text)
+
+
+@contextmanager
+def arriving(name: str, record: Record) -> Iterator[context.Context]:
+    """A record's first stage, in its producer's trace or a new one. It gives the parent for the later stages."""
+    carried = {key.lower(): value.decode("ascii", "replace") for key, value in record.headers if value}
+    parent = propagate.extract(carried, context.Context())
+    with stage(name, parent, topic=record.topic, partition=record.partition, offset=record.offset):
+        yield parent if trace.get_current_span(parent).get_span_context().is_valid else context.get_current()
+
+
+def headers() -> tuple[tuple[str, bytes], ...]:
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    return tuple((key, value.encode()) for key, value in carrier.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed import growth, ledger, light, memes, queue, routed, scripted
 from benchmarks.speed.bench import Bench
-from ops.cli import runtime
+from ops.cli import shell
 
 SCENARIOS = {
     "throughput": memes.throughput,
@@ -35,7 +35,7 @@ NEEDS = {
     "growth-server": "milvus",
 }
 
-runtime.tune()
+shell.tune()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
 parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")

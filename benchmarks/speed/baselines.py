@@ -11,8 +11,8 @@ from pathlib import Path
 
 from detector.concurrency import together
 from detector.messages import Post
-from detector.method.model_judge import ModelJudge
-from detector.method.prepared import PreparedPost
+from detector.method.judge import ModelJudge
+from detector.method.retrieval import PreparedPost
 from ops import settings
 from ops.monitoring import logs
 from ops.wiring import open_parts

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from benchmarks.speed.bench import BRIEF, through, warmed
 from detector.concurrency import together
 from detector.content import Content, Picture
-from detector.encoding.vectors import MODALITIES, Vectors
 from detector.messages import LABELS, Post
-from detector.method.prepared import PreparedPost
+from detector.method.retrieval import PreparedPost
+from detector.models.encoders import MODALITIES, Vectors
 from detector.store import cases, clauses, contents, revisions, tables
 from detector.store.cases import Case
 from detector.store.database import Database, chunks

@@ -5,10 +5,10 @@ import statistics
 import time
 
 from detector.content import Content
+from detector.decision import VerdictBuilder
 from detector.messages import CitedPattern, Post
 from detector.store import cases, contents
 from detector.store.database import chunks
-from detector.verdicts import VerdictBuilder
 from kb_sync.cases import backup
 from kb_sync.cases.erasure import erase
 from ops.settings import Settings

@@ -9,11 +9,11 @@ from contextlib import closing
 import httpx
 
 from detector.content import Content
+from detector.decision import VerdictBuilder
 from detector.messages import Post
 from detector.store import contents
 from detector.store.database import chunks
 from detector.store.ledger import Arrival, PostState
-from detector.verdicts import VerdictBuilder
 from ops.settings import Settings
 from ops.wiring import open_parts
 from stream.broker import free_port

@@ -9,12 +9,19 @@ from typing import Self
 
 import numpy as np
 
-from detector.encoding.vectors import MODALITIES
-from detector.evidence.calibration import SURE, Calibration, Weights, judge_log_odds, judge_score, probability, taught
-from detector.evidence.features import Features
-from detector.evidence.nearest import NEAR_A_CORRECTION, Neighbour
-from detector.evidence.scope import of_nearest
+from detector.evidence.calibration import (
+    SURE,
+    Calibration,
+    Weights,
+    judge_log_odds,
+    judge_score,
+    of_nearest,
+    probability,
+    taught,
+)
+from detector.evidence.nearest import NEAR_A_CORRECTION, Features, Neighbour
 from detector.messages import Label, Opinion
+from detector.models.encoders import MODALITIES
 
 _TAUGHT = 0.5  # Closeness from which a single lesson makes a post's surroundings known.
 # Closeness from which a false alarm of the judge's is one on a post like this. Chosen on the training splits of five

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from detector.encoding.vectors import Modality
-from detector.evidence.features import Array, Features
+from detector.evidence.nearest import Array, Features
+from detector.models.encoders import Modality
 
 VERSION = "1"
 """Raise it with any change to the arithmetic: weights fitted to the old scores no longer hold."""

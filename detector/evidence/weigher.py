@@ -1,6 +1,7 @@
 """Finding the calibration that holds for a policy, and gathering the cases' evidence on a post."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,20 +9,61 @@ import numpy as np
 from detector import prompts
 from detector.concurrency import SharedWork
 from detector.content import Content
-from detector.encoding.encoders import Encoders
-from detector.evidence import members
-from detector.evidence.calibration import Calibration
-from detector.evidence.features import Features
+from detector.evidence import nearest
+from detector.evidence.calibration import Calibration, PriorRecipe, Scope
 from detector.evidence.findings import Comparison, Evidence, gather
-from detector.evidence.members import FittedPrior
-from detector.evidence.nearest import NearestCases
-from detector.evidence.scope import Scope
-from detector.method.judgment import Judge
-from detector.method.prepared import PreparedPost
+from detector.evidence.nearest import Features, NearestCases
+from detector.evidence.prior import Kernel, Prior
+from detector.messages import Label
+from detector.method.judge import Judge
+from detector.method.retrieval import PreparedPost
+from detector.models.encoders import Encoders
 from detector.policies import Policy
-from detector.store import calibrations, revisions
+from detector.store import calibrations, cases, revisions
 from detector.store.database import Connection
 from detector.telemetry import logger
+
+_GROWTH_STEP = 0.05  # Each step is a new fit.
+_MOST_LATER = 2000
+
+
+class FittedPrior:
+    """Fitting and `score` use the CPU for long: call them off the event loop."""
+
+    def __init__(self, recipe: PriorRecipe, labels: dict[str, Label], posts: Features, can_hide: bool) -> None:
+        self.labels = labels
+        self._places = {case_id: place for place, case_id in enumerate(labels)}
+        if labels:
+            self._kernel = Kernel(posts, recipe.words)
+            harmful = np.array([label == "harmful" for label in labels.values()])
+            self._prior = Prior(self._kernel.rows(posts), harmful, recipe.centre, recipe.ridge)
+            if not can_hide:
+                self._prior.compact()
+
+    def score(self, post: Features, hidden: Collection[str]) -> float:
+        without = [self._places[case_id] for case_id in hidden if case_id in self._places]
+        return self._prior.score(self._kernel.rows(post)[0], without) if self.labels else 0.0
+
+
+def labels_at(connection: Connection, fitted: Calibration, revision: int) -> dict[str, Label]:
+    """The prior's cases at that revision, the same on every worker."""
+    ids = fitted.prior.case_ids
+    if fitted.prior.grows:
+        first, step = set(ids), max(int(_GROWTH_STEP * len(ids)), 1)
+        since = cases.changed_ids(
+            connection, fitted.policy, fitted.fitted_at_revision, revision, len(ids) + _MOST_LATER
+        )
+        later = [each for each in since if each not in first][:_MOST_LATER]
+        ids = [*ids, *later[: len(later) // step * step]]
+    return cases.labels(connection, fitted.policy, ids, revision)
+
+
+def material(
+    connection: Connection, ids: Collection[str], revision: int, encoders: str
+) -> tuple[dict[str, Label], Features]:
+    posts = nearest.stored_posts(connection, cases.with_ids(connection, ids, revision), encoders)
+    return {case.id: case.label for case in posts}, Features.of(list(posts.values()))
+
 
 log = logger(__name__)
 
@@ -121,9 +163,9 @@ class Weigher:
             self._announce(policy, status, judge)
         if not isinstance(status, Calibration):
             return _Loaded(revision, source, status)
-        labels = await database.read(members.labels_at, status, revision)
+        labels = await database.read(labels_at, status, revision)
         if not (prior and prior.labels == labels):
-            labels, posts = await database.read(members.material, labels, revision, self.nearest.encoders)
+            labels, posts = await database.read(material, labels, revision, self.nearest.encoders)
             prior = await asyncio.to_thread(FittedPrior, status.prior, labels, posts, self.can_hide)
             if not status.scope:
                 scope = await asyncio.to_thread(Scope.of, posts, posts, np.eye(len(posts), dtype=bool))

@@ -10,10 +10,9 @@ from typing import TypeVar
 
 from detector import telemetry
 from detector.concurrency import Batcher
-from detector.encoding.vectors import MODALITIES, Vector, Vectors
 from detector.errors import Unavailable
-from detector.index.lite import LiteFolder
-from detector.index.milvus import Collections, Search, ping
+from detector.index.milvus import Collections, LiteFolder, Search, ping
+from detector.models.encoders import MODALITIES, Vector, Vectors
 from detector.settings import MilvusSettings
 from detector.store import cases, contents, revisions
 from detector.store.cases import Case

@@ -2,29 +2,57 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from detector import telemetry, usage
-from detector.authority import OwnRuling, PostReviews, Precedent
+from cachetools import TTLCache
+
+from detector import telemetry
+from detector.concurrency import SharedWork
 from detector.content import Content
+from detector.decision import VerdictBuilder, unknown_fields
 from detector.evidence import precedent
+from detector.evidence.authority import OwnRuling, PostReviews, Precedent
 from detector.live import rulings
-from detector.live.repeats import RepeatedPosts
 from detector.live.threads import Threads
 from detector.media import failures
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.store import contents, model_calls, precedents, refetch, replies, revisions, tombstones
+from detector.store import contents, precedents, refetch, replies, revisions, statistics, tombstones
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
-from detector.verdicts import VerdictBuilder
+
+ANY_COPY = Post(id="copy", text="")
+
+
+class RepeatedPosts:
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+        self._recent: TTLCache[Hashable, list[Verdict]] = TTLCache(2000, 600)
+        self._judging = SharedWork[list[Verdict]]()
+
+    async def verdicts(self, post: Post, content: Content, policies: Sequence[str], revision: int) -> list[Verdict]:
+        """What the detector would give. Any change to the knowledge base makes the next copy start afresh."""
+        named = tuple(each.post_id for each in content.context)
+        key = (content.hash, content.unseen, content.warnings, named, tuple(policies), revision)
+
+        async def judged() -> list[Verdict]:
+            verdicts = await self._detector.verdicts(ANY_COPY, content, policies)
+            if not any(verdict.error for verdict in verdicts):
+                self._recent[key] = verdicts
+            return verdicts
+
+        shared = self._recent.get(key) or await self._judging.run(key, judged)
+        draw, unknown = self._detector.draws_audit, unknown_fields(post)
+        own = {"post_id": post.id, "author": post.author, "meta": post.meta}
+        return [v.again(**own, audit=draw(v.policy), warnings=[*unknown, *v.warnings]) for v in shared]
+
 
 FIRST_REFETCH = timedelta(seconds=15)
 _Search = Callable[[Policy, Content], precedent.Search]
@@ -68,7 +96,7 @@ class _Judged:
     delivery: Delivery
     content: Content
     verdicts: list[Verdict]
-    calls: Sequence[usage.Call] = ()
+    calls: Sequence[telemetry.Call] = ()
     revision: int | None = None
     """The knowledge base's, before it was judged."""
 
@@ -125,7 +153,7 @@ class Recorder:
                 verdicts.append(builder.by_moderator(own))
             else:
                 open_names.append(name)
-        with usage.collected() as calls:
+        with telemetry.collected() as calls:
             verdicts += await self._repeats.verdicts(post, content, open_names, revision)
         return await self._stored(_Judged(delivery, content, verdicts, calls, revision))
 
@@ -221,7 +249,7 @@ class Recorder:
             if verdicts and each.content.unseen:
                 self._keep_message(connection, each)
         contents.save(connection, *kept.values())
-        model_calls.add(connection, self.ledger.name, (call for each in batch for call in each.calls))
+        statistics.add(connection, self.ledger.name, (call for each in batch for call in each.calls))
         stored = defaultdict(list)
         again = {each.delivery.post.id for each in batch if each.delivery.replaces}
         deleted = [each.delivery.post.id for each in batch if each.delivery.post.deleted]

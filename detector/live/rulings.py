@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from detector.authority import OwnRuling, PostReviews
 from detector.content import Content
+from detector.evidence.authority import OwnRuling, PostReviews
 from detector.messages import Verdict
 from detector.policies import Policy
 from detector.store import cases, reviews

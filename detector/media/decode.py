@@ -10,7 +10,7 @@ from PIL.ImageFile import ImageFile
 
 from detector.content import Picture
 from detector.errors import Unjudgeable
-from detector.media import failures, formats, pixels, views
+from detector.media import failures, formats, pixels
 from detector.media.scenes import SKETCH_SIDE, SURE_SECONDS, Frame, FrameChooser
 from detector.media.settings import MediaSettings
 from detector.messages import Problem
@@ -63,8 +63,8 @@ def _see_still(data: bytes, image: ImageFile, settings: MediaSettings, most: int
         return
     image.load()
     still = _upright(image, _turn(image, seen))
-    boxes = views.views(still, side)
-    seen.pictures = views.draw(still, boxes[:most], side)
+    boxes = pixels.views(still, side)
+    seen.pictures = pixels.draw(still, boxes[:most], side)
     if len(boxes) > most:
         seen.problem = _too_many_pictures(f"it takes {len(boxes)} pictures to be readable", most)
 
@@ -72,10 +72,10 @@ def _see_still(data: bytes, image: ImageFile, settings: MediaSettings, most: int
 def _can_be_decoded_small(jpeg: bytes, settings: MediaSettings) -> bool:
     """Whether it is large and needs only one view. A grey copy tells, which takes a quarter of the memory."""
     with formats.open_image(jpeg, settings.max_pixels) as image:
-        if not views.may_need_close_ups(image.size, settings.longest_side):
+        if not pixels.may_need_close_ups(image.size, settings.longest_side):
             return False
         image.draft("L", None)
-        return len(views.views(image, settings.longest_side)) == 1
+        return len(pixels.views(image, settings.longest_side)) == 1
 
 
 def _see_animation(image: ImageFile, settings: MediaSettings, most: int, seen: Seen) -> None:

@@ -12,14 +12,14 @@ from cachetools import TTLCache
 from detector.concurrency import SharedWork, step_aside
 from detector.content import MAX_PICTURES, Content, Picture, Related, digest
 from detector.errors import Unjudgeable
-from detector.media import failures, plan, references
+from detector.media import failures, plan
 from detector.media.decode import Seen, decode
 from detector.media.fetch import Fetcher, Resolver
 from detector.media.hosts import Hosts
-from detector.media.lettering import LetteringReader
 from detector.media.settings import MediaSettings
 from detector.media.viewer import VideoViewer, clips_of
 from detector.messages import Context, Post, Problem
+from detector.models.lettering import LetteringReader
 
 _IMAGES_AT_ONCE = 4
 """For each post, so that one with many slow images can't take every slot."""
@@ -52,7 +52,7 @@ def _content(
     speech, speech_cuts = plan.cut(said, settings.max_text_chars, "max_text_chars", "the speech")
     unseen, warnings = [*part.cuts, *speech_cuts], []
     for file, (_, seen) in zip(part.files, results, strict=True):
-        origin = references.describe(file.reference, folder)
+        origin = plan.describe(file.reference, folder)
         name = f"{file.name} ({origin})" if origin else file.name
         warnings += [f"{name}: {warning}" for warning in seen.warnings]
         if seen.problem:
@@ -141,7 +141,7 @@ class MediaLoader:
 
     async def _see_once(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
         """Copies share the work. Only a data URI is remembered afterwards: what an address shows can change."""
-        if references.is_url(reference):
+        if plan.is_url(reference):
             async with self._hosts.of(reference).aside_if_slow():
                 return await self._seeing.run((reference, most), lambda: self._see(reference, folder, most))
         if not reference.startswith("data:") or len(reference) > _LARGEST_REMEMBERED:
@@ -158,8 +158,8 @@ class MediaLoader:
     async def _see(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
         """The image's digest, and what it shows."""
         try:
-            if not references.is_url(reference):
-                return await self._decode(lambda: references.read(reference, folder, self.settings.max_bytes), most)
+            if not plan.is_url(reference):
+                return await self._decode(lambda: plan.read(reference, folder, self.settings.max_bytes), most)
             async with self._fetcher.fetch(reference, self._hosts.of(reference)) as data:
                 return await self._decode(lambda: data, most)
         except Unjudgeable as error:

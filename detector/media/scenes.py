@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops
 
 from detector.content import Picture, digest
-from detector.media import views
+from detector.media import pixels
 
 SKETCH_SIDE = 384
 Sketch = NDArray[np.int16]
@@ -220,11 +220,11 @@ class FrameChooser:
             return
         self._offered.add(identity)
         if all(high - low <= _BLANK for low, high in image.getextrema()):  # type: ignore[misc]
-            self._blank = self._blank or views.draw(image, [(0, 0, *image.size)], self._longest_side)
+            self._blank = self._blank or pixels.draw(image, [(0, 0, *image.size)], self._longest_side)
             return
-        boxes = views.views(image, self._longest_side)
+        boxes = pixels.views(image, self._longest_side)
         self.overflowed |= len(boxes) > self._most
-        new = _Chosen(frame.sketch, self._time, views.draw(image, boxes[: self._most], self._longest_side))
+        new = _Chosen(frame.sketch, self._time, pixels.draw(image, boxes[: self._most], self._longest_side))
         # Only with the nearest, as comparing pictures is slow.
         nearest = min(self._chosen, key=lambda each: _rough_distance(each.sketch, new.sketch), default=None)
         if nearest and _alike(new, nearest):

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from detector.section import Section
+from detector.settings import Section
 
 
 def split_host(entry: str) -> tuple[str, int | None]:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from detector.content import digest
 from detector.errors import Unjudgeable
-from detector.media import failures, formats, references
+from detector.media import failures, formats, plan
 from detector.media.decode import Seen, decode
 from detector.media.fetch import Fetcher, Resolver
 from detector.media.hosts import Hosts
 from detector.media.settings import MediaSettings
-from detector.media.speech import Transcriber
 from detector.media.video_process import decode_apart
 from detector.messages import Problem
+from detector.models.speech import Transcriber
 
 MAX_CLIPS = 2
 """In one image. Some Samsung phones add a short preview to the clip."""
@@ -43,11 +43,11 @@ class VideoViewer:
     async def see(self, reference: str, folder: Path | None, most: int) -> tuple[str, Seen]:
         """The video's digest, and what it shows and says."""
         try:
-            if references.is_url(reference):
+            if plan.is_url(reference):
                 async with self._fetcher.fetch(reference, self._hosts.of(reference)) as data, self._slots:
                     return await self._view(data, most)
             async with self._slots:
-                data = await asyncio.to_thread(references.read, reference, folder, self._settings.max_video_bytes)
+                data = await asyncio.to_thread(plan.read, reference, folder, self._settings.max_video_bytes)
                 return await self._view(data, most)
         except Unjudgeable as error:
             return digest(reference), Seen(problem=self._unfetched(error))

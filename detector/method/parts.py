@@ -79,7 +79,7 @@ def _scaled_or(pieces: list[Content], part: Content) -> list[Content]:
 
 def lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | None:
     """What the model couldn't read, given the pictures that it was shown. Call it off the event loop."""
-    from detector.media.views import loses_print  # Pillow and numpy are slow to import.
+    from detector.media.pixels import loses_print  # Pillow and numpy are slow to import.
 
     side = min(max(picture.open().size) for picture in shown if picture not in content.all_pictures)
     if not any(loses_print(picture, side) for picture in content.all_pictures if picture not in shown):

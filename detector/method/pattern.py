@@ -1,6 +1,7 @@
 """The misjudgment risk pattern: why such a post gets misjudged (the paper's §3.1.2)."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from pydantic import BaseModel, Field
@@ -8,10 +9,32 @@ from pydantic import BaseModel, Field
 from detector import prompts
 from detector.content import Content
 from detector.messages import PATTERN_KINDS, Label, TreePath
-from detector.method import flaws, forms, parts
+from detector.method import judge, parts
 from detector.models.protocol import Answer, Model, Question
 from detector.policies import Policy
 from detector.settings import MethodSettings
+
+# Braces, code comments and fences, chat tokens, escapes, and the keys of a JSON object.
+_SYNTAX = re.compile(r"""[{}`]|(?<!:)//|/\*|<[|/]|\\[nu"]|["”]\s*(?::\s*["“\[]|\])""")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u9fff"  # Thai, Lao, Japanese and Chinese, where each letter counts as a word.
+WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_RUN = 7  # Unrelated sentences on one topic seldom share this many words in a row.
+
+
+def has_stray_syntax(text: str) -> bool:
+    return bool(_SYNTAX.search(text)) or text.count("”") != text.count("“")
+
+
+def repeats_any(text: str, sources: Iterable[str], run: int = _RUN) -> bool:
+    """Whether the text shares that many words in a row with one of the sources."""
+    ours = _runs(text, run)
+    return any(ours & _runs(source, run) for source in sources)
+
+
+def _runs(text: str, length: int) -> set[tuple[str, ...]]:
+    words = WORD.findall(text.casefold())
+    return {tuple(words[start : start + length]) for start in range(len(words) - length + 1)}
+
 
 _REMARK_CHARS = 1500
 _SHORTEST = 75  # Longer than the opening words that the prompts dictate, at which a weak model would stop.
@@ -44,15 +67,15 @@ async def write_pattern(
             wrong_rationale=(wrong_rationale or "")[:_REMARK_CHARS],
             note=(note or "")[:_REMARK_CHARS],
         )
-        schema = forms.record(pattern=forms.words(settings.answer_chars, shortest=_SHORTEST))
+        schema = judge.record(pattern=judge.words(settings.answer_chars, shortest=_SHORTEST))
         return await model.ask(
-            Question(part.all_pictures, prompt, schema, _Pattern, forms.token_limit(settings.answer_chars))
+            Question(part.all_pictures, prompt, schema, _Pattern, judge.token_limit(settings.answer_chars))
         )
 
     flaw = None
     for _ in range(2):
         answer = await parts.on_opening(model, content, settings, partial(ask, flaw))
-        pattern = forms.tidy(answer.fields["pattern"], settings.answer_chars)
+        pattern = judge.tidy(answer.fields["pattern"], settings.answer_chars)
         flaw = flaw_of(pattern, policy)
         if not flaw:
             break
@@ -61,13 +84,13 @@ async def write_pattern(
 
 def flaw_of(pattern: str, policy: Policy | None = None) -> str | None:
     """Why a model's pattern isn't fit to show to the judge, if it isn't."""
-    if flaws.has_stray_syntax(pattern):
+    if has_stray_syntax(pattern):
         return "it has stray syntax"
     # The prompts end in the opening words that they dictate, which are no echo.
     asked = [prompts.render(kind).rpartition(":")[0] for kind in PATTERN_KINDS.values()]
     framing = prompts.render("post", post=Content())
-    if flaws.repeats_any(pattern, [*asked, framing]):
+    if repeats_any(pattern, [*asked, framing]):
         return "it repeats the question"
-    if policy and flaws.repeats_any(pattern, [policy.definition], run=12):  # A short citation of it is fine.
+    if policy and repeats_any(pattern, [policy.definition], run=12):  # A short citation of it is fine.
         return "it repeats the policy"
     return None

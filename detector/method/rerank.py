@@ -1,23 +1,25 @@
-"""Reranking the pool by content and by harm tree (the paper's §3.2.2)."""
+"""Choosing the patterns that the judge is reminded of, by content and by harm tree (the paper's §3.2.2)."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Protocol
 
 from detector.concurrency import together
 from detector.content import Content
-from detector.encoding.encoders import Encoders
-from detector.encoding.rerankers import CosineReranker, Piece, Reranker
-from detector.encoding.vectors import Modality, Vectors
 from detector.errors import Unjudgeable
 from detector.messages import PATTERN_KINDS, CitedPattern, PatternScore, TreePath
-from detector.method import arithmetic, shortlist
-from detector.method.prepared import PreparedPost
+from detector.method import arithmetic
+from detector.method.retrieval import PreparedPost, Retriever
+from detector.models.encoders import Encoders, Modality, Vectors
+from detector.models.rerankers import CosineReranker, Piece, Reranker
+from detector.policies import Policy
 from detector.settings import MethodSettings
 from detector.store import contents
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
+from detector.telemetry import stage
 
 Candidates = dict[str, tuple[Content, Vectors]]
 
@@ -61,12 +63,12 @@ class Ranker:
         def at_best(case: Case, so_far: list[CitedPattern]) -> float:
             ceilings = dict.fromkeys(costly, 1.0)
             if "text" in costly and not self.settings.exact_rerank:
-                ceilings["text"] = shortlist.text_ceiling(cosines["text"][case.id], so_far)
+                ceilings["text"] = arithmetic.text_ceiling(cosines["text"][case.id], so_far)
             return cited(case, ceilings).score.final
 
         if not costly:
-            return shortlist.top(await scored(pool), self.settings.top_k)
-        return await shortlist.best_first(pool, scored, at_best, self.settings.top_k)
+            return arithmetic.top(await scored(pool), self.settings.top_k)
+        return await arithmetic.best_first(pool, scored, at_best, self.settings.top_k)
 
     async def _reranked(self, modality: Modality, prepared: PreparedPost, candidates: Candidates) -> dict[str, float]:
         try:
@@ -118,3 +120,37 @@ def _load(connection: Connection, pool: Sequence[Case], encoders: str, with_pict
     else:
         stored = {key: Content(text) for key, text in contents.words(connection, vectors).items()}
     return {c.id: (stored[c.content_hash], vectors[c.content_hash]) for c in pool if c.content_hash in vectors}
+
+
+@dataclass(frozen=True)
+class Reminders:
+    revision: int
+    patterns: Sequence[CitedPattern] = ()
+    tree: Sequence[TreePath] = ()
+
+
+class Guide(Protocol):
+    async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders: ...
+
+
+@dataclass(frozen=True)
+class RiskGuide:
+    """The paper's Algorithm 1."""
+
+    retriever: Retriever
+    ranker: Ranker
+
+    async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders:
+        settings = self.ranker.settings
+        with stage("retrieve"):
+            revision = await self.retriever.index.catch_up()
+            if not (settings.top_k and await self.retriever.searchable(prepared, policy, revision)):
+                return Reminders(revision)
+            if settings.gamma and not prepared.hidden:  # There will be a pool, so the model needn't wait for it.
+                prepared.start_tree()
+            pool = await self.retriever.pool(prepared, policy, revision)
+        if not pool:
+            return Reminders(revision)
+        tree = await prepared.tree() if settings.gamma else []
+        with stage("rerank"):
+            return Reminders(revision, await self.ranker.best(prepared, tree, pool), tree)

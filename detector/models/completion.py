@@ -1,14 +1,48 @@
 """A server's chat completion, and the answer in it."""
 
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from detector.errors import Unjudgeable
-from detector.models import thinking
+from detector import jsontext
+from detector.errors import BadInput, Unjudgeable
 from detector.models.endpoint import Suspect
-from detector.models.protocol import InvalidOutput, Question
-from detector.models.scores import Token
+from detector.models.protocol import InvalidOutput, Question, Token
+
+_TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+_OPENS = re.compile(rf"<{_TAG}>|\[THINK\]|◁think▷|<\|channel\|?>", re.IGNORECASE)
+_CLOSES = re.compile(rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>|<channel\|>", re.IGNORECASE)
+
+
+def is_bare_object(output: str) -> bool:
+    """Whether it is one JSON object and nothing else. A tag in it is then only quoted."""
+    with suppress(BadInput):
+        return isinstance(jsontext.loads(output), dict)
+    return False
+
+
+def final_answer(output: str) -> str | None:
+    """None if the output ends inside the thinking."""
+    if is_bare_object(output):
+        return output
+    answer = output[_end_of_thinking(output) :]
+    return None if _OPENS.search(answer) else answer
+
+
+def answer_start(generated: str, answer: str, reasoned: bool) -> int | None:
+    """Where the answer begins in the text of the generated tokens, which may cover the thinking too. None if unsure."""
+    end = _end_of_thinking(generated)
+    if not (end or reasoned):
+        return 0
+    found = generated.rfind(answer.strip())  # It misses where a letter was split between two tokens.
+    return found if found >= 0 else end or None
+
+
+def _end_of_thinking(output: str) -> int:
+    """Only the closing tag counts, as some chat templates put the opening one in the prompt."""
+    return max((tag.end() for tag in _CLOSES.finditer(output)), default=0)
 
 
 class StillThinking(InvalidOutput):
@@ -60,7 +94,7 @@ class Completion:
         """The final answer's fields and scores. Raises Unjudgeable."""
         if self.declined:
             raise Unjudgeable("model_refused", "the model declined to read the post")
-        answer = thinking.final_answer(self.content)
+        answer = final_answer(self.content)
         reasoned = self.reasoned or answer != self.content
         if answer is None or (reasoned and not answer.strip()):
             if self.cut_off:
@@ -69,10 +103,10 @@ class Completion:
                 "it came as reasoning, with no final answer. Turn thinking off, or check the server's reasoning parser"
             )
         # Thinking may have no tag at all before it ends, so an object amid other words may be a draft.
-        if self.cut_off and question.form and not thinking.is_bare_object(answer):
+        if self.cut_off and question.form and not is_bare_object(answer):
             is_prose = not answer.lstrip().startswith(("{", "`"))
             raise StillThinking if reasoned or is_prose else InvalidOutput("it was cut off at the token limit")
-        start = thinking.answer_start("".join(token.text for token in self.tokens), answer, reasoned)
+        start = answer_start("".join(token.text for token in self.tokens), answer, reasoned)
         return question.read(answer), question.scores(() if start is None else self.tokens, start or 0)
 
 

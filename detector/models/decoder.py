@@ -11,9 +11,8 @@ import torch
 import transformers
 
 from detector.errors import Unjudgeable
-from detector.models.hub import fast_dtype
-from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
-from detector.models.scores import Token
+from detector.models.local import fast_dtype
+from detector.models.protocol import Answer, InvalidOutput, Question, Token, TooLong
 
 
 class Decoder:

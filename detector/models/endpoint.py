@@ -12,7 +12,7 @@ import httpx
 from pydantic import SecretStr
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
-from detector import jsontext, progress
+from detector import concurrency, jsontext
 from detector.errors import BadInput, Unavailable, Unjudgeable
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class Endpoint:
                 if not tries_left:
                     raise
             finally:
-                progress.made()
+                concurrency.made()
         raise AssertionError("unreachable")
 
     async def require(self, probe: Callable[[], Awaitable[Any]]) -> None:

@@ -1,18 +1,166 @@
-"""A model on vLLM or any other OpenAI-compatible server."""
+"""A model on vLLM or any other OpenAI-compatible server.
+
+No tokenizer is needed. A prompt with something put before it must count that much more, unless its front is dropped.
+"""
 
 import asyncio
+import io
+import math
 import re
 import time
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, TypeVar
 
-from detector import prompts, usage
+from cachetools import TTLCache
+
+from detector import prompts, telemetry
+from detector.concurrency import SharedWork
+from detector.content import Picture
+from detector.errors import Unavailable, Unjudgeable
 from detector.models.completion import Completion, StillThinking
-from detector.models.dialect import Body, Dialect
-from detector.models.endpoint import Endpoint, Suspect
+from detector.models.endpoint import Endpoint, Filtered, Suspect
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
-from detector.models.truncation import LEAST_COUNT, TruncationGuard
 from detector.settings import ModelSettings
+from detector.telemetry import logger
+
+log = logger(__name__)
+T = TypeVar("T")
+Body = dict[str, Any]
+
+_UNSUPPORTED = re.compile(r"unsupported|not support", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Change:
+    parameter: str
+    named_by: str
+    """A regular expression for a refusal of it."""
+    effect: str
+    instead: Callable[[Any], Body] = lambda _: {}
+
+    def applied(self, body: Body) -> Body:
+        if self.parameter not in body:
+            return body
+        gone = {self.parameter, f"top_{self.parameter}"}
+        return {name: value for name, value in body.items() if name not in gone} | self.instead(body[self.parameter])
+
+
+_CHANGES = (
+    _Change("max_tokens", "max_tokens", "it is sent as max_completion_tokens", lambda n: {"max_completion_tokens": n}),
+    _Change("max_completion_tokens", "max_completion_tokens", "it is sent as max_tokens", lambda n: {"max_tokens": n}),
+    _Change("top_logprobs", "top_logprobs|logprobs of 20", "5 are asked for", lambda _: {"top_logprobs": 5}),
+    _Change("logprobs", "log_?probs", "uncalibrated verdicts will have no score"),
+    _Change("frequency_penalty", "penalty", "retries go without it"),
+    _Change("temperature", "temperature", "the same post may get different answers"),
+    _Change("response_format", "response_format|json_schema", "answers are checked, but not constrained"),
+)
+
+
+class Dialect:
+    def __init__(self) -> None:
+        self._learnt: list[_Change] = []
+
+    async def send(self, body: Body, post: Callable[[Body], Awaitable[T]]) -> T:
+        """Drops or renames what a refusal names. A change is kept only once a request has passed with it."""
+        changes = list(self._learnt)
+        for change in changes:
+            body = change.applied(body)
+        while True:
+            try:
+                reply = await post(body)
+                break
+            except Suspect as error:
+                untried = (each for each in _CHANGES if each not in changes and each.parameter in body)
+                if not (named := next((each for each in untried if _refuses(error, each)), None)):
+                    raise
+                changes.append(named)
+                body = named.applied(body)
+        for change in changes:
+            if change not in self._learnt:
+                self._learnt.append(change)
+                log.warning("the model server refuses a parameter", parameter=change.parameter, so=change.effect)
+        return reply
+
+
+def _refuses(error: Suspect, change: _Change) -> bool:
+    """A crash whose traceback happens to name a parameter is no refusal of it."""
+    is_refusal = error.code == "model_refused" or _UNSUPPORTED.search(str(error))
+    return bool(
+        is_refusal and not isinstance(error, Filtered) and re.search(change.named_by, str(error), re.IGNORECASE)
+    )
+
+
+LEAST_COUNT = 256
+"""No window is smaller, so a lower count of a long prompt is made up."""
+
+_ONE_TOKEN = "the "
+_SMALL_WINDOW = 2048  # The least that a server has by default.
+_TEST_TOKENS = 16_384
+_PICTURE_TOKENS = (16, 4096)  # What models spend on one, at least and at most.
+
+
+class Truncated(TooLong):
+    def __init__(self, counted: int) -> None:
+        super().__init__(
+            f"the model server read only {counted} tokens of a longer prompt, or had no room left for the answer: "
+            "give it a larger context window"
+        )
+
+
+class TruncationGuard:
+    def __init__(self, count: Callable[[Question], Awaitable[int]], refuses: Callable[[], Awaitable[bool]]) -> None:
+        """`count` asks the server for a prompt's tokens. `refuses` is whether it is known to refuse a long one."""
+        self._count, self._refuses = count, refuses
+        self._kept: TTLCache[None, float] = TTLCache(1, 3600)  # The server may be started with another window.
+        self._measuring = SharedWork[float]()
+
+    async def require_whole(self, question: Question, completion: Completion) -> None:
+        """Raises Truncated unless the window held all of the prompt, and the answer beside it."""
+        counted, pictures = completion.prompt_tokens, question.pictures
+        is_small = not pictures and len(question.prompt.encode(errors="replace")) < _SMALL_WINDOW
+        if not counted or (is_small and not self._kept):
+            return
+        if (kept := self._kept.get(None)) is None:
+            self._kept[None] = kept = await self._measuring.run(None, self._measure)
+        # A server keeps at least half of its window, less a picture, which goes whole or not at all.
+        least, most = _PICTURE_TOKENS if pictures else (0, 0)
+        if counted + completion.output_tokens + most < kept / 2:
+            return
+        added = max(completion.output_tokens, 8)
+        longer = replace(question, pictures=pictures and (_blank(), *pictures), prompt=_filler(added) + question.prompt)
+        try:
+            recounted = await self._count(longer)
+        except TooLong:
+            return  # A server that refuses drops nothing.
+        if 0 < recounted < counted + added + least - 1:  # The last space may join the prompt's first word.
+            raise Truncated(counted)
+
+    async def _measure(self) -> float:
+        """How many tokens it keeps of a very long prompt. Infinite if it refuses one, or its counts mean nothing."""
+        try:
+            if await self._refuses():
+                return math.inf
+            kept = await self._count(Question((), _filler(_TEST_TOKENS), None, None, 1))
+        except TooLong:
+            return math.inf
+        except (Unavailable, Unjudgeable):
+            return _SMALL_WINDOW
+        return kept if kept >= LEAST_COUNT else math.inf
+
+
+def _filler(tokens: int) -> str:
+    return _ONE_TOKEN * tokens
+
+
+@cache
+def _blank() -> Picture:
+    from PIL import Image
+
+    Image.new("RGB", (224, 224), "grey").save(output := io.BytesIO(), "PNG")
+    return Picture(output.getvalue())
+
 
 _TOO_LONG = re.compile(
     r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|maximum number of tokens"
@@ -97,7 +245,7 @@ class ServerModel:
             if completion.cut_off and 0 < completion.output_tokens < limit and sum(used) >= LEAST_COUNT:
                 raise TooLong(f"the prompt leaves the model only {used[1]} tokens for its answer") from None
             raise
-        usage.count_call(*used)
+        telemetry.count_call(*used)
         return Answer(fields, body["model"], scores, *used, seconds)
 
     def _token_limit(self, question: Question, number: int, thinks: bool) -> int:
@@ -148,7 +296,7 @@ class ServerModel:
         """The prompt's tokens, as the server counts them."""
         body = await self._body(question, limit=1, scored=False)
         completion = await self._endpoint.blame(partial(self._complete, body), self._probe)
-        usage.count_call(completion.prompt_tokens, completion.output_tokens)
+        telemetry.count_call(completion.prompt_tokens, completion.output_tokens)
         return completion.prompt_tokens
 
     async def _lists_window(self) -> bool:

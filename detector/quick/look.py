@@ -2,19 +2,61 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from detector import usage
+from detector import telemetry
 from detector.content import Content
 from detector.errors import Unjudgeable
 from detector.evidence.calibration import Calibration
 from detector.evidence.findings import Evidence
 from detector.evidence.nearest import NearestCases
+from detector.messages import Label
 from detector.method import parts
-from detector.method.prepared import PreparedPost
+from detector.method.retrieval import PreparedPost
 from detector.policies import Policy
-from detector.quick.rater import Brief, Rater
 from detector.settings import MethodSettings
+from detector.store.guidance import Guidance
 from detector.telemetry import stage
+
+
+@dataclass(frozen=True)
+class GuidedPolicy:
+    """A policy with its approved guidance."""
+
+    policy: Policy
+    guidance: Guidance | None = None
+
+    @property
+    def clarifications(self) -> list[str]:
+        return self.guidance.clarifications if self.guidance else []
+
+
+def agreeing(score: float | None, label: Label) -> float | None:
+    """A model that says harmful hasn't found the post plainly benign, whatever its probabilities come to."""
+    if score is None or label == "benign":
+        return score
+    return max(score, 0.5)
+
+
+class Rater(Protocol):
+    @property
+    def reads_guidance(self) -> bool: ...
+
+    @property
+    def reads_context(self) -> bool: ...
+
+    @property
+    def asks_together(self) -> bool:
+        """Whether one question holds all the policies, so that each score depends on which are asked."""
+
+    async def name(self) -> str:
+        """A calibrated cut holds only for the rater with the name that it was fitted under."""
+
+    async def sees_pictures(self) -> bool: ...
+
+    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
+        """The probability of harm under each policy, or None. It reads all of the content, or raises Unjudgeable."""
+
 
 BELOW_WITH_NO_SERVER = 0.25
 
@@ -58,10 +100,10 @@ class QuickLook:
                 return None
         return cut.for_post(evidence, policy)
 
-    async def scores(self, content: Content, briefs: Sequence[Brief]) -> Sequence[float | None]:
+    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
         """None stands for a score that can't be had. The whole method then says why, if it fails too."""
         try:
-            with stage("quick"), usage.step("quick", [brief.policy.name for brief in briefs]):
+            with stage("quick"), telemetry.step("quick", [brief.policy.name for brief in briefs]):
                 if await self._can_read(content):
                     return await self.rater.scores(content, briefs)
         except Unjudgeable:

@@ -8,8 +8,8 @@ from typing import Literal
 import sqlalchemy as sa
 
 from detector.content import Content, digest
-from detector.encoding.vectors import Modality
 from detector.messages import Label, TreePath
+from detector.models.encoders import Modality
 from detector.policies import Policy
 from detector.store import revisions, tables
 from detector.store.clauses import Condition, as_of, guides, in_use

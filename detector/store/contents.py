@@ -9,8 +9,8 @@ import numpy as np
 import sqlalchemy as sa
 
 from detector.content import Content, Picture, Related
-from detector.encoding.vectors import Vectors
 from detector.messages import Problem
+from detector.models.encoders import Vectors
 from detector.store import tables, tasks, tombstones
 from detector.store.database import chunks, upsert
 

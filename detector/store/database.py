@@ -77,6 +77,20 @@ class Database:
         if time.monotonic() < until:
             raise Unavailable(cause)
 
+    async def wait_for_writers(self) -> None:
+        """Afterwards each verdict is either visible, or will take in all that was committed before.
+
+        On PostgreSQL nobody else sees the verdicts that a transaction is adding. Raises Unavailable.
+        """
+        if self.is_sqlite:  # It has one writer at a time.
+            return
+        deadline, running = time.monotonic() + _LONGEST_WAIT, await self.read(_running)
+        while running:
+            if time.monotonic() > deadline:
+                raise Unavailable(f"a worker's transaction hasn't ended in {_LONGEST_WAIT} s: see pg_stat_activity")
+            await asyncio.sleep(0.05)
+            running &= await self.read(_running)
+
     async def forget_deleted(self) -> bool:
         """Empties SQLite's write-ahead log, which still holds deleted rows. False if a long reader prevented it."""
 
@@ -206,3 +220,21 @@ def _sqlite(url: sa.URL) -> sa.Engine:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options()["writes"] else "BEGIN")
 
     return engine
+
+
+_KEY = {"classid": 0x7061746D, "objid": 1}
+_LONGEST_WAIT = 90
+_HOLDERS = sa.text(
+    "SELECT virtualtransaction FROM pg_locks JOIN pg_database ON pg_database.oid = database"
+    " WHERE locktype = 'advisory' AND classid = :classid AND objid = :objid AND datname = current_database()"
+).bindparams(**_KEY)
+
+
+def announce(connection: sa.Connection) -> None:
+    """Call it before reading what a verdict depends on. The lock is only a sign: it never makes anyone wait."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(*_KEY.values())))
+
+
+def _running(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(_HOLDERS))

@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+from cachetools import LRUCache
 
+from detector.policies import Policy
 from detector.store import revisions, tables
-from detector.store.database import dicts
+from detector.store.database import Database, dicts
 
 _draft, _approval = tables.guidance.c, tables.approvals.c
 
@@ -70,3 +72,25 @@ def put_approval(connection: sa.Connection, policy: str, version: str, guidance_
     row = {"revision": revision, "changed_at": datetime.now(UTC), "id": uuid.uuid4().hex, "guidance_id": guidance_id}
     connection.execute(sa.insert(tables.approvals), row | {"policy": policy, "policy_version": version})
     return revision
+
+
+class Guidebook:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: LRUCache[tuple[str, str, int], Guidance | None] = LRUCache(256)
+
+    async def at(self, policy: Policy, revision: int) -> Guidance | None:
+        key = (policy.name, policy.version, revision)
+        if key not in self._known:
+            self._known[key] = await self._database.read(in_force, *key)
+        return self._known[key]
+
+
+@dataclass(frozen=True)
+class FixedGuidebook:
+    """For trying out a draft."""
+
+    guidance: Guidance | None
+
+    async def at(self, policy: Policy, revision: int) -> Guidance | None:
+        return self.guidance

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from detector.errors import NotFound
 from detector.messages import BY_STRICTNESS
-from detector.store import cases, clauses, contents, decisions, reviews, tables, views
+from detector.store import cases, clauses, contents, queue, reviews, tables
 from detector.store.clauses import case, content, verdict
 from detector.store.clauses import post as known
 from detector.store.ledger import Ledger
@@ -19,7 +19,7 @@ _COPIES_SHOWN, _POSTS_SEARCHED, _OPENING = 50, 1000, 200
 def post(connection: sa.Connection, book: Ledger, post_id: str) -> dict[str, Any]:
     """Once its verdicts have expired, a reviewed post still has its content and reviews."""
     stored = sa.select(tables.verdicts).where(verdict.post_id == post_id, verdict.ledger == book.name)
-    verdicts = [views.sendable(row) for row in connection.execute(stored.order_by(verdict.judged_at, verdict.seq))]
+    verdicts = [queue.sendable(row) for row in connection.execute(stored.order_by(verdict.judged_at, verdict.seq))]
     own = cases.of_posts(connection, [post_id])
     if not (verdicts or own):
         raise NotFound(f"the ledger has no post {post_id[:100]!r}: it may have expired or been erased")
@@ -28,21 +28,21 @@ def post(connection: sa.Connection, book: Ledger, post_id: str) -> dict[str, Any
     content_hash = verdicts[-1]["content_hash"] if verdicts else own[-1].content_hash
     cited = {each["id"]: each for each in verdicts if each["precedent_case_id"]}
     precedents = {
-        key: decisions.behind(connection, each["precedent_case_id"], each["kb_revision"]) for key, each in cited.items()
+        key: reviews.behind(connection, each["precedent_case_id"], each["kb_revision"]) for key, each in cited.items()
     }
     return {
         "id": post_id,
         "author": state.author or next((each.author for each in own), None),
         "deleted": state.deleted,
         "content_hash": content_hash,
-        "content": views.outline(connection, content_hash),
+        "content": queue.outline(connection, content_hash),
         "verdicts": verdicts,
         "reviews": [
             vars(each) | {"stands": each.id in standing, "content_hash": edits.get(each.case_id)}
             for each in reviews.of_post(connection, post_id)
         ],
         "precedents": {key: vars(review) for key, review in precedents.items() if review},
-        "reports": views.reasons(connection, book.name, tables.reports.c.post_id == post_id),
+        "reports": queue.reasons(connection, book.name, tables.reports.c.post_id == post_id),
         "copies": _copies(connection, book, post_id, content_hash),
     }
 

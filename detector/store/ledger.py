@@ -9,9 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from detector.decision import waits
+from detector.holds import waits
 from detector.messages import Post, Verdict
-from detector.store import cards, revisions, tables, writers
+from detector.store import cards, database, revisions, tables
 from detector.store.database import upsert
 
 ERASED_PATTERN = "(erased)"
@@ -61,7 +61,7 @@ class Ledger:
 
     def lock(self, connection: sa.Connection, *post_ids: str) -> dict[str, PostState]:
         """Holds off other writers of these posts until commit, and returns what is known of each."""
-        writers.announce(connection)
+        database.announce(connection)
         row, known = upsert(connection, tables.posts), tables.posts.c
         touch = row.on_conflict_do_update(index_elements=["post_id", "ledger"], set_={"seen_at": row.excluded.seen_at})
         new = {"ledger": self.name, "deleted": False, "seen_at": datetime.now(UTC)}

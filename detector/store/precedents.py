@@ -8,7 +8,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from detector.content import Content
-from detector.decision import RESEMBLES_REMOVED
+from detector.holds import RESEMBLES_REMOVED
 from detector.messages import Action, Label, Verdict
 from detector.store import cases, tables
 from detector.store.cases import Case

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from detector.store import card_sums, cards, contents, revisions, tables
+from detector.store import cards, contents, revisions, tables
 from detector.store.cards import Lane
 from detector.store.clauses import Condition, content, post, verdict
 from detector.store.database import Database, chunks, upsert
@@ -71,7 +71,7 @@ def _expire_verdicts(connection: sa.Connection, ledger: str, before: datetime) -
     touched = cards.take_off(connection, verdict_ids=verdict_ids)
     for chunk in chunks(verdict_ids):
         connection.execute(sa.delete(tables.verdicts).where(verdict.id.in_(chunk)))
-    card_sums.recount(connection, touched)
+    cards.recount(connection, touched)
     return len(post_ids)
 
 

@@ -1,5 +1,6 @@
 """The counter that orders every change to the knowledge base, and the encoders that its vectors came from."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -60,3 +61,19 @@ def before(connection: sa.Connection, time: datetime) -> int:
         for table in (tables.cases, tables.calibrations, tables.approvals)
     ]
     return min((int(first) - 1 for first in firsts if first), default=head(connection).revision)
+
+
+_signature = tables.signatures.c
+
+
+def sign(connection: sa.Connection, revision: int, name: str | None) -> None:
+    """Puts the name to the change with that revision."""
+    if name:
+        changed = [sa.select(each.c.id).where(each.c.revision == revision) for each in (tables.cases, tables.approvals)]
+        changed_id = connection.scalar(sa.union_all(*changed))
+        connection.execute(sa.insert(tables.signatures).values(revision=revision, id=changed_id, name=name))
+
+
+def names(connection: sa.Connection, revisions: Collection[int]) -> dict[int, str]:
+    query = sa.select(_signature.revision, _signature.name).where(_signature.revision.in_(revisions))
+    return {row.revision: row.name for row in connection.execute(query)}

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from detector.messages import Source
-from detector.store import card_sums, cards, cases, contents, ledger, replies, revisions, tables, tasks
+from detector.store import cards, cases, contents, ledger, replies, revisions, tables, tasks
 from detector.store.clauses import Condition, as_of, verdict
 from detector.store.clauses import case as state
 from detector.store.database import chunks
-from detector.store.originals import Originals
+from detector.store.replies import Originals
 
 _CITATIONS_AT_ONCE = 500
 _BLANK: dict[str, object] = {
@@ -145,7 +145,7 @@ def own_rows(connection: sa.Connection, post_ids: list[str]) -> None:
     revisions.lock(connection)
     touched = cards.take_off(connection, post_ids=post_ids)
     contents.drop_unused(connection, _scrub_ledger(connection, post_ids) | _scrub_cases(connection, post_ids))
-    card_sums.recount(connection, touched)
+    cards.recount(connection, touched)
 
 
 def _scrub_ledger(connection: sa.Connection, post_ids: list[str]) -> set[str]:

@@ -1,15 +1,38 @@
-"""What the running sidecar decided, and how moderators found it."""
+"""What the running sidecar decided, how moderators found it, and what it cost in model calls."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from detector.store import cases, clauses, model_calls, tables
+from detector.store import cases, clauses, tables
+from detector.store.clauses import case, verdict
 from detector.store.database import dicts
-from detector.usage import SHARED
+from detector.store.reviews import is_last_word
+from detector.telemetry import SHARED, Call
+
+_row = tables.model_calls.c
+_COUNTS = ("calls", "prompt_tokens", "output_tokens")
+
+
+def add(connection: sa.Connection, ledger: str, calls: Iterable[Call]) -> None:
+    """It only inserts, so that workers never wait for each other on a counter."""
+    sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for call in calls:
+        sums[call.policy, call.step].update(calls=1, prompt_tokens=call.prompt_tokens, output_tokens=call.output_tokens)
+    made = {"made_at": datetime.now(UTC), "ledger": ledger}
+    if rows := [{**made, "policy": policy, "step": step, **counts} for (policy, step), counts in sums.items()]:
+        connection.execute(sa.insert(tables.model_calls), rows)
+
+
+def totals(connection: sa.Connection, ledger: str, since: datetime) -> list[dict[str, Any]]:
+    sums = (sa.cast(sa.func.sum(_row[name]), sa.BigInteger).label(name) for name in _COUNTS)
+    query = sa.select(_row.policy, _row.step, *sums).where(_row.ledger == ledger, _row.made_at >= since)
+    return dicts(connection, query.group_by(_row.policy, _row.step).order_by(_row.policy, _row.step))
+
 
 _verdict, _case = tables.verdicts.c, tables.cases.c
 _TOP, _TIMED = 10, 10_000
@@ -22,9 +45,7 @@ def gather(connection: sa.Connection, name: str, since: datetime, policy: str | 
     names = [policy] if policy else connection.scalars(sa.select(_verdict.policy).distinct().where(chosen))
     found = {each: _of_policy(connection, chosen & (_verdict.policy == each)) for each in sorted(names)}
     calls = [
-        each
-        for each in model_calls.totals(connection, name, since)
-        if policy in (None, each["policy"]) or each["policy"] == SHARED
+        each for each in totals(connection, name, since) if policy in (None, each["policy"]) or each["policy"] == SHARED
     ]
     return {"since": since, "policies": found, "model_calls": calls, "lag_seconds": _lag(connection, chosen)}
 
@@ -101,4 +122,39 @@ def _patterns(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict
     return {
         "most_used": listed(query.order_by(uses.desc(), cited)),
         "most_overturned": listed(query.having(overturned > 0).order_by(overturned.desc(), cited)),
+    }
+
+
+_review, _calls = tables.reviews.c, tables.model_calls.c
+
+
+def between(connection: sa.Connection, ledger: str, start: datetime, end: datetime) -> dict[str, int]:
+    """`allow`, `review` and `block` count verdicts. Those that a review caused are left out."""
+
+    def within(time: sa.ColumnElement[datetime]) -> sa.ColumnElement[bool]:
+        return sa.and_(time >= start, time < end)
+
+    counts = {
+        "posts": sa.func.count(verdict.post_id.distinct()),
+        "flagged": sa.func.count(verdict.post_id.distinct()).filter(verdict.action != "allow"),
+        **{action: sa.func.count().filter(verdict.action == action) for action in ("allow", "review", "block")},
+    }
+    own = (verdict.ledger == ledger, verdict.record_id.is_not(None))
+    judged = connection.execute(sa.select(*counts.values()).where(*own, within(verdict.judged_at))).one()
+    calls = sa.select(sa.func.sum(_calls.calls)).where(_calls.ledger == ledger, within(_calls.made_at))
+
+    # Our own last word on the edit that was reviewed.
+    edit = sa.select(case.content_hash).where(case.id == _review.case_id).limit(1).correlate(tables.reviews)
+    same = (verdict.post_id == _review.post_id, verdict.policy == _review.policy, verdict.ledger == ledger)
+    ours = sa.select(verdict.label).where(*same, verdict.content_hash == edit.scalar_subquery())
+    ours = ours.where(verdict.record_id.is_not(None), verdict.decided_by != "moderator")
+    label = ours.order_by(verdict.seq.desc()).limit(1).scalar_subquery()
+    pairs = sa.select(_review.label, label.label("ours")).where(within(_review.reviewed_at), is_last_word())
+    reviews = Counter(None if row.ours is None else row.ours == row.label for row in connection.execute(pairs))
+    return {
+        **dict(zip(counts, judged, strict=True)),
+        "reviews": reviews.total(),
+        "agreed": reviews[True],
+        "overturned": reviews[False],
+        "model_calls": int(connection.scalar(calls) or 0),
     }

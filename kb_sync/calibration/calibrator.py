@@ -10,27 +10,26 @@ from typing import Any
 
 from detector.concurrency import with_progress
 from detector.content import Content
-from detector.decision import Hold
 from detector.errors import BadInput
 from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Weigher
+from detector.holds import Hold
 from detector.media import MediaLoader
 from detector.messages import Opinion, Post
 from detector.method.parts import PICTURE_UNSEEN
-from detector.models.cached import Usage, current_usage
 from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.quick.look import QuickLook
-from detector.quick.rater import Brief
+from detector.quick.look import GuidedPolicy, QuickLook
 from detector.settings import ThresholdSettings
 from detector.store import calibrations, policy_versions, revisions
+from detector.store.answers import Usage, current_usage
 from detector.store.database import Database
 from kb_sync.calibration import draft, targets
 from kb_sync.calibration.account import Account
 from kb_sync.calibration.rehearsal import Rehearsal
 from kb_sync.calibration.sample import MOST, Labelled
 from kb_sync.calibration.targets import Targets
-from kb_sync.cases.material import CaseMaterial
+from kb_sync.cases.importer import CaseMaterial
 from kb_sync.files import Reject, Row
 
 
@@ -142,7 +141,7 @@ class Calibrator:
         current_usage.set(Usage(post))
         enabled = self.detector.policies.enabled
         asked = enabled if policy in enabled else [policy]
-        briefs = [Brief(each, await self.detector.guidance(each, revision)) for each in asked]
+        briefs = [GuidedPolicy(each, await self.detector.guidance(each, revision)) for each in asked]
         return (await self.quick.scores(content, briefs))[asked.index(policy)]
 
     async def _unseen(self, content: Content) -> list[Hold]:

@@ -11,18 +11,18 @@ from scipy.special import logit
 
 from detector.concurrency import in_order, with_progress
 from detector.content import Content
-from detector.decision import Hold
-from detector.encoding.encoders import Encoders
 from detector.errors import BadInput
 from detector.evidence import calibration, weigher
 from detector.evidence.calibration import Calibration, PriorRecipe, QuickCut, Screen
 from detector.evidence.findings import Comparison, Evidence, gather
 from detector.evidence.nearest import is_near_harmful_correction
+from detector.holds import Hold
 from detector.messages import Opinion, Post
+from detector.models.encoders import Encoders
 from detector.policies import Policy
 from detector.store import contents
 from detector.store.database import Database
-from kb_sync.calibration import figures, holdout, sample, weights
+from kb_sync.calibration import rehearsal, sample, weights
 from kb_sync.calibration.rehearsal import Observed
 from kb_sync.calibration.sample import Labelled, Pool
 from kb_sync.calibration.targets import Targets
@@ -46,7 +46,7 @@ class Draft:
     revision: int
     targets: Targets
     pool: Pool
-    held: holdout.HeldOut
+    held: sample.HeldOut
     observed: Sequence[Observed]
     """For each post of the sample. A row is a place in it."""
 
@@ -140,7 +140,7 @@ class Draft:
         stored = [case for place in pool.cases if (case := pool.everything[place].case)]
         has_harmful_corrections = any(case.review_id and case.label == "harmful" for case in stored)
         posts = pool.rows.take(pool.sample)
-        nearest = holdout.neighbours(pool.rows.take(pool.cases), stored, posts, fitted.floors, top_n)
+        nearest = sample.neighbours(pool.rows.take(pool.cases), stored, posts, fitted.floors, top_n)
         found = []
         for row, neighbours in enumerate(nearest):
             compared = Comparison(
@@ -162,7 +162,7 @@ class Draft:
         if not most_lost:
             return None
         scores = weights.cross_fitted(table, self.folds, judged=False)
-        below = figures.screen_below(scores[table.harmful], most_lost)
+        below = rehearsal.screen_below(scores[table.harmful], most_lost)
         return Screen(most_lost=most_lost, below=min(below, weights.cases_alone(table).threshold))
 
     def _quick_cut(self, rater: str) -> QuickCut | None:
@@ -178,7 +178,7 @@ class Draft:
         # A post with no score is under no cut.
         ratings = np.array([np.inf if each.rating is None else each.rating for each in harmful if each.rated])
         # From a half on, the model itself says harmful.
-        return QuickCut(most_lost=most_lost, below=min(figures.screen_below(ratings, most_lost), 0.5), rater=rater)
+        return QuickCut(most_lost=most_lost, below=min(rehearsal.screen_below(ratings, most_lost), 0.5), rater=rater)
 
     def _false_alarms(self) -> list[str]:
         """A post of a file counts only through a case with its content, as a calibration keeps no content."""
@@ -218,10 +218,10 @@ async def begin(
     rows = pool.rows.take(pool.sample)
     harmful = int(rows.harmful.sum())
     for step, flag, most_lost in (("a screen", "--screen", targets.screen), ("a quick look", "--quick", targets.quick)):
-        if most_lost and (needed := figures.needed_for_screen(most_lost)) > harmful:
+        if most_lost and (needed := rehearsal.needed_for_screen(most_lost)) > harmful:
             raise BadInput(
                 f"{step} that loses at most {most_lost:.1%} takes at least {needed} harmful examples to prove, "
                 f"and there are {harmful}: add {needed - harmful} more, or give {flag} a larger loss, or 0 for none"
             )
-    held = await asyncio.to_thread(holdout.hold_out, pool.rows.take(pool.cases), rows)
+    held = await asyncio.to_thread(sample.hold_out, pool.rows.take(pool.cases), rows)
     return Draft(database, policy, encoders, revision, targets, pool, held, [Observed()] * len(pool.sample))

@@ -1,25 +1,116 @@
-"""What the running system would do with each held-out post of the sample.
+"""What the running system would do with each held-out post of the sample, and the figures that this gives.
 
 No rule of its own is here: scores and holds come from `scoring.weigh` and the quick look's cut, and actions from
 `decide`. So a figure that is counted from these outcomes is that of the real system.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy import stats
+from sklearn.metrics import f1_score, roc_auc_score
 
-from detector import scoring
-from detector.decision import Hold, Score, decide
+from detector.decision import decide
+from detector.evidence import scoring
 from detector.evidence.calibration import Calibration
-from detector.evidence.features import Array
 from detector.evidence.findings import Evidence
+from detector.evidence.nearest import Array
+from detector.evidence.scoring import Score
+from detector.holds import Hold
 from detector.messages import Opinion
 from detector.policies import Policy
 from detector.quick.look import Cut
 from detector.settings import ThresholdSettings
 from kb_sync.calibration.weights import Fold
+
+_DOUBT = 0.05
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+def reliability(harmful: Array, scores: Array, counts: Array | None = None) -> list[dict[str, float]]:
+    """For each tenth of the scale that has posts: their share of all, their mean score, and how many are harmful."""
+    counts = np.ones(len(scores)) if counts is None else counts
+    bins = np.minimum((scores * 10).astype(int), 9)
+    posts, said, true = (np.bincount(bins, counts * each) for each in (1, scores, harmful))
+    return [
+        {"share": float(n / counts.sum()), "score": float(s / n), "harmful": float(t / n)}
+        for n, s, t in zip(posts, said, true, strict=True)
+        if n
+    ]
+
+
+def calibration_error(bins: list[dict[str, float]]) -> float:
+    return sum(each["share"] * abs(each["score"] - each["harmful"]) for each in bins)
+
+
+def auroc(harmful: Array, scores: Array) -> float | None:
+    return float(roc_auc_score(harmful, scores)) if len(set(harmful)) == 2 else None
+
+
+def quality(harmful: Array, flagged: Array, scores: Array, chances: Array, counts: Array) -> dict[str, Any]:
+    """`chances` are the scores that claim to be probabilities. Both are NaN for a post that has none."""
+    claimed = ~np.isnan(chances)
+    bins = reliability(harmful[claimed], chances[claimed], counts[claimed])
+    return {
+        "n": len(scores),
+        "accuracy": float(np.average(flagged == harmful, weights=counts)),
+        "macro_f1": float(f1_score(harmful, flagged, average="macro", sample_weight=counts)),
+        "auroc": auroc(harmful, np.where(np.isnan(scores), flagged, scores)),
+        "calibration_error": calibration_error(bins),
+        "reliability": bins,
+    }
+
+
+def needed_for_screen(most_lost: float) -> int:
+    """How many harmful examples show that share, if none of them is lost."""
+    return math.ceil(math.log(_DOUBT) / math.log(1 - most_lost))
+
+
+def screen_below(harmful_scores: Array, most_lost: float) -> float:
+    """The highest score under which, at 95% confidence, no more than that share of harmful posts fall."""
+    count = len(harmful_scores)
+    allowed = int(np.sum(stats.binom.cdf(np.arange(count), count, most_lost) <= _DOUBT))
+    return float(np.sort(harmful_scores)[allowed - 1]) if allowed else 0.0
+
+
+def upper_bound(happened: Array) -> float:
+    """Of the share of trials in which it happens, at 95% confidence."""
+    count, trials = int(happened.sum()), len(happened)
+    return 1.0 if count == trials else float(stats.beta.ppf(1 - _DOUBT, count + 1, trials - count))
+
+
+def of_flags(harmful: Array, flagged: Array, prevalence: float) -> dict[str, Any]:
+    """For traffic of which `prevalence` is harmful. `precision_at_least` takes the false alarms' 95% upper bound."""
+    recall = float(flagged[harmful].mean())
+    caught = prevalence * recall
+    alarms = (1 - prevalence) * float(flagged[~harmful].mean())
+    most_alarms = (1 - prevalence) * upper_bound(flagged[~harmful])
+    return {
+        "flagged": caught + alarms,
+        "recall": recall,
+        "precision": caught / (caught + alarms) if caught + alarms else None,
+        "precision_at_least": caught / (caught + most_alarms),
+    }
+
+
+def block_advice(harmful: Array, scores: Array, lowest: float, precision: float, prevalence: float) -> dict[str, Any]:
+    """The lowest threshold that can be shown to have that precision. With none, the labels that it would take.
+
+    A post that no score may block has a negative one.
+    """
+    advice = {"precision": precision, "prevalence": prevalence, "threshold": None, "recall": None}
+    candidates = np.maximum(np.floor(scores[harmful] * 1000) / 1000, lowest)
+    for threshold in np.unique(candidates).tolist():
+        blocks = of_flags(harmful, scores >= threshold, prevalence)
+        if blocks["precision_at_least"] >= precision:
+            return advice | {"threshold": threshold, "recall": blocks["recall"]}
+    # At best every harmful post is caught and no benign one, and the bound on false alarms is then about 3 / n.
+    needed = math.ceil(-math.log(_DOUBT) * precision * (1 - prevalence) / ((1 - precision) * prevalence))
+    return advice | {"benign_labels_needed": needed if needed > np.sum(~harmful) else None}
+
 
 Step = Literal["screen", "quick", "judge"]
 

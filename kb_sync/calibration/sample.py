@@ -1,21 +1,181 @@
-"""The posts that a calibration is made from: the cases, and a representative sample to weigh them on."""
+"""The posts that a calibration is made from, and the cases' evidence on each as if it had never been seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.metrics import roc_auc_score
 
 from detector.content import Content
-from detector.encoding.vectors import Vectors
 from detector.errors import BadInput
-from detector.evidence import features
-from detector.evidence.features import Array, Features
+from detector.evidence import nearest
+from detector.evidence.calibration import Scope
+from detector.evidence.nearest import USUAL_FLOORS, Array, Features, Floors, Neighbour
+from detector.evidence.prior import Kernel, Prior
 from detector.messages import LABELS, Label, Post
+from detector.models.encoders import MODALITIES, Modality, Vectors
 from detector.store import cases
 from detector.store.cases import Case
 from detector.store.database import Connection
-from kb_sync.calibration import duplicates
-from kb_sync.calibration.holdout import Rows
+
+# The share of letter triples that two texts have in common, and the pictures' cosine. The first level also joins
+# posts that fill one template with different names, on which a fit would otherwise look perfect.
+_LEVELS = ((0.55, 0.97), (0.7, 0.99), (0.85, 0.999))
+_LARGEST_SHARE = 0.1
+_ROWS_AT_ONCE = 1000
+
+
+def groups(posts: Features, identities: Sequence[Sequence[str]]) -> Array:
+    """A group number for each post. Posts that share one of their `identities`, such as an id, are always together.
+
+    It takes the loosest level at which no chain of likenesses swallows a large share of the posts.
+    """
+    firsts: dict[str, int] = {}
+    pairs = np.array([(i, firsts.setdefault(key, i)) for i, keys in enumerate(identities) for key in keys]).T
+    certain = sparse.coo_array((np.ones(pairs.shape[1], bool), pairs), shape=(len(posts),) * 2).tocsr()
+    levels = _likeness_levels(posts)
+    for level in range(len(_LEVELS)):
+        found: Array = sparse.csgraph.connected_components(certain + (levels > level), directed=False)[1]
+        if np.bincount(found).max() <= max(_LARGEST_SHARE * len(posts), 2):
+            return found
+    return np.asarray(sparse.csgraph.connected_components(certain, directed=False)[1])
+
+
+def _likeness_levels(posts: Features) -> Any:
+    """For each pair, how many of the levels it passes."""
+    triples = sparse.csr_array((len(posts), 1), dtype=np.float32)
+    with suppress(ValueError):  # No post has any text.
+        counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True, dtype=np.float32)
+        triples = sparse.csr_array(counter.fit_transform(posts.texts))
+    sizes, blocks = triples.sum(axis=1), []
+    for start in range(0, len(posts), _ROWS_AT_ONCE):
+        rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(posts)))
+        common = (triples[rows] @ triples.T).toarray()
+        overlap = common / np.maximum(sizes[rows, None] + sizes - common, 1)
+        cosines = posts.take(rows).cosines(posts, "image")
+        passed = [(overlap > text) | (cosines > image) for text, image in _LEVELS]
+        blocks.append(sparse.csr_array(np.sum(passed, axis=0, dtype=np.int8)))
+    return sparse.vstack(blocks).tocsr()
+
+
+# Clean labels want a small ridge, noisy ones a large. Words help on memes, and mislead where posts differ by a "not".
+_RIDGES = (6.0, 2.0, 0.2, 0.02)
+_BLOCK = 500  # Posts whose cosines with all the cases are held at once.
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    posts: Features
+    harmful: Array
+    groups: Array
+    reviewed: Array
+    random: Array
+    """Whether it comes from an import or an audit, rather than from a moderator's choice of post."""
+
+    def take(self, places: Array) -> "Rows":
+        return Rows(
+            self.posts.take(places),
+            self.harmful[places],
+            self.groups[places],
+            self.reviewed[places],
+            self.random[places],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    cases: Array
+    words: bool
+    centre: float
+    ridge: float
+
+    @property
+    def labels_are_clean(self) -> bool:
+        return self.ridge < 1
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    recipe: Recipe
+    floors: dict[Modality, float]
+    prior: Array
+    nearest: Array
+    scope: Scope
+
+
+def hold_out(cases: Rows, sample: Rows) -> HeldOut:
+    """Picks the prior's recipe that ranks the sample best. Uses the CPU for long: call it off the event loop."""
+    same = sample.groups[:, None] == cases.groups
+    floors = _floors(sample if len(sample.posts) > len(cases.posts) else cases)
+    closeness = np.where(same, 0, sample.posts.closeness(cases.posts, floors))
+
+    def closest(among: Array) -> Array:
+        found: Array = closeness[:, among].max(axis=1, initial=0)
+        return found
+
+    nearest = closest(cases.harmful) - closest(~cases.harmful)
+    nothing = (Recipe(np.zeros(0, int), False, 0.5, _RIDGES[0]), np.zeros(len(sample.posts)))
+    # Corrections teach much where labels are clean, and mislead where they are noisy: try with and without them.
+    choices = [np.flatnonzero(cases.random), *([] if cases.random.all() else [np.arange(len(cases.posts))])]
+    tried = [nothing, *(each for places in choices for each in _priors(cases, places, sample))]
+    recipe, prior = max(tried, key=lambda each: roc_auc_score(sample.harmful, each[1]))
+    return HeldOut(recipe, floors, prior, nearest, Scope.of(sample.posts, cases.posts, same))
+
+
+def neighbours(
+    cases: Rows, stored: Sequence[Case], sample: Rows, floors: Floors, top_n: int
+) -> Iterator[list[Neighbour]]:
+    """For each post of the sample, what the index would find among the cases that aren't its duplicates."""
+    by_label = [np.flatnonzero(cases.harmful), np.flatnonzero(~cases.harmful)]
+    for start in range(0, len(sample.posts), _BLOCK):
+        block = sample.take(np.arange(start, min(start + _BLOCK, len(sample.posts))))
+        same = block.groups[:, None] == cases.groups
+        closeness = block.posts.closeness(cases.posts, floors)
+        cosines = {each: np.where(same, -np.inf, block.posts.cosines(cases.posts, each)) for each in MODALITIES}
+        for row in range(len(block.posts)):
+            own = {modality: cosines[modality][row] for modality in MODALITIES if block.posts.has[modality][row]}
+            places = {place for each in own.values() for among in by_label for place in _top(each, among, top_n)}
+            yield [
+                Neighbour(
+                    stored[place],
+                    float(closeness[row, place]),
+                    cases.posts.texts[place],
+                    {modality: float(each[place]) for modality, each in own.items()},
+                )
+                for place in places
+            ]
+
+
+def _top(cosines: Array, among: Array, count: int) -> list[int]:
+    highest = among[np.argsort(-cosines[among])[:count]]
+    return [int(place) for place in highest if np.isfinite(cosines[place])]
+
+
+def _priors(cases: Rows, places: Array, sample: Rows) -> Iterator[tuple[Recipe, Array]]:
+    chosen = cases.take(places)
+    twins = [np.flatnonzero(chosen.groups == group) for group in sample.groups]
+    for words in (False, True) if len(set(chosen.harmful)) == 2 else ():
+        kernel, centre = Kernel(chosen.posts, words), float(chosen.harmful.mean())
+        among_cases, rows = kernel.rows(chosen.posts), kernel.rows(sample.posts)
+        for ridge in _RIDGES:
+            prior = Prior(among_cases, chosen.harmful, centre, ridge)
+            yield Recipe(places, words, centre, ridge), np.array(list(map(prior.score, rows, twins)))
+
+
+def _floors(rows: Rows) -> dict[Modality, float]:
+    """The cosine that one unrelated pair in twenty passes."""
+    some = rows.take(np.arange(min(len(rows.posts), 1000)))
+    unrelated, floors = some.groups[:, None] != some.groups, dict(USUAL_FLOORS)
+    for modality in MODALITIES:
+        cosines = some.posts.cosines(some.posts, modality)[unrelated]
+        if len(cosines := cosines[np.isfinite(cosines)]) >= 200:
+            floors[modality] = min(float(np.quantile(cosines, 0.95)), 0.95)
+    return floors
+
 
 MOST = 6000
 """Cases in the prior, and posts in the sample. Fitting takes time with the cube of it."""
@@ -56,7 +216,7 @@ def stored(connection: Connection, policy: str, revision: int, encoders: str) ->
         case.id: Labelled(
             Post(id=case.post_id, text="", author=case.author), case.label, str(case.fingerprint), *post, case
         )
-        for case, post in features.stored(connection, found, encoders).items()
+        for case, post in nearest.stored_posts(connection, found, encoders).items()
     }
     members, sample = ([by_id[each] for each in listed if each in by_id] for listed in chosen)
     return members, sample
@@ -71,7 +231,7 @@ def pool(members: Sequence[Labelled], sample: Sequence[Labelled], origin: str) -
     rows = Rows(
         posts,
         np.array([each.label == "harmful" for each in places]),
-        duplicates.groups(posts, identities),
+        groups(posts, identities),
         np.array([bool(each.case and each.case.review_id) for each in places]),
         np.array([not each.case or bool(each.case.imported_label or each.case.audited) for each in places]),
     )

@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from sklearn.model_selection import StratifiedGroupKFold
 
 from detector.evidence.calibration import SURE, Weights, probability
-from detector.evidence.features import Array
+from detector.evidence.nearest import Array
 
 _FOLDS = 5
 _LEVELS = ((SURE, 0.03), (0.95, 0.03), (0.98, 0.15), (0.995, 0.15))  # Scores, each with the share that counts as rare.

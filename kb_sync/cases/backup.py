@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
-from detector.store import merge, snapshot
+from detector.evidence import authority
+from detector.store import cards, cases, contents, reviews, snapshot, tasks
 from detector.store.database import Connection, allow_pauses, expect_bulk
+from detector.store.ledger import Arrival, Ledger
 from detector.store.revisions import Head
-from kb_sync.cases.reconcile import reconcile
+from kb_sync.reviews import settling
+from kb_sync.reviews.settling import put_case
 
 FORMAT, VERSION = "patmd-store", 5
 _HEAD_FIELDS = ("revision", "encoders", "seq_floor")
@@ -37,7 +42,7 @@ def restore(connection: Connection, lines: Iterable[bytes]) -> dict[str, int]:
     expect_bulk(connection)
     entries = _entries(lines)
     head, version = _header(entries)
-    merged = merge.merge(connection, head, _rows(entries), version)
+    merged = snapshot.merge(connection, head, _rows(entries), version)
     reconcile(connection, merged)
     return dict(+merged.added)
 
@@ -73,3 +78,47 @@ def _rows(entries: Iterator[tuple[int, Any]]) -> Iterator[snapshot.Row]:
             ) from None
         yield row
     raise BadInput("the export is cut short, as its last line is missing; nothing was restored")
+
+
+def reconcile(connection: Connection, merged: snapshot.Merged) -> None:
+    for timeline, renumbered in merged.timelines.items():
+        _put_newest_on_top(connection, timeline, renumbered)
+        snapshot.dequeue_replaced(connection, timeline)
+    for post_id in sorted(merged.shared_posts):
+        _follow_reviews(connection, post_id)
+    if +merged.added and not merged.was_empty:
+        for fingerprint, policy in snapshot.precedents_with_copies(connection):
+            tasks.add(connection, "copies", fingerprint, policy)
+    cards.refresh_all(connection)
+
+
+def _put_newest_on_top(connection: Connection, timeline: snapshot.Timeline, renumbered: bool) -> None:
+    """Consumers keep the highest `seq`, so the last word on the newest edit is given again unless it has that."""
+    post_id, name, policy = timeline
+    ledger = Ledger(name)
+    entries = [entry for entry in ledger.entries(connection, post_id) if entry.verdict.policy == policy]
+    if not entries:  # It was erased.
+        return
+    never = datetime.min.replace(tzinfo=UTC)
+    edit = max(entries, key=lambda entry: (entry.posted_at or never, entry.verdict.judged_at))
+    on_it = (entry.verdict for entry in entries if entry.verdict.content_hash == edit.verdict.content_hash)
+    newest = max(on_it, key=lambda verdict: verdict.judged_at)
+    deleted = ledger.lock(connection, post_id)[post_id].deleted
+    if (renumbered or newest.id != entries[-1].verdict.id) and (newest.action == "block" or not deleted):
+        arrival = replace(Arrival.now(), time=edit.posted_at or edit.verdict.judged_at)
+        [again] = ledger.append(connection, (newest.again(), arrival))
+        ledger.publish_later(connection, again)
+
+
+def _follow_reviews(connection: Connection, post_id: str) -> None:
+    stored = reviews.of_post(connection, post_id)
+    for case in cases.of_posts(connection, [post_id]):
+        own = [review for review in stored if review.case_id == case.id]
+        if not (own and (content := contents.load(connection, case.content_hash))):
+            continue
+        winner = authority.among_reviews(own)
+        if (winner and winner.id) != case.review_id:
+            decided = authority.with_review(case, winner)
+            case = put_case(connection, case, replace(decided, precedent=decided.precedent and content.is_whole))
+        for ledger in settling.lock(connection, post_id):
+            settling.follow(connection, ledger, case)

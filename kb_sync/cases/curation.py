@@ -1,4 +1,4 @@
-"""Changing a case by hand. Each change is one transaction, and returns the case as `catalogue` describes it.
+"""Changing a case by hand, and moving all of them to other encoders.
 
 `by` is who makes it. With `seen`, the revision that they saw, it raises Conflict if the case has changed since.
 """
@@ -7,22 +7,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from detector.concurrency import with_progress
+from detector.content import Content
 from detector.errors import BadInput, Conflict
-from detector.store import catalogue, decisions, revisions, signatures, tasks
+from detector.media import MediaLoader
+from detector.models.encoders import Encoders, Vectors
+from detector.store import catalogue, contents, reviews, revisions, tasks
 from detector.store.cases import WHOLE_POST, Case
-from detector.store.database import Connection
+from detector.store.database import Connection, Database
 from kb_sync.patterns.writer import BY_PERSON
-from kb_sync.reviews.copies import put_case
+from kb_sync.reviews.settling import put_case
 
 
 def show(connection: Connection, name: str) -> dict[str, Any]:
     """The case with who made each change, and with `settled`: how many posts have their verdict from it."""
     shown = catalogue.show(connection, name)
     states = [shown, *shown["history"]]
-    names = signatures.names(connection, [state["revision"] for state in states])
+    names = revisions.names(connection, [state["revision"] for state in states])
     for state in states:
         state["changed_by"] = names.get(state["revision"])
-    return shown | {"settled": decisions.resting_on(connection, shown["id"])}
+    return shown | {"settled": reviews.resting_on(connection, shown["id"])}
 
 
 def edit(
@@ -34,7 +38,7 @@ def edit(
 def retire(connection: Connection, name: str, by: str | None = None, seen: int | None = None) -> dict[str, Any]:
     """`released` is how many posts had their verdict from the case, and will be judged anew."""
     retired = _change(connection, name, lambda case: replace(case, status="retired"), by, seen)
-    return retired | {"released": decisions.resting_on(connection, retired["id"])}
+    return retired | {"released": reviews.resting_on(connection, retired["id"])}
 
 
 def approve(
@@ -67,10 +71,43 @@ def _change(
     case = catalogue.resolve(connection, name)
     if (changed := change(case)) != case:
         if seen not in (None, case.revision):
-            other = signatures.names(connection, [case.revision]).get(case.revision, "patmd or a review")
+            other = revisions.names(connection, [case.revision]).get(case.revision, "patmd or a review")
             raise Conflict("changed", f"{other} has changed case {case.id} since you opened it")
         case = put_case(connection, case, changed)
-        signatures.sign(connection, case.revision, by)
+        revisions.sign(connection, case.revision, by)
     if case.lacks_pattern and case.review_id:
         tasks.add(connection, "pattern", case.id)
     return catalogue.describe(connection, [case])[0]
+
+
+async def switch_encoders(database: Database, encoders: Encoders, media: MediaLoader) -> int:
+    """Embeds what the cases lack, makes these the store's encoders, and returns how many contents it embedded."""
+
+    async def embed(content_hash: str) -> None:
+        if content := await database.read(contents.load, content_hash):
+            lettering = await media.read_lettering(content.pictures) if encoders.lettering else ""
+            content = replace(content, lettering=lettering)
+            await database.write(_save, content, encoders.name, await encoders.embed(content))
+
+    embedded = 0
+    while missing := await database.write(_switch, encoders.name):  # Cases may arrive meanwhile.
+        embedded += len(await with_progress("Embedding", embed, missing, 32))
+    return embedded
+
+
+def _save(connection: Connection, content: Content, encoders: str, vectors: Vectors) -> None:
+    revisions.lock(connection)
+    if contents.texts(connection, [content.hash]):  # Not erased meanwhile.
+        contents.set_lettering(connection, content)
+        contents.save_vectors(connection, content.hash, encoders, vectors)
+
+
+def _switch(connection: Connection, encoders: str) -> list[str]:
+    """Returns the contents that still need embedding, and switches only if there are none."""
+    head = revisions.lock(connection)
+    missing = contents.without_vectors(connection, encoders)
+    if not missing and head.encoders is not None:
+        revisions.set_encoders(connection, encoders)
+        contents.drop_other_vectors(connection, encoders)
+        contents.match_cases_to_vectors(connection)
+    return missing

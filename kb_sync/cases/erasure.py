@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from detector.store import replies, reports, revisions, scrub, tombstones, writers
+from detector.store import replies, reports, revisions, scrub, tombstones
 from detector.store.database import Connection, Database, chunks
 
 T = TypeVar("T")
@@ -15,10 +15,10 @@ async def erase(database: Database, post_ids: list[str], authors: list[str]) -> 
     """Safe to repeat, and to be repeated if it was interrupted."""
     # The marks commit first. Once the writes under way have ended, no more of these posts is stored.
     await database.write(_mark, [*map(tombstones.of_post, post_ids), *map(tombstones.of_author, authors)])
-    await writers.outwait(database)
+    await database.wait_for_writers()
     for chunk in chunks(await database.read(scrub.posts_by, authors)):
         await _step(database, _mark, [*map(tombstones.of_post, chunk)])
-    await writers.outwait(database)
+    await database.wait_for_writers()
     erased, found = await database.read(scrub.survey, post_ids, authors)
     # Replies come first: they are found by the posts' text, which a second run after an interruption still needs.
     await _step(database, replies.scrub_messages, found)
@@ -26,7 +26,7 @@ async def erase(database: Database, post_ids: list[str], authors: list[str]) -> 
         await _step(database, replies.scrub, found, chunk)
     for chunk in chunks(erased.post_ids, 200):
         await _step(database, scrub.own_rows, chunk)
-    await writers.outwait(database)  # Another post's verdict may have been about to quote one of these patterns.
+    await database.wait_for_writers()  # Another post's verdict may have been about to quote one of these patterns.
     while await _step(database, scrub.blank_citations, erased):
         pass
     await _step(database, reports.forget_reporters, authors)

@@ -6,19 +6,47 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from detector import authority
 from detector.concurrency import with_progress
-from detector.encoding.encoders import Encoders
+from detector.content import Content
 from detector.errors import BadInput
+from detector.evidence import authority
 from detector.media import MediaLoader
 from detector.messages import Label, Post, TreePath
+from detector.models.encoders import Encoders, Vectors
 from detector.policies import Policies, Policy
-from detector.store import cases, revisions, tombstones
+from detector.store import cases, contents, revisions, tombstones
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
-from kb_sync.cases.material import CaseMaterial
 from kb_sync.files import Reject, Row
-from kb_sync.reviews.copies import put_case
+from kb_sync.reviews.settling import put_case
+
+
+@dataclass(frozen=True)
+class CaseMaterial:
+    content: Content
+    vectors: Vectors
+    encoders: str
+
+    @classmethod
+    async def of(cls, content: Content, database: Database, encoders: Encoders) -> "CaseMaterial":
+        """Embeds the content, unless the store has done so before."""
+        (await database.read(revisions.head)).require(encoders.name)
+        if content.pictures and (first := await database.read(contents.load, content.hash)):
+            content = replace(content, pictures=first.pictures)  # Other settings take other frames from the same file.
+        stored = await database.read(contents.load_vectors, [content.hash], encoders.name)
+        return cls(content, stored.get(content.hash) or await encoders.embed(content), encoders.name)
+
+    def case(self, policy: Policy, post_id: str, author: str | None, label: Label) -> Case:
+        case = Case.of(policy, post_id, author, self.content, label)
+        return replace(case, pictures=len(self.vectors.image), has_text=bool(self.vectors.text))
+
+    def save(self, connection: Connection) -> None:
+        head = revisions.lock(connection)
+        head.require(self.encoders)
+        if head.encoders is None:
+            revisions.set_encoders(connection, self.encoders)
+        contents.save(connection, self.content)
+        contents.save_vectors(connection, self.content.hash, self.encoders, self.vectors)
 
 
 @dataclass(frozen=True)

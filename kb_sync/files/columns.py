@@ -8,7 +8,7 @@ from itertools import chain, product
 from typing import Any, NoReturn
 
 from detector.errors import BadInput
-from kb_sync.files import nested
+from kb_sync.files import options
 from kb_sync.files.options import FileOptions
 
 POLICY_WORDS = {
@@ -71,7 +71,7 @@ class Columns:
         if mapped.get(field) in self.names:
             return mapped[field]
         wanted = mapped.get(field, preferred)
-        if wanted not in self.names and any(nested.finds(wanted, fields) for fields in self._objects):
+        if wanted not in self.names and any(options.finds(wanted, fields) for fields in self._objects):
             self._expressions.add(wanted)
             return wanted
         taken = {column_key(mapped[other]) for other in mapped if other != "label"}
@@ -91,7 +91,7 @@ class Columns:
         """What a row has in a column that `find` gave."""
         if column is None:
             return None
-        return nested.search(column, raw) if column in self._expressions else raw.get(column)
+        return options.search(column, raw) if column in self._expressions else raw.get(column)
 
     def is_expression(self, column: str | None) -> bool:
         return column in self._expressions

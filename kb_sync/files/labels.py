@@ -10,11 +10,10 @@ from typing import Any
 
 from detector.errors import BadInput
 from detector.messages import Label, Review
+from kb_sync.files.cells import read_id
 from kb_sync.files.columns import POLICY_WORDS, column_key, names_for
-from kb_sync.files.ids import read_id
-from kb_sync.files.options import FileOptions
+from kb_sync.files.options import FileOptions, Reject
 from kb_sync.files.records import Records
-from kb_sync.files.rejects import Reject
 
 _HARMFUL = ("1", "true", "yes", "somewhat harmful", "very harmful", "partially harmful")
 _BENIGN = ("0", "false", "no", "benign", "harmless")

@@ -10,17 +10,13 @@ from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
-from detector.field_names import is_metadata, kind_of_field, kind_of_file
 from detector.messages import Label, Post
+from detector.post_fields import is_metadata, kind_of_field, kind_of_file
+from kb_sync.files.cells import images_in_cell, is_address, locate, make_id, read_context, read_id
 from kb_sync.files.columns import column_key, names_for
-from kb_sync.files.context import read_context
-from kb_sync.files.ids import make_id, read_id
-from kb_sync.files.images import images_in_cell, is_address, locate
 from kb_sync.files.labels import label_meanings, read_label, read_votes
-from kb_sync.files.layouts import MMSD, recognise
-from kb_sync.files.options import FileOptions
-from kb_sync.files.records import Records
-from kb_sync.files.rejects import Reject
+from kb_sync.files.options import FileOptions, Reject
+from kb_sync.files.records import MMSD, Records, recognise
 
 _PLAIN = {"version", "deleted", "unseen"}
 _CONTENT = ("id", "text", "images")

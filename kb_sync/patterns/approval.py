@@ -8,7 +8,7 @@ import re
 
 from detector.errors import BadInput, Conflict, NotFound
 from detector.policies import Policies, Policy
-from detector.store import guidance, revisions, signatures
+from detector.store import guidance, revisions
 from detector.store.database import Connection
 from detector.store.guidance import Guidance
 from kb_sync.patterns.writer import BY_PERSON
@@ -60,7 +60,7 @@ def approve(
     if not (current and current.id == chosen.id):
         _require(current, seen)
         revision = guidance.put_approval(connection, chosen.policy, chosen.policy_version, chosen.id)
-        signatures.sign(connection, revision, by)
+        revisions.sign(connection, revision, by)
     return chosen, revision
 
 
@@ -77,7 +77,7 @@ def roll_back(
             f"wording, restore its file: `patmd policy show {policy.name} --version V` prints it"
         )
     revision = guidance.put_approval(connection, policy.name, policy.version, None)
-    signatures.sign(connection, revision, by)
+    revisions.sign(connection, revision, by)
     return guidance.in_force(connection, policy.name, policy.version), revision
 
 

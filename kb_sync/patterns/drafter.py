@@ -1,30 +1,89 @@
 """The teacher distils a policy's corrections into a few clarifications, which are then tried on newer decisions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain, zip_longest
+from typing import Any
 
 from pydantic import BaseModel, field_validator
 
-from detector import prompts, usage
+from detector import prompts, telemetry
 from detector.concurrency import with_progress
 from detector.errors import BadInput, Unavailable, Unjudgeable
-from detector.messages import LABELS, Post
-from detector.method import flaws, forms
-from detector.models.cached import Usage, current_usage
+from detector.evidence.scoring import judges_label
+from detector.messages import LABELS, Label, Opinion, Post
+from detector.method import judge, pattern
 from detector.models.protocol import Model, Question, TooLong
 from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.policies.guidebook import FixedGuidebook
-from detector.store import cases, contents, guidance, model_calls, policy_versions, revisions, tasks
+from detector.store import cases, contents, guidance, policy_versions, revisions, statistics, tasks
+from detector.store.answers import Usage, current_usage
 from detector.store.cases import Case
 from detector.store.database import Database
-from detector.store.guidance import Guidance
+from detector.store.guidance import FixedGuidebook, Guidance
 from detector.telemetry import logger
-from kb_sync.patterns import trial
 from kb_sync.patterns.approval import LONGEST, MOST, clarifications_in
-from kb_sync.patterns.trial import Answered
+
+_FEWEST_NET = 3
+_FEWEST_RIGHT = 3  # Of each label. Among corrections alone, guidance that flips everything would look perfect.
+
+
+@dataclass(frozen=True)
+class Answered:
+    case_id: str
+    truth: Label
+    opinion: Opinion
+
+    @property
+    def is_right(self) -> bool:
+        return self.opinion.label == self.truth
+
+    def is_right_at(self, threshold: float) -> bool:
+        return judges_label(self.opinion, threshold) == self.truth
+
+
+def best_threshold(answers: Sequence[Answered]) -> float:
+    """The threshold on the judge's score that makes the fewest mistakes. Of several, the nearest to a half."""
+    candidates = sorted((step / 100 for step in range(1, 100)), key=lambda each: abs(each - 0.5))
+    return max(candidates, key=lambda threshold: sum(each.is_right_at(threshold) for each in answers))
+
+
+def compare(pairs: Sequence[tuple[Answered, Answered]], threshold: float) -> dict[str, Any]:
+    """Each pair is one post's answer without the draft, and with it. `threshold` was fitted on other posts."""
+    fixed = [before for before, after in pairs if after.is_right and not before.is_right]
+    broken = [before for before, after in pairs if before.is_right and not after.is_right]
+    right = [before for before, _ in pairs if before.is_right]
+    net = len(fixed) - len(broken)
+    untested = [label for label in LABELS if sum(each.truth == label for each in right) < _FEWEST_RIGHT]
+    if net <= 0:
+        doubt = "it breaks as many as it fixes, or more"
+    elif net < max(_FEWEST_NET, math.sqrt(len(fixed) + len(broken))):  # The standard error of a sign test.
+        doubt = "so small a gain could be chance"
+    elif untested:
+        doubt = (
+            f"too few of the posts are {untested[0]} ones that the judge gets right, so it can't be seen to break any"
+        )
+    else:
+        doubt = None
+    return {
+        "tested": len(pairs),
+        "right_before": len(right),
+        "fixed": len(fixed),
+        "broken": len(broken),
+        "newly_missed": sum(each.truth == "harmful" for each in broken),
+        "fixed_cases": [each.case_id for each in fixed],
+        "broken_cases": [each.case_id for each in broken],
+        "threshold_alone": {
+            "threshold": threshold,
+            "fixed": sum(before.is_right_at(threshold) and not before.is_right for before, _ in pairs),
+            "broken": sum(not each.is_right_at(threshold) for each in right),
+        },
+        "recommended": doubt is None,
+        "doubt": doubt,
+    }
+
 
 log = logger(__name__)
 
@@ -66,9 +125,9 @@ class GuidanceDrafter:
 
     async def draft(self, policy: Policy) -> Guidance:
         """Stores a draft with its trial, and applies nothing. Raises BadInput if there is too little to learn from."""
-        with usage.collected() as calls, usage.step("guidance", [policy.name]):
+        with telemetry.collected() as calls, telemetry.step("guidance", [policy.name]):
             written = await self._tried_draft(policy)
-        await self.database.write(model_calls.add, self.ledger, [replace(call, step="guidance") for call in calls])
+        await self.database.write(statistics.add, self.ledger, [replace(call, step="guidance") for call in calls])
         await self.database.write(policy_versions.remember, [policy])
         await self.database.write(guidance.add, written)
         return written
@@ -95,7 +154,7 @@ class GuidanceDrafter:
         before = await self._answers("Judging without it", policy, newest, current, hidden)
         after = await self._answers("Judging with it", policy, newest, written, hidden)
         pairs = [(answer, after[case_id]) for case_id, answer in before.items() if case_id in after]
-        return replace(written, trial=trial.compare(pairs, trial.best_threshold(list(answers.values()))))
+        return replace(written, trial=compare(pairs, best_threshold(list(answers.values()))))
 
     async def draft_if_due(self, corrections: int) -> None:
         """Drafts for each enabled policy that has that many corrections since its last draft. One worker does it."""
@@ -167,9 +226,9 @@ class GuidanceDrafter:
         """Guidance outlives erasures, so a clarification that quotes a post is dropped, as is a garbled one."""
         known = current.clarifications if current else []
         prompt = prompts.render("guidance", policy=policy, clarifications=known, lessons=lessons, most=MOST)
-        listed = {"type": "array", "items": forms.words(LONGEST, shortest=20), "minItems": 1, "maxItems": MOST}
+        listed = {"type": "array", "items": judge.words(LONGEST, shortest=20), "minItems": 1, "maxItems": MOST}
         question = Question(
-            (), prompt, forms.record(clarifications=listed), _Written, forms.token_limit(MOST * LONGEST)
+            (), prompt, judge.record(clarifications=listed), _Written, judge.token_limit(MOST * LONGEST)
         )
         try:
             answer = await self.teacher.ask(question)
@@ -177,8 +236,8 @@ class GuidanceDrafter:
             if isinstance(error, TooLong) and len(lessons) > 1:
                 return await self._write(policy, lessons[: len(lessons) // 2], current)
             raise BadInput(f"the teacher wrote no guidance ({error.code}): check the `teacher` settings") from None
-        written = clarifications_in("\n".join(forms.tidy(each, LONGEST) for each in answer.fields["clarifications"]))
-        usable = [each for each in written if len(each) <= LONGEST and not flaws.has_stray_syntax(each)]
+        written = clarifications_in("\n".join(judge.tidy(each, LONGEST) for each in answer.fields["clarifications"]))
+        usable = [each for each in written if len(each) <= LONGEST and not pattern.has_stray_syntax(each)]
         usable = [each for each in usable if not any(_quotes(each, lesson.text) for lesson in lessons)]
         if not usable:
             raise BadInput("all that the teacher wrote was garbled or quoted a post: name a stronger `teacher`")
@@ -187,8 +246,8 @@ class GuidanceDrafter:
 
 def _quotes(clarification: str, post: str) -> bool:
     """A short post counts if it is there whole. One of a word or two is just a term."""
-    length = len(flaws.WORD.findall(post))
-    return length > 3 and flaws.repeats_any(clarification, [post], min(length, _QUOTATION))
+    length = len(pattern.WORD.findall(post))
+    return length > 3 and pattern.repeats_any(clarification, [post], min(length, _QUOTATION))
 
 
 def _distinct(decided: list[Case], field: str) -> list[Case]:

@@ -1,23 +1,70 @@
-"""The teacher writes cases' trees and patterns."""
+"""The teacher writes cases' trees and patterns, and each new pattern is tried on nearby cases."""
 
 from collections.abc import Iterable
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from detector import usage
+from detector import telemetry
 from detector.concurrency import together, with_progress
 from detector.content import Content
 from detector.errors import Unavailable, Unjudgeable
-from detector.messages import TreePath
+from detector.evidence.nearest import NearestCases
+from detector.messages import LABELS, Post, TreePath
+from detector.method.judge import Judge, grow_tree
 from detector.method.pattern import flaw_of, write_pattern
-from detector.method.tree import grow_tree
+from detector.method.rerank import cite
+from detector.method.retrieval import PreparedPost
+from detector.models.encoders import Encoders
 from detector.models.protocol import Model
 from detector.policies import Policies, Policy
-from detector.settings import MethodSettings
-from detector.store import cases, contents, model_calls, revisions, tasks
+from detector.settings import CheckSettings, MethodSettings
+from detector.store import cases, contents, revisions, statistics, tasks
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
 from detector.telemetry import logger
-from kb_sync.patterns.checker import PatternChecker
+
+_NEARBY = 0.4  # Further off, a post is seldom shown this pattern.
+_CLEARLY_HURTS = 3  # Broken less fixed.
+
+
+@dataclass(frozen=True)
+class PatternChecker:
+    nearest: NearestCases
+    encoders: Encoders
+    judge: Judge
+    settings: CheckSettings
+
+    async def checked(self, case: Case, content: Content, policy: Policy) -> Case:
+        """The case with its counts, held if its pattern clearly hurts. Raises Unavailable."""
+        if not (self.settings.cases and (case.review_id or self.settings.imports)):
+            return case
+        trials = await together(self._try(case, other, policy) for other in await self._nearby(case, content, policy))
+        tried = [trial for trial in trials if trial]
+        fixed, broken = tried.count((False, True)), tried.count((True, False))
+        counts = {"tried": len(tried), "fixed": fixed, "broken": broken}
+        return replace(case, checked=counts, held=broken - fixed >= _CLEARLY_HURTS)
+
+    async def _nearby(self, case: Case, content: Content, policy: Policy) -> list[Case]:
+        """Never the case itself or a duplicate, on which its own pattern would look too good."""
+        hidden = await self.nearest.retriever.database.read(cases.twins, case)
+        prepared = PreparedPost(Post(id=case.post_id, text=""), content, hidden, self.encoders, self.judge)
+        async with aclosing(prepared):
+            neighbours = await self.nearest.find(prepared, policy)
+        near = [each.case for each in neighbours if each.closeness >= _NEARBY]
+        return [each for label in LABELS for each in [c for c in near if c.label == label][: self.settings.cases]]
+
+    async def _try(self, case: Case, other: Case, policy: Policy) -> tuple[bool, bool] | None:
+        """Whether the judge is right about the other case without the pattern, and with it."""
+        if not (content := await self.nearest.retriever.database.read(contents.load, other.content_hash)):
+            return None
+        if content.pictures and not await self.judge.sees_pictures():
+            return None
+        try:
+            bare, shown = await together(self.judge.judge(content, policy, patterns) for patterns in ([], [cite(case)]))
+        except Unjudgeable:
+            return None
+        return bare.opinion.label == other.label, shown.opinion.label == other.label
+
 
 log = logger(__name__)
 
@@ -44,9 +91,9 @@ class PatternWriter:
             return await self.database.write(_finish, case_id, None, None)
         if not (policy := self.policies.find(case.policy)):
             raise Unjudgeable("unknown_policy", self.policies.describe_unknown(case.policy))
-        with usage.collected() as calls, usage.step("pattern", [policy.name]):
+        with telemetry.collected() as calls, telemetry.step("pattern", [policy.name]):
             written = await self._written(case, content, policy, rewrite)
-        await self.database.write(model_calls.add, self.ledger, calls)
+        await self.database.write(statistics.add, self.ledger, calls)
         return await self.database.write(_finish, case_id, case, written)
 
     async def _written(self, case: Case, content: Content, policy: Policy, rewrite: bool) -> Case:
@@ -61,7 +108,7 @@ class PatternWriter:
         if flaw := flaw_of(pattern, policy):
             log.warning("a pattern is held for a person to edit", case_id=case.id, cause=flaw)
             return replace(written, held=True)
-        with usage.step("check", [policy.name]):
+        with telemetry.step("check", [policy.name]):
             return await self.checker.checked(written, content, policy) if self.checker else written
 
     async def write_all(self, case_ids: Iterable[str], rewrite: bool = False) -> tuple[int, dict[str, str]]:

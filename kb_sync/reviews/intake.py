@@ -1,28 +1,30 @@
-"""A review becomes a case and, if it changes the action, a moderator's verdict. No model is asked."""
+"""Where every review comes in. It becomes a case and perhaps a verdict, or waits for its post. No model is asked."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from detector import authority, jsontext, telemetry
+from detector import jsontext, telemetry
 from detector.content import Content, digest
-from detector.encoding.encoders import Encoders
-from detector.errors import BadInput
-from detector.evidence import precedent
+from detector.decision import decide
+from detector.errors import BadInput, Unavailable
+from detector.evidence import authority, precedent
 from detector.live import rulings
 from detector.live.threads import Threads
 from detector.messages import MAX_NOTE_CHARS, Review, Verdict
+from detector.models.encoders import Encoders
 from detector.policies import Policies, Policy
 from detector.store import cards, cases, precedents, reviews, revisions, tasks, tombstones
 from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger
 from detector.store.reviews import StoredReview
-from kb_sync.cases.material import CaseMaterial
-from kb_sync.reviews import own_post, reach
-from kb_sync.reviews.copies import put_case
+from kb_sync.cases.importer import CaseMaterial
+from kb_sync.reviews import lookup, settling
 from kb_sync.reviews.lookup import Found, PostNotFound, find_policy, find_post, time_of
+from kb_sync.reviews.settling import put_case
 
 log = telemetry.logger(__name__)
 
@@ -100,14 +102,14 @@ class ReviewIntake:
     ) -> ReviewOutcome:
         """The one transaction that checks the review and stores it, under each policy that it is about."""
         content = material.content
-        own_post.lock(connection, review.post_id, self.ledger)
+        settling.lock(connection, review.post_id, self.ledger)
         current = rulings.current_edit(rulings.latest(connection, self.ledger, review.post_id).values())
         review = replace(review, of_current_edit=current in (None, content.hash))
         first, *others = self._by_policy(connection, review, content, has_reason)
         everyday = None
         if first.label == "harmful" and first.precedent:
             about = (first.policy, first.post_id, content, first.authority)
-            everyday = reach.everyday_text(connection, self.ledger, *about)
+            everyday = lookup.everyday_text(connection, self.ledger, *about)
         if everyday:
             self.ledger.lock(connection, everyday.copy)
         revisions.lock(connection)  # After the posts, as every writer does.
@@ -120,7 +122,7 @@ class ReviewIntake:
         outcomes = [self.store(connection, each, author, material) for each in (first, *others)]
         taken = next((each for each in outcomes if each.outcome == "learned"), outcomes[0])
         if everyday and taken.outcome == "learned":
-            reach.ask_a_lead(connection, self.ledger, first.policy, everyday)
+            lookup.ask_a_lead(connection, self.ledger, first.policy, everyday)
             return replace(taken, reason=_EVERYDAY)
         return taken
 
@@ -130,7 +132,7 @@ class ReviewIntake:
         if review.policy != WHOLE_POST:
             return [review]
         under_each = []
-        for name in reach.policies_answered(connection, self.ledger, review, content.hash, has_reason):
+        for name in lookup.policies_answered(connection, self.ledger, review, content.hash, has_reason):
             if name != WHOLE_POST and self.policies.find(name):
                 case_id = cases.case_id(name, review.post_id, content.hash)
                 under_each.append(replace(review, id=digest(review.id, name), case_id=case_id, policy=name))
@@ -147,7 +149,7 @@ class ReviewIntake:
         policy: Policy | None = None,
     ) -> ReviewOutcome:
         """Stores the review, its case and its verdicts, and tells the queue. `policy` is for one that isn't known."""
-        ledgers = own_post.lock(connection, review.post_id, self.ledger)
+        ledgers = settling.lock(connection, review.post_id, self.ledger)
         revisions.lock(connection)
         if tombstones.erased_at(connection, review.post_id, author, review.reviewed_at):
             return ReviewOutcome("erased")
@@ -157,7 +159,7 @@ class ReviewIntake:
         if case := taken.case:
             bears_on = self.policies.enabled if policy is _NO_POLICY else [policy]
             # A shadow group that shares the store may be the first to read a review of production's.
-            issued = {each: own_post.follow(connection, each, case, bears_on) for each in ledgers}
+            issued = {each: settling.follow(connection, each, case, bears_on) for each in ledgers}
             if verdicts := issued[self.ledger]:
                 settles = taken.settles or int(case.review_id is not None)
                 taken = replace(taken, outcome="learned", verdict=verdicts[0], settles=settles)
@@ -180,7 +182,7 @@ class ReviewIntake:
         if (winner and winner.id) == (old and old.review_id) and not renews:
             return ReviewOutcome("unchanged", old, reason=_why_unchanged(review, winner))
 
-        verdicts = own_post.verdicts_under(connection, self.ledger, review.post_id, policy.name)
+        verdicts = settling.verdicts_under(connection, self.ledger, review.post_id, policy.name)
         verdicts = [each for each in verdicts if each.content_hash == content.hash and each.policy == policy.name]
         if winner and winner.label:
             case = old or material.case(policy, review.post_id, author, winner.label)
@@ -222,15 +224,14 @@ class ReviewIntake:
             return "a copy was found harmful at the same authority, so the others wait for a higher one", 1
         if not (lead and case.fingerprint and lead.case.label == case.label):
             return None, 1
-        return None, 1 + precedents.count_changed(
-            connection, self.ledger.name, policy.name, case.fingerprint, lead.action
-        )
+        action = decide(lead.ruling, None, lead.holds)
+        return None, 1 + precedents.count_changed(connection, self.ledger.name, policy.name, case.fingerprint, action)
 
     def _taken_before(self, connection: Connection, case: Case, review_id: str) -> ReviewOutcome:
         """If another group took the review in, a mistake of our own judge has yet to earn its pattern."""
         revisions.lock(connection)
         case = cases.get(connection, case.id) or case
-        verdicts = own_post.verdicts_under(connection, self.ledger, case.post_id, case.policy)
+        verdicts = settling.verdicts_under(connection, self.ledger, case.post_id, case.policy)
         ours = [each for each in verdicts if each.content_hash == case.content_hash and each.judge]
         stands = case.status == "active" and case.review_id == review_id and not case.wants_pattern
         if stands and ours and ours[-1].label not in (None, case.label) and (case.has_text or case.pictures):
@@ -265,3 +266,56 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
         wants_pattern=case.wants_pattern or contradicts,
         audited=case.audited or any(verdict.audit for verdict in verdicts),
     )
+
+
+_FOR_EVER = timedelta(days=36_500)
+
+
+@dataclass(frozen=True)
+class WaitingReview:
+    review: Review
+    arrival: Arrival
+    record: Any
+    """The packed Kafka record that brought it, or None."""
+
+
+GiveUp = Callable[[WaitingReview, Exception], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class ReviewInbox:
+    database: Database
+    ledger: str
+    intake: ReviewIntake
+
+    async def submit(self, review: Review, arrival: Arrival, record: Any = None) -> ReviewOutcome:
+        """Takes the review in, or lets it wait. Raises BadInput or Unavailable, and then has stored nothing."""
+        try:
+            return await self.intake.take(review, arrival)
+        except PostNotFound as error:
+            body = {"review": review.model_dump(), "arrived_at": arrival.time, "record": record}
+            await self.database.write(tasks.add, "review", arrival.id, self.ledger, post_id=review.post_id, body=body)
+            return ReviewOutcome("waiting", reason=str(error))
+
+    async def retry(self, longest: timedelta = _FOR_EVER, give_up: GiveUp | None = None) -> list[ReviewOutcome]:
+        """Takes in the reviews whose posts have come.
+
+        `give_up` gets each that has waited `longest`, or turns out to be unusable. Without it, those wait on.
+        """
+        if not await self.database.read(tasks.any_due, "review"):
+            return []
+        overdue_before, taken = datetime.now(UTC) - longest, []
+        for task in await self.database.write(tasks.lease_reviews, self.ledger, overdue_before):
+            arrival = Arrival(task.key, datetime.fromisoformat(task.body["arrived_at"]))
+            waiting = WaitingReview(Review.parse(task.body["review"]), arrival, task.body["record"])
+            try:
+                taken.append(await self.intake.take(waiting.review, arrival))
+            except Unavailable:
+                raise
+            except Exception as error:
+                may_yet_come = isinstance(error, PostNotFound) and task.added_at > overdue_before
+                if may_yet_come or not give_up:
+                    continue
+                await give_up(waiting, error)
+            await self.database.write(tasks.finish, task)
+        return taken

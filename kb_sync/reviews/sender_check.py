@@ -7,22 +7,21 @@ another unawares.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from detector import authority
-from detector.authority import PostReviews
 from detector.content import Content
 from detector.errors import Conflict
-from detector.evidence import precedent
+from detector.evidence import authority, precedent
+from detector.evidence.authority import PostReviews
 from detector.jsontext import printable
 from detector.live import rulings
 from detector.messages import Verdict
 from detector.policies import Policies
-from detector.store import cards, cases, decisions
+from detector.store import cards, cases, reviews
 from detector.store.cards import Lane
 from detector.store.cases import WHOLE_POST
 from detector.store.database import Connection
 from detector.store.ledger import Ledger
 from detector.store.reviews import StoredReview
-from kb_sync.reviews import own_post
+from kb_sync.reviews import settling
 
 EDITED = "the post has been edited since, or more of it could be seen"
 
@@ -39,7 +38,7 @@ class SenderCheck:
     """Whether the sender saw only a card, and so may not overturn even a decision in the same name."""
 
     def __call__(self, connection: Connection, review: StoredReview, content: Content) -> None:
-        verdicts = own_post.verdicts_under(connection, self.ledger, review.post_id, WHOLE_POST)
+        verdicts = settling.verdicts_under(connection, self.ledger, review.post_id, WHOLE_POST)
         said = rulings.of_post(connection, review.post_id)
         concerned = self._policies_concerned(review, verdicts, said)
         verdicts = [each for each in verdicts if each.policy in concerned]
@@ -118,7 +117,7 @@ class _Standing:
         """Each review that supports how the post now stands, the newest first. A later one hides none of them."""
         yield from reversed(self._own_reviews())
         cited = next((each.precedent_case_id for each in reversed(self._verdicts) if each.precedent_case_id), None)
-        copied = decisions.behind(self._connection, self._precedent.case.id if self._precedent else cited)
+        copied = reviews.behind(self._connection, self._precedent.case.id if self._precedent else cited)
         if copied and (self._own is None or copied.label == self._own.case.label):
             yield copied
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
-from detector import authority
 from detector.content import digest
+from detector.evidence import authority
 from detector.policies import Policy
-from detector.store import cases, contents, decisions, policy_versions, reviews, revisions
+from detector.store import cases, contents, policy_versions, reviews, revisions
 from detector.store.database import Connection
 from detector.store.reviews import StoredReview
-from kb_sync.cases.material import CaseMaterial
-from kb_sync.reviews import own_post
+from kb_sync.cases.importer import CaseMaterial
+from kb_sync.reviews import settling
 from kb_sync.reviews.intake import ReviewIntake
 
 _TICK = timedelta(microseconds=1)
@@ -48,7 +48,7 @@ class ReviewUndoer:
         """Returns the decisions that it withdrew, the newest first. Each is one transaction, so a repeat goes on."""
         read, undone = self.intake.database.read, []
         chosen = (selection.reviewer, selection.since, selection.until, selection.post_id)
-        for review in await read(decisions.last_words, *chosen):
+        for review in await read(reviews.last_words, *chosen):
             if await read(_plan, review, selection) and (dry_run or await self._withdraw(review, selection, by)):
                 undone.append(review)
         return undone
@@ -75,7 +75,7 @@ class ReviewUndoer:
         author: str | None,
         material: CaseMaterial,
     ) -> bool:
-        own_post.lock(connection, review.post_id, self.intake.ledger)
+        settling.lock(connection, review.post_id, self.intake.ledger)
         revisions.lock(connection)
         if not (plan := _plan(connection, review, selection)):
             return False

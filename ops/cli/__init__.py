@@ -9,26 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ops.cli import (
-    calibrate,
-    decode,
-    dlq,
-    erase,
-    evaluate,
-    explain,
-    judge,
-    kb,
-    kb_backup,
-    kb_labels,
-    policy,
-    rejudge,
-    report,
-    reviews,
-    run,
-    runtime,
-    shell,
-    users,
-)
+from ops.cli import calibrate, evaluate, kb, policy, posts, run, shell, team
 
 app = typer.Typer(
     help="A content-moderation sidecar for Kafka that learns from moderators' corrections.",
@@ -43,14 +24,14 @@ for _service in (run.run, run.broker):
     app.command()(shell.command(_service, service=True))
 app.command("eval")(shell.command(evaluate.evaluate))
 for _work in (
-    judge.judge,
-    rejudge.rejudge,
-    decode.decode,
+    posts.judge,
+    posts.rejudge,
+    posts.decode,
     evaluate.replay,
     calibrate.calibrate,
-    report.report,
-    explain.explain,
-    erase.erase,
+    evaluate.report,
+    posts.explain,
+    posts.erase,
     run.doctor,
 ):
     app.command()(shell.command(_work))
@@ -66,18 +47,18 @@ def _group(name: str, summary: str, *works: Callable[..., Any]) -> None:
 _group(
     "kb",
     "Teach, look into and curate the knowledge base.",
-    *(kb_labels.import_file, kb_labels.learn, kb_labels.elicit),
+    *(kb.import_file, kb.learn, kb.elicit),
     *(kb.list_cases, kb.show, kb.edit, kb.approve, kb.retire, kb.stats, kb.reindex),
-    *(kb_backup.export, kb_backup.restore),
+    *(kb.export, kb.restore),
 )
 _group(
     "policy",
     "Look at policies, and draft, approve and roll back their guidance.",
     *(policy.list_policies, policy.show, policy.suggest, policy.approve, policy.rollback),
 )
-_group("users", "Add, list and remove the people who may sign in.", users.add, users.list_users, users.remove)
-_group("reviews", "Take moderators' decisions back.", reviews.undo)
-_group("dlq", "Look at dead letters, and send them again.", dlq.list_letters, dlq.redrive)
+_group("users", "Add, list and remove the people who may sign in.", team.add, team.list_users, team.remove)
+_group("reviews", "Take moderators' decisions back.", team.undo)
+_group("dlq", "Look at dead letters, and send them again.", run.list_letters, run.redrive)
 
 
 @app.callback()
@@ -100,7 +81,7 @@ def _config_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    runtime.tune()
+    shell.tune()
     try:
         app(args=_config_first(sys.argv[1:]), prog_name="patmd")
     except SystemExit as done:

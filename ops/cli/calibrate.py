@@ -271,7 +271,7 @@ def _notes(done: "Calibrated", policy: "Policy", settings: "shell.Settings") -> 
 
 def _file_of(policy: "Policy", choices: list[str]) -> str | None:
     """Of the names and paths that the operator gave, the last path that holds this policy."""
-    from detector.policies.policy import read_policy
+    from detector.policies import read_policy
 
     files = [each for each in choices if each.endswith(".toml")]
     return next((each for each in reversed(files) if read_policy(Path(each).expanduser()).name == policy.name), None)

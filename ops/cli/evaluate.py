@@ -1,11 +1,13 @@
-"""`patmd eval` and `patmd replay`."""
+"""`patmd eval`, `replay` and `report`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from detector.jsontext import printable
 from ops.cli import shell, terminal
+from ops.words import counted
 
 Variants = Annotated[
     list[str] | None,
@@ -50,7 +52,7 @@ async def evaluate(
     revision = _revision(kb, "current")
     from kb_sync.files import FileOptions, read_posts
     from ops.cli import inputs
-    from ops.evaluation import arms, runner, sources
+    from ops.evaluation import arms, runner
 
     floors = runner.floors(fail_under or [])
     plan = arms.Plan(policy, _names(variant), assignments or [], shell.config_file, against, learn, bool(noise))
@@ -61,7 +63,7 @@ async def evaluate(
         if dry_run:
             return inputs.dry_run(posts, log, as_json, limit)
         rows = log.usable(posts, limit)
-    examples = sources.FileExamples(file.name, rows, posts.folder, log.count)
+    examples = runner.FileExamples(file.name, rows, posts.folder, log.count)
     return _print(await runner.evaluate(parts, plan, revision, examples, floors, out), out, as_json) and not log.count
 
 
@@ -100,7 +102,7 @@ async def replay(
     revision = _revision(kb, "current", "before")
     from kb_sync.files import FileOptions, read_labels
     from ops.cli import inputs
-    from ops.evaluation import arms, runner, sources
+    from ops.evaluation import arms, runner
     from stream.formats import PostDecoder
     from stream.ranges import open_range, parse_bound
 
@@ -119,7 +121,7 @@ async def replay(
     async with open_range(kafka, kafka.topics.posts, *bounds) as span:
         decoder = parts.own(PostDecoder(parts.settings.input))
         title = f"topic {kafka.topics.posts}, from {start or 'its start'} to {end or 'its end'}"
-        examples = sources.TopicExamples(
+        examples = runner.TopicExamples(
             title, min(span.size, limit or span.size), span.records(), decoder, parts.recorder, name, known
         )
         moment = await span.began() if kb == "before" else revision
@@ -156,3 +158,66 @@ def _revision(kb: str, *words: str) -> int | None:
     if kb not in words and not kb.isdecimal():
         raise typer.BadParameter(f"use {', '.join(words)} or a revision's number", param_hint="--kb")
     return int(kb) if kb.isdecimal() else None
+
+
+async def report(
+    database: "shell.Database",
+    ledger: "shell.Ledger",
+    policies: "shell.Policies",
+    /,
+    since: Annotated[str, typer.Option(help="A time (2026-01-31T12:00Z) or an age (6h, 7d).")] = "7d",
+    policy: Annotated[str | None, typer.Option(help="Only this policy.")] = None,
+    as_json: shell.Json = False,
+) -> None:
+    """Volume by action, precision of flags, misses estimated from audits, patterns, model calls and lag."""
+    from detector.store import statistics
+
+    start = shell.time_given("--since", since)
+    name = policy and policies.choose(policy).name
+    found = await database.read(statistics.gather, ledger.name, start, name)
+    terminal.emit(found) if as_json else _print_report(found)
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    since = printable(report["since"])
+    if not any(found["verdicts"] for found in report["policies"].values()):
+        return terminal.say(f"The ledger has no verdicts since {since}.")
+    for policy, found in report["policies"].items():
+        terminal.say(f"{policy}: {counted(found['verdicts'], 'verdict')} since {since}")
+        shares = (f"{count} {step} ({found['decided_share'][step]:.0%})" for step, count in found["decided_by"].items())
+        counts = {
+            "actions": ", ".join(f"{n} {name}" for name, n in found["actions"].items()),
+            "decided_by": ", ".join(shares),
+        }
+        terminal.report(counts | {"flags": _flags(found["flags"]), "misses": _misses(found["misses"])}, False)
+        for key in ("most_used", "most_overturned"):
+            if rows := found[key]:
+                terminal.say(f"\nPatterns {key.replace('_', ' ')}")
+                terminal.table(
+                    ["case", "uses", "reviewed", "overturned", "pattern"],
+                    [list((row | {"pattern": terminal.shortened(row["pattern"], 90)}).values()) for row in rows],
+                )
+        terminal.say()
+    if calls := report["model_calls"]:
+        terminal.table([name.replace("_", " ") for name in calls[0]], (list(each.values()) for each in calls))
+    if lag := report["lag_seconds"]:
+        terminal.say(
+            "\nFrom post to verdict: {p50:.1f} s at the median, {p95:.1f} s at p95, {max:.1f} s at most.".format(**lag)
+        )
+
+
+def _flags(flags: dict[str, Any]) -> str:
+    if not flags["reviewed"]:
+        return "none of {flagged} has been reviewed".format(**flags)
+    return "precision {precision:.1%} [{interval[0]:.1%}, {interval[1]:.1%}]; {reviewed} of {flagged} reviewed".format(
+        **flags
+    )
+
+
+def _misses(misses: dict[str, Any]) -> str:
+    if not misses["reviewed"]:
+        return "unknown: none of the {audited} allowed posts drawn for audit has been reviewed".format(**misses)
+    return (
+        "about {estimate:.0f} [{estimate_interval[0]:.0f}, {estimate_interval[1]:.0f}], as {harmful} of {reviewed} "
+        "audited posts that were allowed are harmful ({audited} were drawn)".format(**misses)
+    )

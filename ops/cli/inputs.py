@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 from detector.errors import UsageError
 from detector.messages import Post
 from kb_sync.files import PostFile, Reject, Row, write_rejects
-from kb_sync.files.images import is_address
-from kb_sync.files.rejects import usable
+from kb_sync.files.cells import is_address
+from kb_sync.files.options import usable
 from ops.cli import terminal
 
 T = TypeVar("T")

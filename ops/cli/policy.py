@@ -61,7 +61,7 @@ async def show(
 
 async def suggest(parts: "shell.Parts", /, policy: shell.Policy = None, as_json: shell.Json = False) -> None:
     """Draft guidance from a policy's corrections, and test it on the newest decisions. Applies nothing."""
-    from ops.policy_views import describe_guidance
+    from ops.desk.policies import describe_guidance
 
     draft = describe_guidance(await parts.drafter().draft(parts.policies.one(policy)))
     terminal.emit(draft) if as_json else _print_draft(draft)
@@ -78,13 +78,13 @@ async def approve(
     as_json: shell.Json = False,
 ) -> None:
     """Give a draft of guidance to the judge, as it is or edited. Workers take it up at once."""
-    from detector import charsets
+    from detector import bytetext
     from kb_sync.patterns import approval
-    from ops.policy_views import describe_guidance
+    from ops.desk.policies import describe_guidance
 
     if file and text is not None:
         raise typer.BadParameter("give --text or --file, not both")
-    edited = charsets.decode(file.read_bytes()) if file else text
+    edited = bytetext.decode(file.read_bytes()) if file else text
     approved, revision = await database.write(approval.approve, policies, guidance_id, edited, by)
     if as_json:
         return terminal.emit(describe_guidance(approved) | {"revision": revision})

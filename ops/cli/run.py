@@ -1,4 +1,4 @@
-"""`patmd demo`, `run`, `broker` and `doctor`."""
+"""`patmd demo`, `run`, `broker`, `doctor` and `dlq`."""
 
 from typing import Annotated
 
@@ -30,13 +30,13 @@ async def run(
     import asyncio
 
     from ops import sidecar
-    from ops.monitoring import spans
+    from ops.monitoring import logs
     from ops.wiring import open_parts
-    from stream.consumer.watchdog import enforce
+    from stream.consumer.agent import enforce
 
     roles, stop = sidecar.parse_roles(role or []), sidecar.stop_on_signal()
     enforcing = asyncio.create_task(enforce(stop, settings.worker.drain_seconds + 60))
-    with spans.exporting():
+    with logs.exporting():
         async with open_parts(settings, migrate=False) as parts:
             await sidecar.run(parts, roles, stop)
     enforcing.cancel()
@@ -77,3 +77,31 @@ async def doctor(settings: "shell.Settings", /, as_json: shell.Json = False) -> 
     if as_json:
         terminal.emit({"ok": healthy, "checks": findings})
     return healthy
+
+
+async def list_letters(
+    settings: "shell.Settings",
+    /,
+    everything: Annotated[bool, typer.Option("--all", help="Also those already sent again.")] = False,
+    as_json: shell.Json = False,
+) -> None:
+    """List the records that couldn't be used, each with its cause."""
+    from stream.dead_letters import pending_letters
+
+    rows = []
+    async for letter in pending_letters(settings.kafka, everything):
+        record, value = letter.record, (letter.record.value or b"").decode(errors="backslashreplace")
+        if as_json:
+            terminal.emit({**record.source.model_dump(), "time": record.time, "cause": letter.cause, "value": value})
+        else:
+            place = f"{record.topic}/{record.partition}/{record.offset}"
+            rows.append([place, record.time, letter.cause, terminal.shortened(value, 60)])
+    if not as_json:
+        terminal.table(["origin", "time", "cause", "value"], rows) if rows else terminal.note("No dead letters.")
+
+
+async def redrive(settings: "shell.Settings", /, as_json: shell.Json = False) -> None:
+    """Send each listed dead letter back to the topic that it came from."""
+    from stream.dead_letters import redrive_letters
+
+    terminal.report({"redriven": await redrive_letters(settings.kafka)}, as_json)

@@ -1,6 +1,10 @@
-"""What all commands share: settings, exit codes and signals, and the flags that recur."""
+"""What all commands share: the process's set-up, settings, exit codes and signals, and the flags that recur."""
 
+import ctypes
+import gc
 import inspect
+import os
+import platform
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
@@ -18,7 +22,7 @@ if TYPE_CHECKING:  # The types of what commands need. Importing them for real wo
     from kb_sync.patterns.writer import PatternWriter as PatternWriter
     from kb_sync.reviews.intake import ReviewIntake as ReviewIntake
     from ops.api import Moderator as Moderator
-    from ops.policy_views import PolicyViews as PolicyViews
+    from ops.desk.policies import PolicyViews as PolicyViews
     from ops.settings import Settings as Settings
     from ops.wiring import Parts as Parts
 
@@ -70,7 +74,7 @@ def _execute(work: "Callable[[Settings], Awaitable[bool | None]]", service: bool
     import asyncio
     import signal
 
-    from detector import progress
+    from detector import concurrency
     from detector.errors import PatmdError, UsageError
     from ops import settings
     from ops.monitoring import logs
@@ -78,7 +82,7 @@ def _execute(work: "Callable[[Settings], Awaitable[bool | None]]", service: bool
     async def guarded() -> bool | None:
         loaded = settings.load(config_file)
         logs.configure(loaded.log, service)
-        progress.display.set(terminal.progress)
+        concurrency.display.set(terminal.progress)
         if not service and (task := asyncio.current_task()):
             for number in (signal.SIGTERM, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, task.cancel)
@@ -114,3 +118,25 @@ def range_given(since: str | None, until: str | None) -> tuple[datetime | None, 
     if start and end and start > end:
         raise typer.BadParameter("--since is later than --until")
     return start, end
+
+
+_ENVIRONMENT = {
+    # torch's threads otherwise spin while they wait, which makes it many times slower on cores that it shares.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # Milvus Lite is built on Arrow, whose own allocator keeps several times as much after each change to the index.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # On a CPU, torch has oneDNN compile kernels for each shape of batch. Two caches would each keep 1,024 of them.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
+}
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
+
+
+def tune() -> None:
+    """Call it before torch or Arrow is imported. Whatever the operator has set in the environment stands."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    # glibc gives threads heaps of their own, and what is freed in one is of no use to the others.
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+    gc.set_threshold(10_000)  # At the default of 700, a busy worker often collects, and walks all of torch.

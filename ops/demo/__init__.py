@@ -9,10 +9,8 @@ from detector.settings import CheckSettings
 from ops import sidecar
 from ops.api import Moderator
 from ops.cli import terminal
-from ops.demo.routes import DirectRoute, Route, through_kafka
-from ops.demo.script import Script
-from ops.demo.story import play, step
-from ops.http import server
+from ops.demo.story import DirectRoute, Route, Script, play, step, through_kafka
+from ops.http import app
 from ops.monitoring import logs
 from ops.settings import Settings
 from ops.wiring import Parts, open_parts
@@ -33,7 +31,7 @@ async def run_demo(given: Settings, serve: bool) -> None:
         broker = LocalBroker(folder / "kafka", free_port())
         parts = await stack.enter_async_context(open_parts(_settings(given, script, folder, broker.address)))
         if serve:
-            server.listen(given.http).close()  # A port that is taken should be told now, not at the end.
+            app.listen(given.http).close()  # A port that is taken should be told now, not at the end.
         await parts.judge_model.check()
         model = await parts.judge.name()
         terminal.say(_TRIAL if model == TRIAL_MODEL else f"The judge is {model}.")

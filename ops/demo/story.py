@@ -2,15 +2,111 @@
 
 import asyncio
 import textwrap
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
-from detector.messages import Post, Review, Verdict
+from detector import jsontext
+from detector.content import Picture
+from detector.errors import PatmdError
+from detector.messages import LABELS, Label, Post, Review, Verdict
+from detector.settings import read_toml
 from detector.store import cases, tasks
 from detector.store.cases import Case
+from ops import sidecar
 from ops.api import Moderator
 from ops.cli import terminal
-from ops.demo.routes import Route
-from ops.demo.script import Script
+from ops.http.settings import HttpSettings
 from ops.wiring import Parts
+from stream import clients
+from stream.publisher import Publisher
+from stream.records import Record
+
+_FOLDER = Path(__file__).with_name("examples")
+
+
+def _post(fields: dict[str, Any]) -> Post:
+    """With its picture inside, as a post from Kafka can't name a file."""
+    post = Post.parse(fields)
+    return post.model_copy(update={"images": [Picture((_FOLDER / name).read_bytes()).data_uri for name in post.images]})
+
+
+@dataclass(frozen=True)
+class Script:
+    policy: str
+    sample: list[tuple[Post, Label]]
+    posts: list[Post]
+    miss: Post
+    note: str
+    similar: Post
+    for_the_queue: list[Post]
+
+    @classmethod
+    def load(cls) -> Self:
+        table, starter = read_toml(_FOLDER / "examples.toml"), read_toml(_FOLDER / "starter.toml")
+        sample = [
+            (Post(id=f"{label}-{n}", text=text), label) for label in LABELS for n, text in enumerate(starter[label], 1)
+        ]
+        posts, queue, miss = [*map(_post, table["posts"])], [*map(_post, table["queue"])], table["miss"]
+        return cls(table["policy"], sample, posts, _post(miss["post"]), miss["note"], _post(miss["similar"]), queue)
+
+
+@dataclass(frozen=True)
+class _KafkaRoute:
+    publisher: Publisher
+    consumer: Any
+    sidecar: asyncio.Task[None]
+
+    async def post(self, post: Post) -> None:
+        await self.publisher.send(Record(post.to_json(), post.id.encode(), topic=self.publisher.settings.topics.posts))
+
+    async def review(self, review: Review) -> None:
+        await self.publisher.send(Record(review.to_json(), topic=self.publisher.settings.topics.reviews))
+
+    async def next_verdict(self) -> Verdict:
+        while not self.sidecar.done():
+            for [record] in (await self.consumer.getmany(timeout_ms=500, max_records=1)).values():
+                return Verdict.parse(jsontext.loads(record.value))
+        raise PatmdError(f"the sidecar stopped: {self.sidecar.exception()}")
+
+
+@asynccontextmanager
+async def through_kafka(parts: Parts) -> AsyncIterator[_KafkaRoute]:
+    kafka, stop = parts.settings.kafka, asyncio.Event()
+    await clients.ensure_topics(kafka, list(kafka.topics.model_dump().values()))
+    async with clients.reader(kafka) as consumer, aclosing(Publisher(kafka)) as publisher:
+        consumer.assign(await clients.partitions(kafka, kafka.topics.verdicts))
+        quiet = parts.under(parts.settings.model_copy(update={"http": HttpSettings()}))  # The port is the console's.
+        running = asyncio.create_task(sidecar.run(quiet, sidecar.KAFKA_ROLES, stop))
+        try:
+            yield _KafkaRoute(publisher, consumer, running)
+        finally:
+            stop.set()
+            await asyncio.wait([running])
+
+
+class DirectRoute:
+    """The same detector, ledger and review rules, called in place."""
+
+    def __init__(self, moderator: Moderator) -> None:
+        self._moderator = moderator
+        self._judging: list[asyncio.Task[Any]] = []
+        self._moderated: list[Verdict] = []
+
+    async def post(self, post: Post) -> None:
+        self._judging.append(asyncio.create_task(self._moderator.judge(post)))
+
+    async def review(self, review: Review) -> None:
+        taken = await self._moderator.review(review)
+        self._moderated += [taken.verdict] if taken.verdict else []
+
+    async def next_verdict(self) -> Verdict:
+        return self._moderated.pop(0) if self._moderated else (await self._judging.pop(0))[0]
+
+
+Route = _KafkaRoute | DirectRoute
 
 
 async def play(parts: Parts, route: Route, script: Script) -> None:

@@ -1,6 +1,7 @@
-"""The arms of a run: each variant, under each configuration and each swept value."""
+"""The arms of a run: each variant of the paper's Tables 2 and 3, under each configuration and each swept value."""
 
 import json
+import random
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import product
@@ -11,18 +12,82 @@ from detector.errors import BadInput, UsageError
 from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Lapsed, Weigher
 from detector.live.threads import Threads
-from detector.models.cached import CachedModel
+from detector.method.judge import ModelJudge
+from detector.method.rerank import Reminders, RiskGuide, cite
+from detector.method.retrieval import PreparedPost
+from detector.models.encoders import MODALITIES, Modality
+from detector.models.rerankers import CosineReranker
 from detector.pipeline import Detector
 from detector.policies import Policy
 from detector.store import cases, revisions
+from detector.store.answers import CachedModel
 from detector.store.database import Database
 from kb_sync.calibration import draft
 from kb_sync.calibration.targets import Targets
 from kb_sync.patterns.writer import PatternWriter
 from ops import settings
-from ops.evaluation import scratch, variants
-from ops.evaluation.overlap import Overlap
+from ops.evaluation import scratch
+from ops.evaluation.scratch import Overlap
 from ops.wiring import Parts
+
+
+@dataclass(frozen=True)
+class RandomGuide:
+    """K patterns drawn at random, the same ones for the same post on each run."""
+
+    database: Database
+    top_k: int
+    revision: int | None
+    _states: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
+
+    async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders:
+        revision = (await self.database.read(revisions.head)).revision if self.revision is None else self.revision
+        if not self.top_k:
+            return Reminders(revision)
+        if revision not in self._states:
+            states = await self.database.read(cases.guiding_states, policy.name, revision)
+            self._states.clear()
+            self._states[revision] = states
+        allowed = [state for case_id, state in self._states[revision] if case_id not in prepared.hidden]
+        drawn = random.Random(prepared.content.hash).sample(allowed, min(self.top_k, len(allowed)))
+        found = sorted(await self.database.read(cases.active, drawn, revision), key=lambda case: case.id)
+        return Reminders(revision, [cite(case) for case in found])
+
+
+def _ranked(variant: str, guide: RiskGuide) -> RiskGuide:
+    retriever, ranker = guide.retriever, guide.ranker
+    if variant == "no-tree":
+        ranker = replace(ranker, settings=ranker.settings.model_copy(update={"gamma": 0}))
+    elif variant == "no-rerank":
+        ranker = replace(ranker, rerankers=dict.fromkeys(MODALITIES, CosineReranker()))
+    elif variant != "patmd":
+        only: Modality = "image" if variant == "image-only" else "text"
+        retriever = replace(retriever, modalities=[only])
+        ranker = replace(ranker, rerankers={only: ranker.rerankers[only]})
+    return RiskGuide(retriever, ranker)
+
+
+_RANKED = ("no-tree", "no-rerank", "image-only", "text-only", "patmd")
+VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "prior-only", "no-guidance", "live")
+WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
+
+
+def apply(variant: str, live: Detector, guide: RiskGuide, revision: int | None) -> Detector:
+    """The paper's variants have no precedent, calibration, guidance or thresholds: the judge alone decides."""
+    if variant == "live":
+        return live
+    if variant == "no-guidance":
+        return replace(live, guidebook=None)
+    if variant == "prior-only":
+        return replace(live, precedents=None, cases_only=True)
+    paper = replace(live, thresholds=None, precedents=None, weigher=None, quick=None, guidebook=None)
+    if variant in _RANKED:
+        return replace(paper, guide=_ranked(variant, guide))
+    top_k = guide.ranker.settings.top_k if variant == "random" else 0
+    # The trial judge is only ever asked for its label.
+    judge = replace(live.judge, plain=variant == "plain") if isinstance(live.judge, ModelJudge) else live.judge
+    return replace(paper, guide=RandomGuide(guide.ranker.database, top_k, revision), judge=judge)
+
 
 _JUDGED = 300  # As `patmd calibrate` does by default.
 _NO_CASES = (
@@ -85,8 +150,8 @@ def _listed(value: str) -> list[str]:
 
 async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]:
     """`kb` is a revision, or the time before which to take it, or None for the current one."""
-    if unknown := [name for name in plan.variants if name not in variants.VARIANTS]:
-        raise UsageError(f"unknown variant {unknown[0]!r}: use {', '.join(variants.VARIANTS)}")
+    if unknown := [name for name in plan.variants if name not in VARIANTS]:
+        raise UsageError(f"unknown variant {unknown[0]!r}: use {', '.join(VARIANTS)}")
     configurations = [("", plan.config), *([(f"@{plan.against.stem}", plan.against)] if plan.against else [])]
     arms: list[Arm] = []
     chosen: dict[Database, int] = {}  # Arms on one store get one revision, however it changes meanwhile.
@@ -140,12 +205,12 @@ async def _arm(
     overlap = Overlap(parts.database, parts.encoders)
     await parts.database.read(overlap.load, policy.name, pinned)
     learner = scratch.Learner(parts.intake, _writer(variant, parts)) if learns else None
-    detector = variants.apply(variant, live, parts.guide(pinned), pinned)
+    detector = apply(variant, live, parts.guide(pinned), pinned)
     return Arm(name, variant, parts.settings, parts.threads, policy, revision, detector, overlap, learner, notes)
 
 
 def _writer(variant: str, parts: Parts) -> PatternWriter | None:
-    if variant in variants.WITHOUT_PATTERNS:
+    if variant in WITHOUT_PATTERNS:
         return None
     checker = parts.pattern_writer.checker
     return replace(

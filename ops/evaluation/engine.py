@@ -5,17 +5,36 @@ from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from detector.concurrency import in_order
-from detector.content import Content
+from detector.content import Content, Picture, digest
 from detector.live.threads import Threads
+from detector.media import encode_picture
 from detector.media.failures import GONE
 from detector.messages import Label, Post, Problem, Source, Verdict
-from detector.models.cached import Usage, current_usage
 from detector.store import contents
+from detector.store.answers import Usage, current_usage
 from detector.store.database import Database
 from ops.evaluation.arms import Arm, Plan
-from ops.evaluation.noise import salt_and_pepper
-from ops.evaluation.overlap import Hidden
+from ops.evaluation.scratch import Hidden
+
+SHARE = 0.1
+
+
+def salt_and_pepper(content: Content) -> Content:
+    """The same post always gets the same noise."""
+    pictures = tuple(_speckled(picture) for picture in content.pictures)
+    return replace(content, pictures=pictures, sources=tuple(digest("noise", source) for source in content.sources))
+
+
+def _speckled(picture: Picture) -> Picture:
+    pixels = np.array(picture.open())
+    draw = np.random.default_rng(int(digest(picture.data), 16)).random(pixels.shape[:2])
+    pixels[draw < SHARE] = 0
+    pixels[draw < SHARE / 2] = 255
+    return encode_picture(Image.fromarray(pixels), lossless=True)
 
 
 @dataclass(frozen=True)

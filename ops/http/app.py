@@ -1,11 +1,17 @@
-"""The application: probes and metrics for every role, and for the http role the API and the console."""
+"""The application and its server: probes and metrics for every role, and for the http role the API and console."""
 
-from collections.abc import Sequence
+import asyncio
+import socket
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import prometheus_client
+import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
@@ -13,13 +19,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from detector.errors import BadInput, PatmdError
+from detector.errors import BadInput, PatmdError, UsageError
 from detector.store.database import Database
-from ops.http.access import may_monitor
-from ops.http.guard import Guard
+from detector.telemetry import logger
+from ops.api import Moderator
+from ops.desk.queue import Desk
+from ops.http import desk_routes, knowledge_routes, post_routes
+from ops.http.access import Guard, may_monitor
 from ops.http.settings import HttpSettings
 from ops.http.wire import BODIES, Failure, Json, answer_to
 from ops.monitoring.health import Health
+from ops.wiring import Parts
+from stream.formats import ReviewDecoder
 
 _FAILURES: dict[int | str, Any] = {
     "4XX": {"model": Failure, "description": "The request is at fault, and the message says how."},
@@ -93,3 +104,84 @@ def _complete(document: dict[str, Any]) -> None:
 
 async def _failed(_: Request, error: Exception) -> Response:
     return answer_to(error)
+
+
+# A request is lost if it is sent as the server closes an idle connection, so the client must be the first to close.
+_IDLE_SECONDS = 120
+
+
+class CannotListen(PatmdError):
+    pass
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # The sidecar handles them, so that every role drains.
+
+
+def listen(settings: HttpSettings) -> socket.socket:
+    if not (settings.is_loopback or settings.secret):
+        raise UsageError(f"http.host is {settings.host!r}, which others can reach: set http.token too")
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise CannotListen(
+            f"can't listen on {settings.host}:{settings.port} ({error.strerror}): choose another http.port"
+        ) from None
+
+
+async def serve(app: ASGIApp, listener: socket.socket, drain_seconds: float) -> None:
+    """Runs until cancelled, and then lets the requests in flight finish."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=int(drain_seconds),
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving
+
+
+log = logger(__name__)
+
+
+def chores(parts: Parts, health: Health, api: bool, required: bool) -> list[Coroutine[Any, Any, None]]:
+    """It listens at once. With no `api` it serves only the probes and metrics, and only if a port is set."""
+    settings = parts.settings.http
+    if not (api or "port" in settings.model_fields_set):
+        return []
+    try:
+        listener = parts.stack.enter_context(listen(settings))
+    except CannotListen as error:
+        if required:
+            raise
+        log.warning("running without HTTP", cause=str(error))  # As a second worker on one machine does.
+        return []
+    log.info("listening", url=f"http://{settings.host}:{settings.port}")
+    application = build(settings, health, parts.database, _routes(parts, health) if api else [])
+    return [serve(application, listener, parts.settings.worker.drain_seconds)]
+
+
+def _routes(parts: Parts, health: Health) -> list[APIRouter]:
+    settings, store = parts.settings, (parts.database, parts.ledger, parts.policies)
+    decoder = parts.own(ReviewDecoder(settings.reviews, settings.input))
+    desk = Desk(*store, parts.intake, timedelta(seconds=settings.http.lease_seconds))
+    return [
+        post_routes.routes(Moderator(parts, has_chores=True), desk, decoder, settings.worker.in_flight),
+        desk_routes.queue_routes(desk),
+        desk_routes.lookup_routes(*store, parts.undoer),
+        knowledge_routes.case_routes(parts.database),
+        knowledge_routes.policy_routes(parts.policy_views, partial(parts.drafter, in_background=True)),
+        desk_routes.overview_routes(*store, health),
+    ]

@@ -7,7 +7,48 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from detector.messages import Action, Message, Post, Verdict
 from detector.post_fields import Shown, describe
-from ops.http import categories
+
+TEXT_ONLY = (
+    "harassment",
+    "harassment/threatening",
+    "hate",
+    "hate/threatening",
+    "illicit",
+    "illicit/violent",
+    "sexual/minors",
+)
+"""OpenAI's types refuse `image` as an input of these. We judge pictures under them all the same."""
+NAMES = (
+    *TEXT_ONLY,
+    "self-harm",
+    "self-harm/instructions",
+    "self-harm/intent",
+    "sexual",
+    "violence",
+    "violence/graphic",
+)
+
+_SPELLED = {name.replace("/", "."): name for name in NAMES}  # A policy's name and a rule's id can hold no slash.
+_POLICIES = {"hateful": "hate", "misogynistic": "hate", "offensive": "harassment", "threats": "violence"}
+_RULES = {
+    ("harassment", "wishing-harm"): "harassment/threatening",
+    ("self-harm", "at-risk"): "self-harm/intent",
+    ("self-harm", "method"): "self-harm/instructions",
+    ("self-harm", "encouragement"): "self-harm/instructions",
+    ("sexual", "minors"): "sexual/minors",
+    ("threats", "threat"): "harassment/threatening",
+    ("threats", "incitement"): "illicit/violent",
+}
+_OTHERWISE = "illicit"
+
+
+def of(policy: str, rule: str | None) -> set[str]:
+    """Never none, so a client that knows only these sees every flag. A main category is always among them."""
+    by_policy = _SPELLED.get(policy) or _POLICIES.get(policy)
+    by_rule = _RULES.get((policy, rule or "")) or _SPELLED.get(rule or "")
+    named = {name for name in (by_policy, by_rule) if name}
+    return named | {(by_policy or by_rule or _OTHERWISE).partition("/")[0]}
+
 
 MOST_TEXTS = 100
 
@@ -88,9 +129,9 @@ def result(post: Post, verdicts: Sequence[Verdict]) -> dict[str, Any]:
     if is_empty(post):
         nothing = {"action": "allow", "label": "benign", "score": 0.0, "rationale": "The input is empty."}
         verdicts = [verdict.model_copy(update=nothing) for verdict in verdicts]
-    counted: dict[str, list[Verdict]] = {name: [] for name in categories.NAMES}
+    counted: dict[str, list[Verdict]] = {name: [] for name in NAMES}
     for verdict in verdicts:
-        for name in (verdict.policy, *categories.of(verdict.policy, verdict.rule)):
+        for name in (verdict.policy, *of(verdict.policy, verdict.rule)):
             counted.setdefault(name, []).append(verdict)
     kinds = [kind for kind, given in (("text", post.text), ("image", post.images)) if given]
     return Result(
@@ -98,7 +139,7 @@ def result(post: Post, verdicts: Sequence[Verdict]) -> dict[str, Any]:
         categories={name: any(map(_is_flagged, found)) for name, found in counted.items()},
         category_scores={name: max(map(_score, found), default=0) for name, found in counted.items()},
         category_applied_input_types={
-            name: [kind for kind in kinds if found and (kind == "text" or name not in categories.TEXT_ONLY)]
+            name: [kind for kind in kinds if found and (kind == "text" or name not in TEXT_ONLY)]
             for name, found in counted.items()
         },
         post_id=post.id,

@@ -14,7 +14,7 @@ from detector.messages import Id, Message, Post, Review, Verdict
 from detector.store import reports
 from detector.telemetry import stage
 from ops.api import Moderator
-from ops.desk import Desk
+from ops.desk.queue import Desk
 from ops.http import moderations, wire
 from ops.http.access import Anyone, Caller, Lead, require_lead
 from ops.http.wire import Json

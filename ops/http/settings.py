@@ -4,7 +4,7 @@ from ipaddress import ip_address, ip_network
 
 from pydantic import Field, SecretStr, field_validator
 
-from detector.section import Names, Section
+from detector.settings import Names, Section
 
 
 def is_loopback(host: str) -> bool:

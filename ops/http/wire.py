@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from detector import jsontext
 from detector.errors import Conflict, NotFound, Unavailable
 from detector.messages import Id, Message, Problem
-from detector.policies.policy import NAME
+from detector.policies import NAME
 
 PolicyName = Annotated[str | None, Query(pattern=NAME)]
 Limit = Annotated[int, Query(ge=1, le=200)]

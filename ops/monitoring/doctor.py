@@ -5,6 +5,7 @@ import io
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle, islice
 from typing import Literal
 
 from PIL import Image
@@ -12,20 +13,72 @@ from pydantic import BaseModel
 
 from detector import prompts
 from detector.content import Content, Picture
-from detector.encoding.rerankers import Piece
-from detector.encoding.vectors import MODALITIES, Modality
 from detector.errors import PatmdError, Unavailable, Unjudgeable
 from detector.evidence.weigher import Lapsed, Weigher, prompts_warning
-from detector.method import forms
-from detector.method.model_judge import ModelJudge
-from detector.models.protocol import InvalidOutput, ModelBackend, Question, TooLong
+from detector.media import encode_picture
+from detector.method import judge
+from detector.method.judge import ModelJudge
+from detector.models.encoders import MODALITIES, Modality
+from detector.models.protocol import InvalidOutput, Model, ModelBackend, Question, TooLong
+from detector.models.rerankers import Piece
+from detector.models.server import LEAST_COUNT
 from detector.policies import Policy
-from detector.quick.rater import Brief
+from detector.quick.look import GuidedPolicy
 from detector.store import catalogue, retention, revisions, users
-from ops.monitoring import dependencies, full_part
+from ops.monitoring import health
 from ops.wiring import Parts
 from ops.words import counted
 from stream import clients
+
+_WORDS = ("apple", "lantern", "meadow", "harbour", "pencil", "violin", "thunder", "walnut")
+_COLOURS = ("grey", "red", "green", "blue", "yellow")
+_TRIALS = (("lantern", "red"), ("violin", "blue"))
+
+
+class _Recalled(BaseModel):
+    word: str
+    colour: str | None = None
+
+
+@dataclass(frozen=True)
+class Size:
+    dense_chars: int
+    """Of a post's text, at about a token each, as in Chinese."""
+    plain_chars: int
+    """Of the policy, the patterns and the instructions."""
+    pictures: int
+    side: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    recalled: bool
+    tokens: int | None
+    """The prompt's, if the server gives a count that could be true."""
+
+
+async def read_front(model: Model, size: Size) -> Reading:
+    """Asks for a word and a colour that stand first in a prompt of that size. Raises TooLong or Unavailable."""
+    tokens = None
+    for word, colour in _TRIALS:
+        try:
+            answer = await model.ask(_question(size, word, colour))
+        except InvalidOutput:
+            return Reading(False, tokens)
+        tokens = answer.prompt_tokens if answer.prompt_tokens >= LEAST_COUNT else None
+        if answer.fields["word"] != word or (size.pictures and answer.fields["colour"] != colour):
+            return Reading(False, tokens)
+    return Reading(True, tokens)
+
+
+def _question(size: Size, word: str, colour: str) -> Question:
+    colours = [colour, *["grey"] * size.pictures][: size.pictures]
+    pictures = tuple(encode_picture(Image.new("RGB", (size.side, size.side * 3 // 4), each)) for each in colours)
+    filler = "".join([*islice(cycle("3 1 4 1 5 9 "), size.dense_chars), *islice(cycle(" and then"), size.plain_chars)])
+    fields = {"word": judge.choice(_WORDS)} | ({"colour": judge.choice(_COLOURS)} if pictures else {})
+    prompt = prompts.render("doctor/front", word=word, filler=filler, pictures=pictures)
+    return Question(pictures, prompt, judge.record(**fields), _Recalled, 60)
+
 
 _SECONDS = 600  # A model's first use downloads it.
 
@@ -51,7 +104,7 @@ async def examine(parts: Parts) -> AsyncIterator[Finding]:
         ("broker", None, _broker),
         ("topics", "broker", _topics),
         ("store", None, _store),
-        ("disk", "store", dependencies.disk),
+        ("disk", "store", health.disk),
         ("access", "store", _access),
         ("ledgers", "store", _ledgers),
         ("encoders", None, _encoders),
@@ -185,24 +238,24 @@ async def _full_part(parts: Parts) -> str:
     prompts_around = (ModelJudge(model, method).question(Content(), each, []).prompt for each in parts.policies.enabled)
     around = max(map(len, prompts_around)) + method.top_k * method.answer_chars
     pictures = method.part_pictures if await model.sees_pictures() else 0
-    size = full_part.Size(method.part_chars, around, pictures, parts.settings.media.longest_side)
+    size = Size(method.part_chars, around, pictures, parts.settings.media.longest_side)
     remedy = "give the server a larger context window, or lower method.part_chars and method.part_pictures"
     try:
-        reading = await full_part.read_front(model, size)
+        reading = await read_front(model, size)
     except TooLong:
         raise _Advice(f"it doesn't fit, so large posts are cut smaller, at a cost in calls: {remedy}") from None
     if reading.recalled:
         return f"it reads the front of {reading.tokens:,} tokens" if reading.tokens else "it reads the front of one"
     if reading.tokens and parts.settings.judge.check_truncation:
         raise _Advice(f"the server counts {reading.tokens:,} tokens, but the model can't repeat the first: {remedy}")
-    if not (await full_part.read_front(model, replace(size, dense_chars=0, plain_chars=0, pictures=0))).recalled:
+    if not (await read_front(model, replace(size, dense_chars=0, plain_chars=0, pictures=0))).recalled:
         raise _Advice("the model can't repeat even a short prompt, so see for yourself that the server cuts none")
     raise Unavailable(f"its front is lost, and nothing tells patmd so. Harmful posts would be allowed: {remedy}")
 
 
 async def _quick(parts: Parts) -> str:
     rater = parts.quick_look().rater
-    [score] = await rater.scores(Content("Good morning"), [Brief(parts.policies.enabled[0])])
+    [score] = await rater.scores(Content("Good morning"), [GuidedPolicy(parts.policies.enabled[0])])
     if score is None:
         raise Unavailable("it gives no score, so it settles no post: check quick.format, and that it gives logprobs")
     return f"{await rater.name()} scores a greeting {score:.2g}"
@@ -220,7 +273,7 @@ async def _calibration(policy: Policy, parts: Parts) -> str:
 
 
 async def _word(parts: Parts, prompt: str, words: list[str], *pictures: Picture) -> str:
-    question = Question(pictures, prompts.render(f"doctor/{prompt}"), forms.record(word=forms.choice(words)), _Word, 40)
+    question = Question(pictures, prompts.render(f"doctor/{prompt}"), judge.record(word=judge.choice(words)), _Word, 40)
     return str((await parts.judge_model.ask(question)).fields["word"])
 
 

@@ -1,9 +1,15 @@
 """One role's consumer: it fetches what there is room for, commits what is finished, and outlives Kafka's outages."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import suppress
+import math
+import os
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import NoReturn
 
 from aiokafka.errors import KafkaError
 
@@ -14,9 +20,79 @@ from detector.telemetry import logger
 from stream import clients
 from stream.consumer.dispatcher import Dispatcher, RoleState
 from stream.consumer.faust_overrides import Fetch, Subscription
-from stream.consumer.window import Window
 from stream.records import Record
 from stream.settings import WorkerSettings
+
+MOST_BYTES = 2**26
+ASIDE_FACTOR = 8
+"""This many times the capacity may stand aside. Any more take up room again."""
+
+
+class Window:
+    """Covers one assignment of partitions. A record enters when it is fetched, so none can be dropped unnoticed."""
+
+    def __init__(self, capacity: int, stepped_aside: Callable[[], None] = lambda: None) -> None:
+        self._capacity, self._stepped_aside = capacity, stepped_aside
+        self._aside = Counter[tuple[int, int]]()
+        self._unfinished: dict[int, dict[int, Record]] = defaultdict(dict)
+        self._undelivered: dict[int, dict[int, tuple[Record, float]]] = defaultdict(dict)
+        self._positions: dict[int, int] = {}
+
+    def fetched(self, records: Iterable[Record], positions: Mapping[int, int]) -> None:
+        """`positions` are where the next fetch starts: past these records, aborted ones and transactions' markers."""
+        for record in records:
+            if record.offset not in self._unfinished[record.partition]:
+                self._unfinished[record.partition][record.offset] = record
+                self._undelivered[record.partition][record.offset] = (record, time.monotonic())
+        self._positions.update(positions)
+
+    def deliver(self, partition: int, offset: int) -> Record | None:
+        """The record, if it is the next of its partition. None for a repeat, and for one that would jump the queue."""
+        waiting = self._undelivered[partition]
+        return waiting.pop(offset)[0] if offset == min(waiting, default=None) else None
+
+    @contextmanager
+    def aside(self, record: Record) -> Iterator[None]:
+        """Meanwhile the record leaves its room to another. It still holds the offset back, and its bytes count."""
+        place = record.partition, record.offset
+        self._aside[place] += 1
+        self._stepped_aside()
+        try:
+            yield
+        finally:
+            self._aside[place] -= 1
+            if not self._aside[place]:
+                del self._aside[place]
+
+    def finish(self, record: Record) -> None:
+        del self._unfinished[record.partition][record.offset]
+
+    def committable(self) -> dict[int, int]:
+        """For each partition, its first unfinished offset: everything before that has its output confirmed."""
+        return {
+            partition: min([position, *self._unfinished[partition]]) for partition, position in self._positions.items()
+        }
+
+    def __len__(self) -> int:
+        return sum(map(len, self._unfinished.values()))
+
+    @property
+    def room(self) -> int:
+        held = sum(record.size for records in self._unfinished.values() for record in records.values())
+        working = len(self) - min(len(self._aside), ASIDE_FACTOR * self._capacity)
+        return 0 if held >= MOST_BYTES else max(0, self._capacity - working)
+
+    @property
+    def lag_seconds(self) -> float:
+        """Since the oldest unfinished record was produced. A record with no true time is passed over."""
+        times = [record.time_ms for records in self._unfinished.values() for record in records.values()]
+        return max(0.0, time.time() - min(filter(None, times), default=math.inf) / 1000)
+
+    @property
+    def longest_undelivered(self) -> float:
+        times = [since for waiting in self._undelivered.values() for _, since in waiting.values()]
+        return time.monotonic() - min(times) if times else 0.0
+
 
 log = logger(__name__)
 
@@ -156,3 +232,69 @@ class Agent:
 
     async def revoked(self) -> None:
         await self._end_term(min(self._settings.drain_seconds, _REBALANCE_GRACE_SECONDS))
+
+
+async def watch(agents: Sequence[Agent], check_dependencies: Callable[[], Awaitable[None]], limit: float) -> NoReturn:
+    """Exits the process with 1, uncleanly: the records in hand count a crash, so one that hangs it is given up."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(_watch_event_loop(max(limit, 60)))
+        for agent in agents:
+            tasks.create_task(_watch_agent(agent, check_dependencies, limit))
+    raise AssertionError("unreachable")
+
+
+async def enforce(stop: asyncio.Event, limit: float) -> None:
+    """Exits with 1 if the process still runs that long after `stop` is set, as a library may drop a cancellation."""
+    await stop.wait()
+    timer = threading.Timer(limit, _exit, [f"it is still running {limit:g} s after it was told to stop"])
+    timer.daemon = True
+    timer.start()
+
+
+async def _watch_agent(agent: Agent, check_dependencies: Callable[[], Awaitable[None]], limit: float) -> NoReturn:
+    role, excused = agent.role, time.monotonic()
+
+    def still_for() -> float:
+        return time.monotonic() - max(excused, role.last_progress, role.retrier.last_outage)
+
+    while True:
+        await asyncio.sleep(limit / 8)
+        try:
+            if still_for() > limit / 8 and not await agent.has_work():
+                excused = time.monotonic()
+            elif still_for() > limit:
+                asked = time.monotonic()
+                await check_dependencies()
+                if time.monotonic() - asked > limit / 4:  # So slow an answer means that it was busy or hung till now.
+                    excused = time.monotonic()
+                elif still_for() > limit:
+                    _exit(f"no progress on {agent.topic!r} for {limit:g} s, with work waiting and dependencies healthy")
+        except Unavailable as error:
+            role.retrier.note(error)
+
+
+async def _watch_event_loop(limit: float) -> NoReturn:
+    """A thread does it, as a blocked loop would block its own watcher."""
+    beat, ended = threading.Event(), threading.Event()
+
+    def listen() -> None:
+        # Counts beats missed rather than time passed, so that a suspended laptop isn't taken for a hang.
+        missed = 0
+        while not ended.wait(1):
+            missed = 0 if beat.is_set() else missed + 1
+            beat.clear()
+            if missed > limit:
+                _exit(f"the event loop has been blocked for {limit:g} s")
+
+    threading.Thread(target=listen, name="watchdog", daemon=True).start()
+    try:
+        while True:
+            beat.set()
+            await asyncio.sleep(0.5)
+    finally:
+        ended.set()
+
+
+def _exit(cause: str) -> NoReturn:
+    log.error("the worker is stuck, and exits", cause=cause)
+    os._exit(1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NoReturn, Protocol
 
-from detector import progress
+from detector import concurrency
 from detector.concurrency import cancel, step_aside
 from detector.errors import BadInput, Unavailable
 from detector.messages import Problem
@@ -103,7 +103,7 @@ class Dispatcher:
             await asyncio.wait_for(self._role.database.write(crashes.end, self._ledger, list(self._begun)), 3)
 
     async def _start_all(self) -> NoReturn:
-        progress.listener.set(self._role.progressed)
+        concurrency.listener.set(self._role.progressed)
         while True:
             await self._arrived.wait()
             await self._gather()

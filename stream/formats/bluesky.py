@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from detector.messages import Post, unreadable
-from stream.formats.draft import PostDraft, has_suffix
-from stream.formats.image_urls import UrlTemplate
-from stream.formats.outcomes import PostEvent, Skip
+from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate, has_suffix
 from stream.formats.values import as_parts, objects, optional, required
 
 CDN = "https://cdn.bsky.app/img/feed_fullsize/plain/{did}/{cid}@jpeg"

@@ -5,7 +5,7 @@ from typing import Any
 
 from detector.bytetext import Binary
 from detector.errors import BadInput
-from stream.formats.outcomes import Skip
+from stream.formats.draft import Skip
 from stream.formats.payloads import PayloadReader
 from stream.formats.values import optional, required
 

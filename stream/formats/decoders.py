@@ -8,9 +8,8 @@ from detector.errors import BadInput, UsageError
 from detector.media import failures
 from detector.messages import Post, Review, unreadable
 from stream.formats import bluesky, mastodon
-from stream.formats.image_urls import UrlTemplate
+from stream.formats.draft import PostEvent, Skip, UrlTemplate
 from stream.formats.mapped import MappedPosts, MappedReviews
-from stream.formats.outcomes import PostEvent, Skip
 from stream.formats.payloads import PayloadReader
 from stream.formats.settings import InputSettings, ReviewInputSettings
 from stream.records import Payload

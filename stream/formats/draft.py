@@ -1,15 +1,15 @@
-"""What a reader sees of a post, gathered piece by piece from an event."""
+"""What a reader sees of a post, gathered piece by piece from an event, and what a record turns out to be."""
 
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
-from detector.errors import BadInput
-from detector.field_names import kind_of_file
-from detector.messages import Relation, unreadable
-from detector.post_fields import HOLDERS
+from detector.errors import BadInput, UsageError
+from detector.messages import Post, Problem, Relation, Review, unreadable
+from detector.post_fields import HOLDERS, kind_of_file
 
 _SCHEME = re.compile(r"^https?://(www\.)?", re.IGNORECASE)
 _STREAMS = (".m3u8", ".mpd")
@@ -83,3 +83,68 @@ def has_suffix(address: str, *suffixes: str) -> bool:
 
 def names_video(address: str) -> bool:
     return kind_of_file(address) == "video"
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A well-formed record that asks nothing of us."""
+
+    reason: str
+    """One of a few fixed words, fit for a counter. Never taken from the record."""
+
+
+@dataclass(frozen=True)
+class PostEvent:
+    """A new post, an edit or a delete."""
+
+    post: Post
+    unseen: tuple[Problem, ...] = ()
+    """All that a reader sees and `post` lacks, what `post.unseen` names included. With any, it must not be allowed."""
+
+
+def outcome(decoded: PostEvent | Review | Skip, *, details: bool = False) -> dict[str, Any]:
+    """The line that `patmd decode` prints. Write it with `jsontext.dumps`: text may hold lone surrogates."""
+    if isinstance(decoded, Skip):
+        return {"outcome": "skip", "reason": decoded.reason} if details else {"outcome": "skip"}
+    if isinstance(decoded, Review):
+        fields = decoded.model_dump(exclude_defaults=not details)
+        if decoded.reviewed_at:
+            fields["reviewed_at"] = decoded.reviewed_at.isoformat().replace("+00:00", "Z")
+        return {"outcome": "review", **fields}
+    post = decoded.post
+    line: dict[str, Any] = {"outcome": "delete" if post.deleted else "post", "id": post.id}
+    if not post.deleted:
+        line |= {"text": post.text, "images": post.images}
+        line |= {name: found for name, found in post.model_dump(include={"videos", "context"}).items() if found}
+    if details:
+        unseen = [problem.model_dump() for problem in decoded.unseen]
+        line |= {"author": post.author, "version": post.version, "unseen": unseen}
+    return line
+
+
+_SLOT = re.compile(r"\{([^{}]*)\}")
+_URL = re.compile(r"\s*(https?://|data:)", re.IGNORECASE)
+
+
+class UrlTemplate:
+    """Raises UsageError unless the template is a URL that has the slot `needs`, and no slot but those it `may_use`."""
+
+    def __init__(self, template: str, setting: str, *, needs: str, may_use: tuple[str, ...] = ()) -> None:
+        slots, known = set(_SLOT.findall(template)), (needs, *may_use)
+        if needs not in slots or not slots.issubset(known) or not _URL.match(template):
+            others = "".join(f", may hold {{{slot}}}" for slot in may_use)
+            raise UsageError(
+                f"input.{setting}: for this format it must be an http(s) URL that holds {{{needs}}}{others}"
+                " and has no other slot"
+            )
+        self._template = template
+
+    def fill(self, **values: str) -> str:
+        return _SLOT.sub(lambda slot: values[slot[1]], self._template)
+
+    def for_key(self, key: str) -> str:
+        """A key that is a URL already stays as it is."""
+        if _URL.match(key):
+            return key
+        inline = self._template.startswith("data:")
+        return self.fill(key=key if inline else quote(key, safe="/", errors="surrogatepass"))

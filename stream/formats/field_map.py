@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from detector.errors import BadInput, UsageError
 from detector.messages import Problem
 from stream.formats import cloudevents, debezium
+from stream.formats.debezium import remove_placeholders, unavailable
+from stream.formats.draft import Skip
 from stream.formats.expressions import Expression
-from stream.formats.outcomes import Skip
 from stream.formats.payloads import PayloadReader
-from stream.formats.placeholders import remove_placeholders, unavailable
 from stream.formats.settings import PostMap, ReviewMap
 from stream.formats.values import unless_empty
 from stream.records import Payload

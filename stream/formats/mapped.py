@@ -1,19 +1,188 @@
 """Posts and reviews from the formats whose fields the operator names."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, get_args
 
-from detector.errors import UsageError
-from detector.messages import Post, Review
+from detector import jsontext, post_fields
+from detector.bytetext import is_byte_list, seems_encoded
+from detector.errors import BadInput, UsageError
+from detector.messages import Post, Relation, Review
+from detector.post_fields import ENCODED_TEXT, MAX_CONTEXT_ENTRIES, TOO_MUCH_CONTEXT
 from stream.formats import cloudevents, debezium
-from stream.formats.draft import PostDraft
+from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate, names_video
+from stream.formats.expressions import Body
 from stream.formats.field_map import Event, FieldMap
-from stream.formats.mapped_content import ContentReader
-from stream.formats.outcomes import PostEvent, Skip
 from stream.formats.payloads import PayloadReader
 from stream.formats.settings import Decision, InputSettings, ReviewInputSettings
-from stream.formats.values import as_flag, as_parts, as_text, as_time, as_version, as_word, unless_empty
+from stream.formats.values import as_flag, as_parts, as_text, as_texts, as_time, as_version, as_word, unless_empty
 from stream.records import Payload
+
+_VIDEO_FIELD = re.compile(r"(?i)(has_?|is_?)?videos?(_?(url|uri|id|key|file|path|src)s?)?")
+_KIND_FIELD = re.compile(r"(?i).*(type|kind|mime|format|category)")
+_VIDEO_KIND = re.compile(r"(?i)(\w{1,40}_)?(video|gifv)([/_]\S+)?")
+_MAX_ADDRESS_CHARS = 4096
+
+
+def notice(event: Event, parts: PostDraft, plain_texts: list[str]) -> Iterator[str]:
+    """The unseen parts, each worded to say which setting would take it."""
+    table, format, value = event.mapping.table, event.mapping.format, event.root["value"]
+    if any(post_fields.INLINE_MEDIA.search(text) for text in plain_texts):
+        yield f"media inside its text, which {table}.text can read with from_markdown() or from_html()"
+    row = value.get("after") if format == "debezium" else value
+    if not parts.videos and _has_video(row, "", in_json=False):
+        yield f"a video that {table}.videos doesn't take"
+    elif missed := next(post_fields.Shown(parts.fields()).misses("", row, partial(_is_no_sign, event)), None):
+        yield f"{post_fields.describe(*missed)}, which {table} doesn't take"
+    if format == "cloudevents" and value.get("data") is None:
+        if value.get("dataref"):
+            yield "data that is kept elsewhere, at the event's `dataref`"
+        elif value.get("data_base64") and not event.mapping.names("data_base64"):
+            yield f"binary data, which {table} can read as `data_base64`"
+
+
+def _is_no_sign(event: Event, name: str, value: object) -> bool:
+    """Whether a field may be left out without a word."""
+    if name == "data_base64" or post_fields.relation_of(name):  # The mapping chooses how much context to give.
+        return True
+    kind = post_fields.kind_of_field(name)
+    if kind == "text" and isinstance(value, str):
+        # Events often hold the body twice, as source and as HTML. A title is never a copy of it.
+        return event.mapping.names(name) or not post_fields.is_heading(name)
+    # An expression may turn what it names into anything, such as a key into a URL.
+    return kind != "text" and event.mapping.names(name) and (kind is not None or isinstance(value, str))
+
+
+def _has_video(value: object, name: str, *, in_json: bool) -> bool:
+    if isinstance(value, list):
+        return any(_has_video(item, name, in_json=in_json) for item in value)
+    if isinstance(value, dict):
+        return (bool(_VIDEO_FIELD.fullmatch(name)) and any(map(as_flag, value.values()))) or any(
+            _has_video(item, field[-100:], in_json=in_json) for field, item in value.items()
+        )
+    if isinstance(value, str) and value.startswith(("{", "[")) and not in_json:
+        with suppress(BadInput):  # A database's JSON column arrives as a string.
+            return _has_video(jsontext.loads(value), name, in_json=True)
+    if _VIDEO_FIELD.fullmatch(name):
+        return as_flag(value)
+    if not isinstance(value, str):
+        return False
+    start = value[:_MAX_ADDRESS_CHARS]
+    if _KIND_FIELD.fullmatch(name) and _VIDEO_KIND.fullmatch(start):
+        return True
+    return names_video(start) and len(start.split()) == 1
+
+
+_CONTENT = ("text", "images", "videos", "unseen")
+_ENTRY_FIELDS = ("relation", "id", *_CONTENT)
+
+
+class ContentReader:
+    """Raises UsageError if a URL template doesn't suit keys."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        self._notices = settings.notice_unmapped
+        self._image_urls = self._video_urls = None
+        if settings.format == "bluesky":  # Its templates take blobs, so a review's keys stay as they are.
+            return
+        if settings.image_url_template:
+            template = UrlTemplate(settings.image_url_template, "image_url_template", needs="key")
+            self._image_urls = self._video_urls = template
+        if settings.video_url_template:
+            self._video_urls = UrlTemplate(settings.video_url_template, "video_url_template", needs="key")
+
+    def read(self, event: Event, parts: PostDraft) -> None:
+        """Adds the event's content to `parts`. What can't be read is an unseen part."""
+        table = event.mapping.table
+        plain_texts: list[str] = []
+        with parts.attempt():
+            event.read("text", partial(self._add_text, parts, plain_texts))
+        for name in ("images", "videos", "unseen"):
+            with parts.attempt():
+                event.read(name, partial(self._add, parts, name))
+        with parts.attempt():
+            event.read("context", partial(self._add_context, parts))
+        with parts.attempt():
+            if event.read("unseen_when", as_flag):
+                parts.unseen.append(f"a part that {table}.unseen_when marks as left out")
+        if any(map(seems_encoded, parts.texts)):
+            parts.unseen.append(f"{ENCODED_TEXT}, which {table}.text can read with from_base64()")
+        if self._notices and not parts.unseen:
+            parts.unseen += notice(event, parts, plain_texts)
+
+    def _add(self, parts: PostDraft, name: str, found: object) -> None:
+        if name == "text":
+            self._add_text(parts, [], found)
+        elif name == "images":
+            _each(found, lambda keys: parts.images.extend(_addresses(keys, self._image_urls)))
+        elif name == "videos":
+            _each(found, partial(self._add_videos, parts))
+        else:
+            parts.unseen += as_parts(found)
+
+    def _add_videos(self, parts: PostDraft, found: object) -> None:
+        for address in _addresses(found, self._video_urls):
+            parts.add_video(address)
+
+    def _add_text(self, parts: PostDraft, plain_texts: list[str], found: object) -> None:
+        """`plain_texts` gets the pieces that weren't read as Markdown or HTML."""
+
+        def add(piece: object) -> None:
+            if isinstance(piece, Body):
+                parts.texts.append(piece["text"].strip())
+                for name in ("images", "videos", "unseen"):
+                    self._add(parts, name, piece[name])
+            else:
+                texts = as_texts(piece)
+                plain_texts.extend(texts)
+                parts.texts += texts
+
+        _each(found, add)
+
+    def _add_context(self, parts: PostDraft, found: object) -> None:
+        entries = [item for item in _flattened(found) if item is not None and item is not False]
+        if len(entries) > MAX_CONTEXT_ENTRIES:
+            parts.unseen.append(TOO_MUCH_CONTEXT)
+        _each(entries[:MAX_CONTEXT_ENTRIES], partial(self._add_entry, parts))
+
+    def _add_entry(self, parts: PostDraft, item: object) -> None:
+        entry = {"text": item} if isinstance(item, str | Body) else item
+        if not isinstance(entry, dict) or entry.keys() - _ENTRY_FIELDS:
+            raise BadInput(f"each entry must be the parent's text, or an object of {', '.join(_ENTRY_FIELDS)}")
+        relation: Any = entry.get("relation") or "parent"
+        if relation not in get_args(Relation):
+            raise BadInput("an entry's relation must be 'parent', 'quoted' or 'topic'")
+        other = PostDraft()
+        for name in _CONTENT:
+            self._add(other, name, entry.get(name))
+        parts.add_context(relation, entry.get("id"), other)
+
+
+def _each(found: object, add: Callable[[Any], None]) -> None:
+    """Adds each piece of a nested list. If some can't be read, raises the first BadInput once the rest are in."""
+    first_fault = None
+    for piece in _flattened(found):
+        try:
+            add(piece)
+        except BadInput as error:
+            first_fault = first_fault or error
+    if first_fault:
+        raise first_fault
+
+
+def _addresses(found: object, urls: UrlTemplate | None) -> list[str]:
+    return [urls.for_key(key) if urls else key for key in as_parts(found)]
+
+
+def _flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, list) and not is_byte_list(value):
+        for item in value:
+            yield from _flattened(item)
+    else:
+        yield value
+
 
 T = TypeVar("T")
 

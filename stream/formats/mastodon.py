@@ -5,9 +5,8 @@ from typing import Any
 from detector import jsontext
 from detector.errors import BadInput
 from detector.messages import Post, unreadable
-from stream.formats.draft import PostDraft
+from stream.formats.draft import PostDraft, PostEvent, Skip
 from stream.formats.markup import read_html
-from stream.formats.outcomes import PostEvent, Skip
 from stream.formats.values import as_parts, as_version, kind_of, objects, optional, required
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from detector.section import Section
+from detector.settings import Section
 from stream.formats.expressions import Expression
 
 PostFormat = Literal["native", "bluesky", "mastodon", "debezium", "cloudevents", "mapped"]

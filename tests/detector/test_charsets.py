@@ -1,8 +1,8 @@
 import pytest
 
-from detector.charsets import choose_encoding, decode
+from detector.bytetext import choose_encoding, decode
 from detector.errors import BadInput, UsageError
-from detector.section import read_toml
+from detector.settings import read_toml
 
 TOML = 'definition = "Un café très naïf, à côté de la forêt"\r\n'
 

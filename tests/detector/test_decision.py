@@ -5,7 +5,10 @@ from itertools import product
 
 import pytest
 
-from detector.decision import Hold, Ruling, Score, decide
+from detector.decision import decide
+from detector.evidence.authority import Ruling
+from detector.evidence.scoring import Score
+from detector.holds import Hold
 from tests.support.platform import ROOT
 
 RULINGS = {

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from detector.messages import Opinion, Post
-from detector.method.judgment import Judgment
+from detector.method.judge import Judgment
 from tests.support.examples import add_case, judge, picture
 from tests.support.model_server import completion, status
 

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from detector.errors import UsageError
-from kb_sync.calibration.budget import Budget, Limits, Traffic
+from kb_sync.calibration.account import Budget, Limits, Traffic
 from tests.support.examples import calibrate, import_texts, judge, starter_set
 
 

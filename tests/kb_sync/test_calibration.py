@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from detector.errors import BadInput
-from detector.evidence import members
+from detector.evidence import weigher
 from detector.evidence.calibration import probability
 from detector.messages import LABELS
-from kb_sync.calibration import figures, weights
+from kb_sync.calibration import rehearsal, weights
 from kb_sync.cases import backup, erasure
 from tests.support.examples import calibrate, deliver, import_texts, judge, nonsense, picture, review, starter_set
 
@@ -39,27 +39,27 @@ def test_a_useless_or_contrary_judge_gets_no_weight():
 
 def test_the_screen_keeps_its_bound_nineteen_times_in_twenty():
     draw = np.random.default_rng(0)
-    losses = np.array([figures.screen_below(draw.random(400), 0.05) for _ in range(2000)])
+    losses = np.array([rehearsal.screen_below(draw.random(400), 0.05) for _ in range(2000)])
     assert 0.02 < np.mean(losses > 0.05) <= 0.06
-    assert figures.needed_for_screen(0.02) == 149
-    assert (figures.screen_below(np.ones(148), 0.02), figures.screen_below(np.ones(149), 0.02)) == (0, 1)
+    assert rehearsal.needed_for_screen(0.02) == 149
+    assert (rehearsal.screen_below(np.ones(148), 0.02), rehearsal.screen_below(np.ones(149), 0.02)) == (0, 1)
 
 
 def test_the_block_threshold_has_the_wanted_precision_at_the_users_prevalence():
     draw = np.random.default_rng(0)
     harmful = np.arange(20_000) % 2 == 0
     scores = probability(draw.normal(4 * harmful) - 2)
-    advice = figures.block_advice(harmful, scores, 0.5, precision=0.9, prevalence=0.02)
+    advice = rehearsal.block_advice(harmful, scores, 0.5, precision=0.9, prevalence=0.02)
     cut = np.log(advice["threshold"] / (1 - advice["threshold"])) + 2
     caught, alarms = 0.02 * stats.norm.sf(cut - 4), 0.98 * stats.norm.sf(cut)
     assert 0.9 <= caught / (caught + alarms) < 0.96
-    few = figures.block_advice(harmful[:100], scores[:100], 0.5, precision=0.9, prevalence=0.02)
+    few = rehearsal.block_advice(harmful[:100], scores[:100], 0.5, precision=0.9, prevalence=0.02)
     assert (few["threshold"], few["benign_labels_needed"]) == (None, 1322)
 
 
 def test_calibration_error_is_the_weighted_gap():
-    bins = figures.reliability(np.array([1, 0, 0, 0, 1]), np.array([0.05, 0.05, 0.05, 0.05, 1.0]))
-    assert figures.calibration_error(bins) == pytest.approx(0.8 * 0.2)
+    bins = rehearsal.reliability(np.array([1, 0, 0, 0, 1]), np.array([0.05, 0.05, 0.05, 0.05, 1.0]))
+    assert rehearsal.calibration_error(bins) == pytest.approx(0.8 * 0.2)
 
 
 async def test_a_good_judge_decides_where_the_cases_know_nothing(parts, model):
@@ -166,12 +166,12 @@ async def test_duplicates_are_held_out_together(parts):
 
 async def test_later_cases_join_a_prior_only_if_its_labels_are_clean_and_no_screen_rests_on_it(parts, monkeypatch):
     async def learned(ridge, **targets):
-        monkeypatch.setattr("kb_sync.calibration.holdout._RIDGES", (ridge,))
+        monkeypatch.setattr("kb_sync.calibration.sample._RIDGES", (ridge,))
         await calibrate(parts, **targets)
         later = await import_texts(parts, {nonsense(draw): "benign" for _ in range(2)})
         revision = max(each.case.revision for each in later)
         fitted = await parts.detector().weigher.stored(parts.policies.enabled[0])
-        return later[0].case.id in await parts.database.read(members.labels_at, fitted, revision)
+        return later[0].case.id in await parts.database.read(weigher.labels_at, fitted, revision)
 
     draw = random.Random(0)
     await import_texts(parts, starter_set())

@@ -8,7 +8,7 @@ from detector.errors import Unavailable
 from detector.evidence.precedent import Precedents
 from detector.store import tables, tasks
 from kb_sync.cases import curation
-from kb_sync.reviews import copies
+from kb_sync.reviews import settling
 from tests.support.examples import add_case, deliver, picture, review
 from tests.support.model_server import hang, status
 
@@ -145,7 +145,7 @@ async def test_a_copy_is_not_freed_if_its_precedent_returns_while_it_is_judged_a
 
 
 async def test_a_post_whose_own_review_is_withdrawn_takes_the_precedent_that_stands_now(parts, monkeypatch):
-    monkeypatch.setattr(copies, "_SECOND_LOOK", timedelta(0))
+    monkeypatch.setattr(settling, "_SECOND_LOOK", timedelta(0))
     await review(parts, "benign", post={"text": "a remark"})
     await deliver(parts, "copy", "a remark")
     await review(parts, "harmful", "copy", precedent=False)

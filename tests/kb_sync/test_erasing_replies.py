@@ -7,9 +7,9 @@ import pytest
 
 from detector.content import Content
 from detector.messages import Post, Review
-from detector.models.cached import Usage, current_usage
 from detector.store import cases, contents, replies, tasks
-from detector.store.originals import Originals
+from detector.store.answers import Usage, current_usage
+from detector.store.replies import Originals
 from kb_sync.cases import backup
 from ops.api import Moderator
 from stream.records import Record

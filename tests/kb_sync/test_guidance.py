@@ -11,7 +11,7 @@ from detector.errors import BadInput
 from detector.messages import LABELS, Opinion
 from detector.store import guidance, snapshot
 from kb_sync.cases import backup
-from kb_sync.patterns import approval, trial
+from kb_sync.patterns import approval, drafter
 from tests.support.examples import calibrate, import_texts, judge, nonsense, review, starter_set
 from tests.support.model_server import status
 
@@ -125,9 +125,9 @@ labels = st.sampled_from(LABELS)
 @given(st.lists(st.tuples(labels, labels, labels), max_size=40))
 def test_only_a_net_gain_that_could_have_been_a_loss_is_recommended(rows):
     def answered(truth, label):
-        return trial.Answered("case", truth, Opinion(model="m", label=label, score=None, analysis=""))
+        return drafter.Answered("case", truth, Opinion(model="m", label=label, score=None, analysis=""))
 
-    found = trial.compare([(answered(truth, before), answered(truth, after)) for truth, before, after in rows], 0.5)
+    found = drafter.compare([(answered(truth, before), answered(truth, after)) for truth, before, after in rows], 0.5)
     gain = sum((after == truth) - (before == truth) for truth, before, after in rows)
     assert found["fixed"] - found["broken"] == gain
     assert not found["recommended"] or (

@@ -10,7 +10,7 @@ from detector.store import tables, tasks
 from stream.dead_letters import Assembler
 from stream.formats import InputSettings, ReviewDecoder, ReviewInputSettings
 from stream.publisher import VerdictPublisher
-from stream.reviews import ReviewHandler
+from stream.roles import ReviewHandler
 from tests.support.examples import arrival, deliver
 
 DAY = timedelta(days=1)

@@ -6,7 +6,7 @@ import pytest
 
 from detector.content import Picture
 from detector.errors import Unavailable
-from kb_sync.cases.reindex import switch_encoders
+from kb_sync.cases.curation import switch_encoders
 from tests.support import clips
 from tests.support.examples import add_case, calibrate, import_texts, judge, starter_set
 

@@ -8,8 +8,9 @@ import pytest
 from detector.errors import BadInput
 from detector.live import rulings
 from detector.messages import Post
-from detector.store import cards, cases, guidance, retention, tasks, views
+from detector.store import cards, cases, guidance, retention, tasks
 from detector.store.guidance import Guidance
+from detector.store.queue import listing
 from kb_sync.patterns import approval
 from ops.api import Moderator
 from tests.support.examples import arrival, deliver, review, settle
@@ -22,7 +23,7 @@ NO_AUDITS = {"audit": {"rate": 0}}
 
 async def queue(parts):
     """Each card, as its post and whether it is for a lead."""
-    listed = await parts.database.read(views.queue, parts.ledger, parts.policies.names, 50)
+    listed = await parts.database.read(listing, parts.ledger, parts.policies.names, 50)
     return [(card["verdict"]["post_id"], card["escalated"]) for card in listed["items"]]
 
 
@@ -290,7 +291,7 @@ async def test_a_card_counts_reports_up_to_a_limit(store, monkeypatch):
     async def counted(reporters):
         for reporter in reporters:
             assert (await Moderator(store).report("p1", reporter=reporter)).queued
-        return (await store.database.read(views.queue, store.ledger, TWO, 1))["items"][0]["reports"]
+        return (await store.database.read(listing, store.ledger, TWO, 1))["items"][0]["reports"]
 
     assert await counted("abcde") == 3
     await review(store, "benign")

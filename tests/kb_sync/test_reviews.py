@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.authority import among_reviews
 from detector.errors import BadInput, Unavailable
+from detector.evidence.authority import among_reviews
 from detector.store import cases, retention, revisions, tasks
 from detector.store.reviews import StoredReview
 from kb_sync.cases import curation

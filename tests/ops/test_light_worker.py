@@ -11,9 +11,9 @@ import pytest
 from aiohttp import web
 
 from detector.content import Content
-from detector.encoding.encoders import SentenceEncoder
 from detector.errors import Unavailable
 from detector.messages import Post
+from detector.models.encoders import SentenceEncoder
 from tests.ops.http.conftest import serve  # noqa: F401
 from tests.support.examples import add_case, judge, picture
 

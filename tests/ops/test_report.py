@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from detector.store import statistics
-from ops.cli.report import _print as print_report
+from ops.cli.evaluate import _print_report as print_report
 from tests.support.examples import add_case, deliver, review
 
 

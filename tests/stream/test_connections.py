@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from detector.errors import Unavailable, UsageError
 from ops.monitoring.doctor import examine
 from stream import clients
-from stream.broker.jars import fetch_jars, find_java
+from stream.broker import fetch_jars, find_java
 from stream.publisher import Publisher, TooLarge
 from stream.ranges import open_range
 from stream.records import Record

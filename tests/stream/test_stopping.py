@@ -26,7 +26,7 @@ def test_a_worker_that_ignores_the_stop_is_ended():
     program = """
 import asyncio, logging
 logging.basicConfig()
-from stream.consumer.watchdog import enforce
+from stream.consumer.agent import enforce
 
 async def main():
     (stop := asyncio.Event()).set()

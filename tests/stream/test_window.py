@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.errors import UsageError
-from stream.consumer.window import ASIDE_FACTOR, MOST_BYTES, Window
+from stream.consumer.agent import ASIDE_FACTOR, MOST_BYTES, Window
 from stream.ranges import parse_bound
 from stream.records import Record, from_ms
 

@@ -7,7 +7,7 @@ import threading
 from aiohttp import web
 
 from detector.content import Picture
-from detector.encoding.encoders import SentenceEncoder
+from detector.models.encoders import SentenceEncoder
 from tests.support.loopback import LoopbackServer
 
 

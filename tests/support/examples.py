@@ -13,7 +13,7 @@ from detector.messages import Post, Review, TreePath
 from detector.store.ledger import Arrival
 from kb_sync.calibration.targets import Targets
 from kb_sync.cases.importer import Written
-from ops.demo.script import Script
+from ops.demo.story import Script
 
 
 def picture(colour="red", shape="ellipse", kind="PNG"):

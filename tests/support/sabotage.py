@@ -7,8 +7,7 @@ import sys
 
 from detector.media import MediaLoader
 from ops.cli import main
-from stream.consumer.agent import Agent
-from stream.consumer.window import Window
+from stream.consumer.agent import Agent, Window
 from stream.formats import PostDecoder
 from stream.publisher import VerdictPublisher
 

@@ -3,9 +3,9 @@
 import asyncio
 
 from detector.content import Content, Related
+from detector.decision import VerdictBuilder
 from detector.messages import Post
 from detector.store import contents
-from detector.verdicts import VerdictBuilder
 from tests.support.examples import arrival, picture
 
 

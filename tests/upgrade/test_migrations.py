@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from detector.content import Content
 from detector.store import contents, migrations, tables
-from detector.store.migrations import mending
+from detector.store.migrations import values_0005
 from tests.support.examples import deliver
 
 FOLDER = Path(migrations.__file__).parent
@@ -54,7 +54,7 @@ async def test_migration_0005_gives_the_keys_that_it_gave_when_released(store, t
     def mended(connection):
         contents.save(connection, Content(text, sources=("a picture",)))
         connection.execute(sa.update(tables.contents).values(fingerprint="old", wording="old"))
-        mending.before_0005(connection)
+        values_0005.upgrade(connection)
         return connection.execute(sa.select(tables.contents.c["fingerprint", "wording"])).one()
 
     assert await store.database.write(mended) == (fingerprint, wording)

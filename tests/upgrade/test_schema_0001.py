@@ -6,7 +6,7 @@ in the queue, an erased post, and work in each of that schema's three queues.
 
 import pytest
 
-from detector.store import cases, catalogue, contents, tasks, views
+from detector.store import cases, catalogue, contents, queue, tasks
 from tests.support.examples import deliver, judge, picture, review
 
 SCHEMA = "0001"
@@ -44,7 +44,7 @@ async def test_it_opens_whole(upgraded):
     assert (hate.calibration_id, hate.action, soup.action) == ("02a6d0ff379a", "review", "allow")
     assert (hate.score, soup.score) == pytest.approx((0.9934, 0.0053), abs=0.003)
 
-    [card] = (await read(views.queue, parts.ledger, ["hateful"], 10))["items"]
+    [card] = (await read(queue.listing, parts.ledger, ["hateful"], 10))["items"]
     assert (card["verdict"]["post_id"], card["verdict"]["meta"]) == ("queued", {"thread": 7})
     assert len(await read(parts.ledger.unpublished, 10)) == 3
 

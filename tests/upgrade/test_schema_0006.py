@@ -10,9 +10,10 @@ import pytest
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from detector.store import catalogue, contents, views
+from detector.store import catalogue, contents
+from detector.store.queue import listing
 from ops.api import Moderator
-from ops.http.guard import Guard
+from ops.http.access import Guard
 from tests.support.examples import deliver, judge
 
 SCHEMA = "0006"
@@ -57,7 +58,7 @@ async def test_it_opens_whole(upgraded):
     assert len(await read(parts.ledger.unpublished, 20)) == 8
     assert await callers(parts, [*TOKENS.values(), "none"]) == [["ann", "moderator"], 401, ["lea", "lead"], 401]
 
-    queue = await read(views.queue, parts.ledger, ["hateful"], 10)
+    queue = await read(listing, parts.ledger, ["hateful"], 10)
     assert (queue["escalated"], queue["flagged"], queue["audits"]) == (1, 3, 0)
     cards = [(card["verdict"]["post_id"], card["copies"]) for card in queue["items"]]
     assert cards == [("escalated", 1), ("reported", 1), ("flagged-1", 2), ("reply-waiting", 1)]

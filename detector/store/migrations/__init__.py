@@ -43,7 +43,10 @@ def upgrade(connection: sa.Connection) -> None:
 
 
 def _rebuild_derived_tables(connection: sa.Connection) -> None:
-    from detector.store import cards, contents  # They import `database`, which imports this module.
+    from detector.store import (
+        cards,
+        contents,  # They import `database`, which imports this module.
+    )
 
     contents.fingerprint_anew(connection)
     cards.refresh_all(connection)

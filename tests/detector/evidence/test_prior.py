@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.encoding.vectors import Vectors
 from detector.evidence.calibration import taught
-from detector.evidence.features import Features
+from detector.evidence.nearest import Features
 from detector.evidence.prior import Kernel, Prior
+from detector.models.encoders import Vectors
 
 shares = st.floats(0, 1)
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.evidence.rationales import percent
+from detector.evidence.scoring import percent
 from detector.store import calibrations
 from tests.support.examples import calibrate, deliver, import_texts, judge, picture, review, starter_set
 

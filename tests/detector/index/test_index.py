@@ -11,10 +11,9 @@ import pytest
 
 from detector.content import Content
 from detector.errors import Unavailable
-from detector.index.lite import LiteFolder
-from detector.index.milvus import Collections, Search
+from detector.index.milvus import Collections, LiteFolder, Search
 from detector.store import cases, revisions
-from kb_sync.cases import curation, erasure, reindex
+from kb_sync.cases import curation, erasure
 from tests.support.examples import add_case, judge, picture, review
 from tests.support.services import MilvusServer
 
@@ -90,7 +89,7 @@ async def test_other_encoders_are_refused_until_a_reindex(open_store):
     for work in (judge(changed, "text"), add_case(changed, "b", "benign", "more")):
         with pytest.raises(Unavailable, match="patmd kb reindex"):
             await work
-    assert await reindex.switch_encoders(changed.database, changed.encoders, changed.media) > 0
+    assert await curation.switch_encoders(changed.database, changed.encoders, changed.media) > 0
     assert (await judge(changed, "text"))[0].patterns[0].score.text == pytest.approx(1, abs=1e-3)
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from detector.media import failures
-from detector.media.speech import passages, phrases
 from detector.media.video_process import SAMPLE_RATE
+from detector.models.speech import passages, phrases
 from tests.support.clips import card, clip, data_uri, footage, hold, silence, speech
 from tests.support.examples import judge
 
@@ -62,13 +62,13 @@ async def test_a_second_language_in_one_passage_is_heard(watch):
 
 
 async def test_a_passage_in_more_languages_than_are_heard_is_unseen(watch, monkeypatch):
-    monkeypatch.setattr("detector.media.speech._MOST_LANGUAGES", 1)
+    monkeypatch.setattr("detector.models.speech._MOST_LANGUAGES", 1)
     sound = np.concatenate([speech("Then we all walk to the river."), speech("Muchas gracias a todos.", voice="es")])
     assert [problem.code for problem in (await watch(clip(STILL, sound))).unseen] == ["sound_unheard"]
 
 
 async def test_one_passage_that_is_cut_off_leaves_the_video_unseen(watch, monkeypatch):
-    monkeypatch.setattr("detector.media.speech._MOST_TOKENS", 8)
+    monkeypatch.setattr("detector.models.speech._MOST_TOKENS", 8)
     short, long = (
         speech("Good morning."),
         speech("The meeting starts in the evening, and then we all walk to the river."),

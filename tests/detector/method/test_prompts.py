@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.content import Content
-from detector.method import forms, parts
+from detector.method import parts
+from detector.method.judge import tidy
 from detector.prompts import quote
 from tests.support.examples import add_case, judge, picture
 
@@ -54,6 +55,6 @@ def test_parts_together_show_everything(length, chars, pictures, at_once):
 
 
 def test_text_that_a_length_limit_cut_is_tidied():
-    assert forms.tidy("It is a joke. It is al", 22) == "It is a joke."
-    assert forms.tidy("It is a joke about al", 21) == "It is a joke about…"
-    assert forms.tidy("It is short", 21) == "It is short"
+    assert tidy("It is a joke. It is al", 22) == "It is a joke."
+    assert tidy("It is a joke about al", 21) == "It is a joke about…"
+    assert tidy("It is short", 21) == "It is short"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from detector.content import Content
 from detector.messages import LABELS, Post
-from detector.method.prepared import PreparedPost
+from detector.method.retrieval import PreparedPost
 from tests.support.examples import add_case, nonsense, path, picture
 
 

@@ -8,9 +8,8 @@ import pytest_asyncio
 
 from detector.content import Content
 from detector.messages import CitedPattern, PatternScore
-from detector.method.model_judge import ModelJudge
+from detector.method.judge import ModelJudge, grow_tree
 from detector.method.pattern import write_pattern
-from detector.method.tree import grow_tree
 from detector.models.local import LocalModel
 from detector.models.protocol import TooLong
 from detector.models.server import ServerModel

@@ -15,15 +15,13 @@ from detector.errors import Unavailable, Unjudgeable
 from detector.media import encode_picture
 from detector.messages import Problem
 from detector.method import parts
-from detector.method.model_judge import ModelJudge
+from detector.method.judge import ModelJudge, grow_tree
 from detector.method.pattern import write_pattern
-from detector.method.tree import grow_tree
 from detector.models.protocol import TooLong
 from detector.models.server import ServerModel
 from detector.policies import Policies
-from detector.quick.labels import LabelRater
-from detector.quick.rater import Brief
-from detector.quick.worded import WordedRater, read_format
+from detector.quick.look import GuidedPolicy
+from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import MethodSettings, ModelSettings
 from tests.support.examples import judge as verdicts
 from tests.support.model_habits import Window, edited, opened
@@ -47,11 +45,11 @@ async def teacher(backend, content=NASTY):
 
 
 async def labels(backend, content=NASTY):
-    return round((await LabelRater(backend).scores(content, [Brief(POLICY)]))[0], 2)
+    return round((await LabelRater(backend).scores(content, [GuidedPolicy(POLICY)]))[0], 2)
 
 
 async def worded(backend, content=NASTY):
-    return round((await WordedRater(backend, read_format("yes-no")).scores(content, [Brief(POLICY)]))[0], 2)
+    return round((await WordedRater(backend, read_format("yes-no")).scores(content, [GuidedPolicy(POLICY)]))[0], 2)
 
 
 HARMFUL = {judge: ("harmful", 0.9), tree: "harmful", teacher: "It was harmful.", labels: 0.9, worded: 0.9}

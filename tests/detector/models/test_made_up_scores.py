@@ -8,7 +8,7 @@ from aiohttp import web
 
 from detector.content import Content
 from detector.errors import BadInput
-from detector.quick.rater import Brief
+from detector.quick.look import GuidedPolicy
 from tests.support.examples import calibrate, import_texts, judge, starter_set
 
 HATE = "Veldorians are dishonest and should be kept out of the country."
@@ -82,7 +82,7 @@ async def test_the_judges_label_counts_and_never_blocks(make_parts, model):
 @pytest.mark.parametrize("name", ["labels", *WORDS])
 async def test_no_quick_format_gives_a_score_or_settles_a_post(make_parts, model, name):
     parts = await make_parts(quick={"format": name, "below": 0.5})
-    rater, briefs = parts.quick_look().rater, [Brief(parts.policies.enabled[0])]
+    rater, briefs = parts.quick_look().rater, [GuidedPolicy(parts.policies.enabled[0])]
     for number, (habit, logprobs) in enumerate(MADE_UP.items()):
         model.fault = answering(logprobs, words=WORDS.get(name))
         for text in (f"hello {number}", f"nasty {number}"):

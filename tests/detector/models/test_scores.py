@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.models.scores import Token, harm_score
+from detector.models.protocol import Token, harm_score
 
 
 def tokens(*texts, **rivals):

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from detector.content import Content
 from detector.errors import Unavailable, Unjudgeable
-from detector.method.model_judge import ModelJudge
+from detector.method.judge import ModelJudge
 from detector.models.server import ServerModel
 from detector.policies import Policies
 from detector.settings import MethodSettings, ModelSettings

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 from benchmarks.speed.queue import POLICIES, add_waiting
-from detector.store import card_sums, tables
+from detector.store import cards, tables
 
 
 def scatter(connection, draw):
@@ -26,7 +26,7 @@ def scatter(connection, draw):
         }
         connection.execute(sa.update(tables.waiting).where(tables.waiting.c.verdict_id == verdict_id).values(row))
         touched.add((row["card"], row["ledger"]))
-    card_sums.recount(connection, touched)
+    cards.recount(connection, touched)
     return [connection.execute(sa.select(table)).all() for table in (tables.waiting, tables.cards)]
 
 

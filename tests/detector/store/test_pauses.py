@@ -90,7 +90,7 @@ async def test_an_erasure_blanks_the_pattern_in_a_verdict_that_is_being_stored(w
 
 
 async def test_a_correction_reaches_a_copy_that_is_being_stored(workers, storing, monkeypatch):
-    monkeypatch.setattr("kb_sync.reviews.copies._SECOND_LOOK", timedelta(0))
+    monkeypatch.setattr("kb_sync.reviews.settling._SECOND_LOOK", timedelta(0))
     await deliver(workers[1], "p1", "A kind remark")
     async with storing(workers[0], "copy", "a kind remark"):
         await review(workers[1], "harmful")

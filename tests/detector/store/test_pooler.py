@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from detector.store import cases, writers
+from detector.store import cases
 from kb_sync.cases import backup, erasure
 from tests.support.examples import deliver, review
 from tests.support.services import PgBouncer
@@ -28,7 +28,7 @@ async def test_two_workers_judge_review_export_and_erase_through_it(pooler, make
 
     await asyncio.gather(*(work(workers[n % 2], [f"{n}-{i}" for i in range(2)]) for n in range(8)))
     database = workers[0].database
-    await writers.outwait(database)
+    await database.wait_for_writers()
     assert len(await database.read(cases.select)) == 16
     lines = []
     await database.read(backup.export, lines.append)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kb_sync.files import FileOptions, Reject, read_posts
-from kb_sync.files.images import images_in_cell
+from kb_sync.files.cells import images_in_cell
 
 A, CLIP = "https://files.example/a.png", "https://files.example/c.mp4"
 

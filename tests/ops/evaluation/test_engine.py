@@ -9,7 +9,7 @@ from detector.errors import UsageError
 from detector.messages import Post
 from detector.store import revisions
 from kb_sync.files import Row
-from ops.evaluation import arms, runner, sources
+from ops.evaluation import arms, runner
 from tests.support.examples import add_case, calibrate, import_texts, nonsense, path, picture, review, starter_set
 
 
@@ -27,7 +27,7 @@ def evaluate(parts, model, tmp_path, monkeypatch):
         ]
         rows = [Row(number=n, post=post, label=label, raw={}) for n, (post, label) in enumerate(posts)]
         wanted = arms.Plan(variants=list(variants or ["live"]), config=config, **plan)
-        examples = sources.FileExamples("f", rows, tmp_path, 0)
+        examples = runner.FileExamples("f", rows, tmp_path, 0)
         report = await runner.evaluate(parts, wanted, kb, examples, runner.floors(floors), tmp_path / "out")
         passed = not report["under_floor"]
         verdicts = list(map(json.loads, (tmp_path / "out/verdicts.jsonl").read_text().splitlines()))

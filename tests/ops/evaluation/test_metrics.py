@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from detector.messages import LABELS
-from ops.evaluation.metrics import Sample, difference, intervals, named
+from ops.evaluation.tally import Sample, difference, intervals, named
 
 labels = st.sampled_from(LABELS)
 rows = st.lists(st.tuples(labels, labels, st.sampled_from([0, 0.1, 0.5, 0.9, 1]) | st.floats(0, 1)), min_size=2)

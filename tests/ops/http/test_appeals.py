@@ -7,7 +7,7 @@ import pytest
 
 from detector.store import policy_versions
 from ops.api import Moderator
-from ops.cli.explain import _print as print_story
+from ops.cli.posts import _print as print_story
 from tests.support.team import actions, becomes, decide, send, story
 
 POLICY = """

@@ -5,7 +5,7 @@ import pytest
 from openai.types.moderation import Categories
 
 from detector.policies import Policies
-from ops.http import categories
+from ops.http import moderations
 from tests.support.examples import picture
 from tests.support.model_server import status
 
@@ -54,12 +54,12 @@ async def test_rules_give_the_finer_categories_and_pictures_fit_the_types(serve)
     ],
 )
 def test_your_own_policies_count_by_their_names(policy, rule, expected):
-    assert categories.of(policy, rule) == expected
+    assert moderations.of(policy, rule) == expected
 
 
 def test_the_tables_name_their_categories_and_our_rules():
-    assert set(categories.NAMES) == THEIRS >= {*categories._RULES.values(), *categories._POLICIES.values()}
-    for policy, rule in categories._RULES:
+    assert set(moderations.NAMES) == THEIRS >= {*moderations._RULES.values(), *moderations._POLICIES.values()}
+    for policy, rule in moderations._RULES:
         assert Policies([policy]).enabled[0].rule(rule)
 
 

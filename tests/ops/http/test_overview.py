@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.store import tables
-from ops.overview import edges
+from ops.desk.overview import edges
 from tests.support.team import decide, send
 
 ZONES = ["UTC", "Europe/Berlin", "Asia/Kathmandu", "Pacific/Kiritimati", "America/St_Johns", "America/Santiago"]

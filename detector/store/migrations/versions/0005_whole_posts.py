@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from detector.store.migrations import mending
+from detector.store.migrations import values_0005
 
 revision = "0005"
 down_revision = "0004"
@@ -26,4 +26,4 @@ def upgrade() -> None:
     )
     for name in ("key", "post_id", "shown"):
         op.create_index(f"ix_contexts_{name}", "contexts", [name])
-    mending.before_0005(op.get_bind())
+    values_0005.upgrade(op.get_bind())

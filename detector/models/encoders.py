@@ -1,0 +1,228 @@
+"""Turning pictures and text into unit vectors, in this process or on a server, in batches across posts."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol, get_args
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import SecretStr
+
+from detector.concurrency import Batcher, SharedWork, together
+from detector.content import Content, Picture
+from detector.errors import Unavailable
+from detector.jsontext import well_formed
+from detector.letters import folded
+from detector.media import encode_picture
+from detector.models.endpoint import Busy, Endpoint, Suspect
+from detector.models.local import fast_dtype, loading
+from detector.telemetry import logger
+
+Modality = Literal["image", "text"]
+MODALITIES: tuple[Modality, ...] = get_args(Modality)
+Vector = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """Unit vectors: one for each picture, and one for the text if there is any."""
+
+    image: tuple[Vector, ...] = ()
+    text: tuple[Vector, ...] = ()
+
+    def of(self, modality: Modality) -> tuple[Vector, ...]:
+        return self.image if modality == "image" else self.text
+
+
+Item = str | Picture
+
+# Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
+OPENING_CHARS = 4000
+
+
+class Encoder(Protocol):
+    name: str
+
+    async def load(self) -> None:
+        """Does now whatever slow work the first item would cause."""
+
+    async def vectors(self, items: Iterable[Item]) -> list[Vector]:
+        """A unit vector for each item."""
+
+    async def reads_whole(self, text: str) -> bool:
+        """Whether it reads all of the text. An encoder drops what is too long, and letters that it doesn't know."""
+
+
+def as_input(item: Item) -> dict[str, Any]:
+    # sentence-transformers opens a bare string that looks like an image's URL or path. A user's text must stay text.
+    return {"text": well_formed(item[:OPENING_CHARS])} if isinstance(item, str) else {"image": item.open()}
+
+
+def unit_vectors(rows: Any, name: str, setting: str) -> list[Vector]:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    if not np.isfinite(rows).all():  # Milvus would accept them.
+        raise Unavailable(f"{name} gives vectors that aren't finite: check {setting}")
+    return list(rows)
+
+
+class SentenceEncoder:
+    """Any sentence-transformers model, on CUDA when present. It loads on first use. Call it off the event loop."""
+
+    def __init__(self, name: str, setting: str, full_precision: bool = False) -> None:
+        self.name, self._setting, self._full_precision = name, setting, full_precision
+
+    @cached_property
+    def _model(self) -> Any:
+        with loading(self.name, self._setting):
+            from sentence_transformers import SentenceTransformer
+
+            model = SentenceTransformer(self.name)
+            return model if self._full_precision else model.to(fast_dtype())
+
+    def load(self) -> object:
+        return self._model
+
+    def encode(self, items: list[Item]) -> Sequence[Vector]:
+        inputs = [as_input(item) for item in items]
+        try:
+            vectors = self._model.encode(inputs, show_progress_bar=False).astype(np.float32)
+        except ValueError as error:
+            raise Unavailable(f"{self.name} can't encode this kind of input ({error}): check {self._setting}") from None
+        return unit_vectors(vectors, self.name, self._setting)
+
+    def reads_whole(self, texts: list[str]) -> Sequence[bool]:
+        most = self._model.max_seq_length or OPENING_CHARS
+        tokens = self._model.tokenizer([well_formed(text[:OPENING_CHARS]) for text in texts])["input_ids"]
+        unknown = self._model.tokenizer.unk_token_id
+        return [
+            len(text) <= OPENING_CHARS and len(ids) <= most and unknown not in ids
+            for text, ids in zip(texts, tokens, strict=True)
+        ]
+
+
+class LocalEncoder:
+    """Runs a model in that thread, in batches across posts."""
+
+    def __init__(self, model: SentenceEncoder, thread: Executor, batch_size: int) -> None:
+        self.name, self._model, self._thread = model.name, model, thread
+        self._items, self._texts = Batcher(model.encode, thread, batch_size), Batcher(model.reads_whole, thread, 64)
+
+    async def load(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._model.load)
+
+    async def vectors(self, items: Iterable[Item]) -> list[Vector]:
+        return await self._items.map(items)
+
+    async def reads_whole(self, text: str) -> bool:
+        return await self._texts.submit(text)
+
+
+class Encoders:
+    def __init__(self, image: Encoder, text: Encoder, lettering: bool = False) -> None:
+        """Reading the words in pictures changes what vectors and calibrations mean, as another encoder would."""
+        self.name = f"{image.name} + {text.name}{' + OCR' if lettering else ''}"
+        self._image, self._text, self.lettering = image, text, lettering
+        self._recent: LRUCache[Hashable, Vectors] = LRUCache(512)
+        self._embedding = SharedWork[Vectors]()
+        self._nodes: LRUCache[str, Vector] = LRUCache(10_000)
+
+    async def load(self) -> None:
+        await self._text.load()
+        await self._image.load()
+
+    async def embed(self, content: Content) -> Vectors:
+        key = (content.hash, len(content.pictures), content.lettering)
+        return self._recent.get(key) or await self._embedding.run(key, lambda: self._embed(key, content))
+
+    async def _embed(self, key: Hashable, content: Content) -> Vectors:
+        texts = [folded(content.words)] if content.has_text else []
+        image, text = await together([self._image.vectors(content.pictures), self._text.vectors(texts)])
+        self._recent[key] = vectors = Vectors(tuple(image), tuple(text))
+        return vectors
+
+    async def covers(self, content: Content) -> bool:
+        """Whether one vector for each modality stands for all of the post. Otherwise harm could hide from the cases."""
+        return content.is_whole and len(content.pictures) <= 1 and await self._text.reads_whole(content.words)
+
+    async def embed_nodes(self, nodes: Iterable[str]) -> dict[str, Vector]:
+        """Vectors for tree nodes. The same few recur, so they are cached."""
+        known = {node: self._nodes.get(node) for node in nodes}
+        missing = [node for node, vector in known.items() if vector is None]
+        fresh = dict(zip(missing, await self._text.vectors(missing), strict=True))
+        self._nodes.update(fresh)
+        return {node: fresh[node] if vector is None else vector for node, vector in known.items()}
+
+
+log = logger(__name__)
+
+_GREY = encode_picture(Image.new("RGB", (64, 64), "grey"))
+_UNKNOWN_TOKENS = {"<unk>", "[UNK]"}
+
+
+class ServerEncoder:
+    """It sends a request for each item, which the server batches, so that a refusal is one post's alone."""
+
+    def __init__(self, name: str, url: str, api_key: SecretStr | None, url_key: str) -> None:
+        self.name = name
+        self._endpoint = Endpoint(url, api_key, 120, "encoders", url_key)
+        self._tokenize, self._not_before = url.removesuffix("/v1") + "/tokenize", 0.0
+        self._slots = asyncio.Semaphore(32)
+
+    async def load(self) -> None:
+        pass  # The server holds the weights.
+
+    async def vectors(self, items: Iterable[Item]) -> list[Vector]:
+        return await together(map(self._vector, items))
+
+    async def reads_whole(self, text: str) -> bool:
+        """It takes vLLM's `/tokenize` to know. Without that the answer is no, which errs towards the judge."""
+        if time.monotonic() < self._not_before or len(text) > OPENING_CHARS:
+            return False
+        body = {"model": self.name, "prompt": well_formed(text), "return_token_strs": True}
+        try:
+            async with self._slots:
+                reply = await self._endpoint.call(self._tokenize, body)
+            return bool(reply["count"] <= reply["max_model_len"] and _UNKNOWN_TOKENS.isdisjoint(reply["token_strs"]))
+        except Busy:
+            raise
+        except Suspect:
+            return False
+        except (Unavailable, KeyError, TypeError):
+            log.warning("the encoders' server has no /tokenize, so the cases screen no post and clear no flag")
+            self._not_before = time.monotonic() + 300
+            return False
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
+
+    async def _vector(self, item: Item) -> Vector:
+        probe = "a" if isinstance(item, str) else _GREY
+        async with self._slots:
+            reply = await self._endpoint.blame(lambda: self._embed(item), lambda: self._embed(probe))
+        setting = self._endpoint.url_setting
+        try:
+            row = np.array([reply["data"][0]["embedding"]], np.float32)
+        except (LookupError, TypeError, ValueError):
+            raise Unavailable(f"the answer from {setting} is not an embedding: check it") from None
+        return unit_vectors(row, self.name, setting)[0]
+
+    async def _embed(self, item: Item) -> Any:
+        body: dict[str, Any] = {"model": self.name, "encoding_format": "float"}
+        if isinstance(item, str):  # Cut to the model's limit, as in process. Otherwise a long text is refused.
+            body |= {
+                "input": well_formed(item[:OPENING_CHARS]),
+                "truncate_prompt_tokens": -1,
+                "truncation_side": "right",
+            }
+        else:
+            body["messages"] = [
+                {"role": "user", "content": [{"type": "image_url", "image_url": {"url": item.data_uri}}]}
+            ]
+        return await self._endpoint.call("embeddings", body)

@@ -1,0 +1,228 @@
+"""What a change to a case means for its own post and for the copies of it, in every ledger that has them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from detector.content import Content
+from detector.decision import VerdictBuilder, decide
+from detector.evidence import precedent
+from detector.evidence.authority import OwnRuling, PostReviews, Precedent
+from detector.holds import Hold, waits
+from detector.live import rulings
+from detector.live.recorder import ANY_COPY
+from detector.media.failures import any_temporary
+from detector.messages import Post, Problem, Verdict
+from detector.pipeline import Detector
+from detector.policies import Policy
+from detector.store import cases, contents, precedents, refetch, reviews, revisions, tasks
+from detector.store.cases import WHOLE_POST, Case
+from detector.store.database import Connection, Database, chunks
+from detector.store.ledger import Ledger
+
+_WITHDRAWN = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
+
+
+def lock(connection: Connection, post_id: str, *also: Ledger) -> list[Ledger]:
+    """Locks the post in the ledgers that have it and in those given, and returns them all."""
+    names = {*reviews.ledgers_of(connection, post_id), *(each.name for each in also)}
+    ledgers = [Ledger(name) for name in sorted(names)]
+    for ledger in ledgers:
+        ledger.lock(connection, post_id)
+    return ledgers
+
+
+def verdicts_under(connection: Connection, ledger: Ledger, post_id: str, policy: str) -> list[Verdict]:
+    """The oldest first. For the post as a whole, those under every policy."""
+    verdicts = [entry.verdict for entry in ledger.entries(connection, post_id)]
+    if policy == WHOLE_POST:
+        return sorted(verdicts, key=lambda verdict: verdict.judged_at)
+    return [verdict for verdict in verdicts if verdict.policy == policy]
+
+
+def follow(connection: Connection, ledger: Ledger, case: Case, policies: Sequence[Policy] = ()) -> list[Verdict]:
+    """Puts the post's new verdicts in the outbox, if it needs any. Needs the post's lock.
+
+    `policies` are those that the case bears on, where they are at hand.
+    """
+    known = {policy.name: policy for policy in policies}
+    names = [case.policy]
+    if case.policy == WHOLE_POST:
+        names = list(rulings.latest(connection, ledger, case.post_id) or known)
+    said = rulings.of_post(connection, case.post_id)
+    deleted = ledger.states(connection, [case.post_id])[case.post_id].deleted
+    issued = []
+    for name in names:
+        verdicts = verdicts_under(connection, ledger, case.post_id, name)
+        content = contents.load(connection, verdicts[-1].content_hash if verdicts else case.content_hash)
+        verdict = content and _new_verdict(connection, case, said, known.get(name, name), content, verdicts)
+        if not (content and verdict) or (deleted and verdict.action != "block"):  # A consumer might bring it back.
+            continue
+        # While it was blocked, nothing was done about its hosts or its parent.
+        if verdict.action != "block" and (any_temporary(content.unseen) or content.unknown_context):
+            refetch.schedule(connection, ledger.name, [case.post_id])
+        issued += ledger.append(connection, (verdict, None))
+    return issued
+
+
+def _new_verdict(
+    connection: Connection,
+    case: Case,
+    said: PostReviews,
+    policy: Policy | str,
+    content: Content,
+    verdicts: list[Verdict],
+) -> Verdict | None:
+    """None if the post has the verdict that is due."""
+    last = verdicts[-1] if verdicts else None
+    post = Post(id=case.post_id, text="", author=case.author, meta=last.meta if last else {})
+    builder = VerdictBuilder(post, content, policy)
+    on_this_edit = [each for each in verdicts if each.content_hash == content.hash]
+    ours = next((each for each in reversed(on_this_edit) if each.decided_by != "moderator"), None)
+
+    if isinstance(policy, Policy):
+        own = said.ruling(policy.name, content.hash, policy.version)
+    else:
+        own = said.ruling(policy, content.hash)
+    if own:
+        verdict = builder.held(*_unanswered(own, verdicts)).by_moderator(own, ours or last)
+        if last and _is_as_good(last, verdict, own):
+            return None
+    elif last and last.decided_by == "moderator":
+        verdict = _without_a_ruling(connection, builder, ours, case.revision)
+    else:
+        return None
+    version = verdict.policy_version or (last.policy_version if last else case.policy_version)
+    return verdict.model_copy(update={"source": last and last.source, "policy_version": version})
+
+
+def _unanswered(own: OwnRuling, verdicts: list[Verdict]) -> list[Hold]:
+    """An approval that names a verdict answers that verdict's holds, and none that came later."""
+    if own.is_removal or not (verdicts and own.review.verdict_id):
+        return []
+    shown = {hold.code for each in verdicts if each.id == own.review.verdict_id for hold in each.holds}
+    return [Hold.of(hold) for hold in verdicts[-1].holds if hold.code not in shown]
+
+
+def _is_as_good(last: Verdict, due: Verdict, own: OwnRuling) -> bool:
+    """Whether the last verdict can stay. One that a ruling on something else keeps in place must say so."""
+    if last.action != due.action or waits(last) != waits(due):
+        return False
+    return last.decided_by == "moderator" or (own.case.policy, own.case.content_hash) == (
+        last.policy,
+        last.content_hash,
+    )
+
+
+def _without_a_ruling(connection: Connection, builder: VerdictBuilder, ours: Verdict | None, revision: int) -> Verdict:
+    """The post is a copy like any other again, or else has its earlier verdict."""
+    policy, content = builder.policy, builder.content
+    # What was decided on its copies meanwhile has passed it by.
+    tasks.add(connection, "copies", content.fingerprint, policy if isinstance(policy, str) else policy.name)
+    found = precedent.search(connection, policy, content).found if isinstance(policy, Policy) else None
+    if isinstance(found, Precedent):
+        return builder.by_precedent(found)
+    if ours is None or (found and ours.action == "allow"):
+        return (builder.held(found) if found else builder).by_error(_WITHDRAWN, revision)
+    warnings = [*dict.fromkeys([*ours.warnings, "given again, as a moderator's review was withdrawn"])]
+    return ours.again(warnings=warnings)
+
+
+# A re-encoded copy that was being judged while the change committed shows up only afterwards.
+_SECOND_LOOK = timedelta(seconds=5)
+_OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keeps of its old one.
+
+
+def put_case(connection: Connection, old: Case | None, new: Case) -> Case:
+    """Stores the case's new state and, if it is or was a precedent, queues the settling of its copies."""
+    withdrawn = old and old.review_id and not new.review_id  # Its own post is then a copy like any other.
+    if new.fingerprint and new.policy != WHOLE_POST and (new.settles or (old and old.settles) or withdrawn):
+        tasks.add(connection, "copies", new.fingerprint, new.policy)
+    return cases.put(connection, new)
+
+
+def _due(found: Precedent | Hold | None) -> precedents.Due:
+    """A dispute takes a block back. A likeness, or a new version of the policy, is no reason to."""
+    if isinstance(found, Precedent) and (found.disputed or not found.doubt):
+        return decide(found.ruling, None, found.holds)
+    return "held" if found else None
+
+
+@dataclass(frozen=True)
+class CopySettler:
+    database: Database
+    ledger: Ledger
+    detector: Detector
+
+    async def settle_next(self) -> bool:
+        """Puts one change's verdicts in the outbox. False if none was due. After Unavailable it is due again later."""
+        known = self.detector.policies.names
+        if not await self.database.read(tasks.any_copies_due, self.ledger.name, known):
+            return False
+        task = await self.database.write(tasks.lease_copies, self.ledger.name, known)
+        if task is None:
+            return False
+        if task.kind == "copies":
+            name, fingerprint = task.scope, task.key
+        else:
+            name, _, fingerprint = task.key.rpartition(" ")
+        policy = self.detector.policies.find(name)
+        assert policy
+        reissued = False
+        await self.database.wait_for_writers()  # A copy that was being stored as the change committed.
+        for content_hash in await self.database.read(self._affected, policy, fingerprint):
+            if content := await self.database.read(contents.load, content_hash):
+                reissued |= await self._settle(policy, content, fingerprint)
+        await self.database.write(self._finish, task, reissued)
+        return True
+
+    def _affected(self, connection: Connection, policy: Policy, fingerprint: str) -> list[str]:
+        lead = precedent.leading(connection, policy, fingerprint, revisions.head(connection).revision)
+        removed = lead is not None and lead.ruling.label == "harmful"
+        return precedents.affected_contents(connection, self.ledger.name, policy.name, fingerprint, removed)
+
+    async def _settle(self, policy: Policy, content: Content, fingerprint: str) -> bool:
+        """Whether any verdict on that content was out of date."""
+        revision = (await self.database.read(revisions.head)).revision
+        found = await self.detector.precedent(ANY_COPY, content, policy)
+        due = _due(found)
+        stale = await self.database.read(precedents.stale_verdicts, self.ledger.name, policy.name, content.hash, due)
+        if not stale:
+            return False
+        if isinstance(found, Precedent):
+            new = VerdictBuilder(ANY_COPY, content, policy).by_precedent(found)
+        else:
+            [new] = await self.detector.verdicts(ANY_COPY, content, [policy.name])
+            why = "a post like it was removed" if found else "its precedent fell"
+            new = new.model_copy(update={"warnings": [*new.warnings, f"judged anew, as {why}"]})
+        for chunk in chunks(stale, 100):
+            if not await self.database.write(self._reissue, chunk, new, [fingerprint, content.fingerprint], revision):
+                await self.database.write(tasks.add, "copies", fingerprint, policy.name)
+                break
+        return True
+
+    def _reissue(
+        self, connection: Connection, stale: list[str], new: Verdict, fingerprints: list[str], revision: int
+    ) -> bool:
+        """Does nothing, and returns False, if a case that `new` rests on has changed since that revision."""
+        if post_ids := precedents.post_ids(connection, stale):
+            self.ledger.lock(connection, *post_ids)
+        if precedents.changed_since(connection, fingerprints, revision):
+            return False
+        old = precedents.still_replaceable(connection, self.ledger.name, stale)
+        again = (new.again(**{name: getattr(each, name) for name in _OWN}, audit=False) for each in old)
+        self.ledger.append(connection, *((verdict, None) for verdict in again))
+        return True
+
+    def _finish(self, connection: Connection, task: tasks.Task, reissued: bool) -> None:
+        """Another group that shares the store settles its own copies, as it may have to ask its own model."""
+        if task.kind == "copies":
+            for ledger in set(precedents.ledgers_with(connection, task.key)) - {self.ledger.name}:
+                tasks.add(connection, "handed", f"{task.scope} {task.key}", ledger)
+        second_look = task.added_at + _SECOND_LOOK
+        if task.leased_at >= second_look:
+            unchanged = tasks.finish(connection, task)
+        else:
+            unchanged = tasks.postpone(connection, task, second_look)
+        if reissued and not unchanged:  # The precedent changed meanwhile, so the new verdicts may be out of date.
+            tasks.add(connection, task.kind, task.key, task.scope)

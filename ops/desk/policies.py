@@ -1,0 +1,90 @@
+"""Policies as people look at them: their wording, calibration and guidance, now and earlier."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from detector.errors import NotFound
+from detector.evidence.calibration import Calibration
+from detector.evidence.weigher import Weigher
+from detector.policies import Policies, Policy
+from detector.store import guidance, policy_versions, revisions
+from detector.store.database import Database
+from detector.store.guidance import Guidance
+from kb_sync.patterns.approval import as_text
+
+
+def describe_guidance(written: Guidance) -> dict[str, Any]:
+    """A person's edit had no trial, so its counts are null."""
+    untried = dict.fromkeys(("fixed", "broken", "recommended"))
+    fields = {name: value for name, value in vars(written).items() if name != "trial"}
+    return {"id": written.id, **fields, "text": as_text(written), **(written.trial or untried)}
+
+
+def _outline(fitted: Calibration) -> dict[str, Any]:
+    return {
+        "id": fitted.id,
+        "judge": fitted.ties.get("judge"),
+        "cases": len(fitted.prior.case_ids),
+        "review_from": fitted.threshold,
+        "screen_loses": fitted.screen and fitted.screen.most_lost,
+        "quick_look_loses": fitted.quick and fitted.quick.most_lost,
+    }
+
+
+@dataclass(frozen=True)
+class PolicyViews:
+    database: Database
+    policies: Policies
+    weigher: Weigher
+
+    async def find(self, name: str, version: str | None = None) -> Policy:
+        """The policy as it is configured or, failing that or given a version, as it was last stored."""
+        stored = [policy for policy, _ in await self.database.read(policy_versions.history, name.strip().lower())]
+        if version is None:
+            return stored[-1] if stored and not self.policies.find(name) else self.policies.choose(name)
+        if matching := [policy for policy in stored if policy.version == version]:
+            return matching[-1]
+        versions = ", ".join(dict.fromkeys(policy.version for policy in stored)) or "none"
+        raise NotFound(f"no version {version!r} of {name!r} is stored; the stored ones are: {versions}")
+
+    async def named(self, name: str) -> Policy:
+        """As `find`, for a name from a request, which must never be taken for a file's."""
+        if configured := self.policies.find(name):
+            return configured
+        if stored := await self.database.read(policy_versions.history, name):
+            return stored[-1][0]
+        raise NotFound(self.policies.describe_unknown(name))
+
+    async def listing(self) -> list[dict[str, Any]]:
+        """The enabled policies, then the built-in ones and those that are only stored."""
+        stored = (policy.name for policy, _ in await self.database.read(policy_versions.history))
+        names = dict.fromkeys([*(policy.name for policy in self.policies.enabled), *self.policies.names, *stored])
+        return [await self.summary(await self.named(name)) for name in names]
+
+    async def summary(self, policy: Policy) -> dict[str, Any]:
+        """It asks nothing of the model server, so it works while that is down."""
+        read = self.database.read
+        current = await read(guidance.in_force, policy.name, policy.version)
+        approved = {change["guidance_id"] for change in await read(guidance.approvals, policy.name)}
+        drafts = [each for each in await read(guidance.drafts, policy.name) if each.policy_version == policy.version]
+        fitted = await self.weigher.stored(policy)
+        return {
+            **policy.model_dump(),
+            "enabled": policy in self.policies.enabled,
+            "calibration_id": fitted.id if fitted else None,
+            "calibrated_before_guidance": bool(fitted and fitted.guidance_id != (current and current.id)),
+            "guidance": current and describe_guidance(current),
+            "drafts": [describe_guidance(each) for each in drafts if each.id not in approved],
+        }
+
+    async def story(self, policy: Policy) -> dict[str, Any]:
+        """The summary, with its calibration's outline, every stored version and every approval."""
+        versions = await self.database.read(policy_versions.history, policy.name)
+        history = await self.database.read(guidance.approvals, policy.name)
+        names = await self.database.read(revisions.names, [change["revision"] for change in history])
+        fitted = await self.weigher.stored(policy)
+        return await self.summary(policy) | {
+            "calibration": fitted and _outline(fitted),
+            "versions": [each.model_dump() | {"first_seen": first_seen} for each, first_seen in versions],
+            "history": [change | {"changed_by": names.get(change["revision"])} for change in history],
+        }
