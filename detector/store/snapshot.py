@@ -4,7 +4,7 @@ import base64
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -17,26 +17,9 @@ from detector.store import contents, revisions, scrub, tables, tombstones
 from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import chunks, upsert
 from detector.store.ledger import read_body
-from detector.store.migrations import values_0005
+from detector.store.migrations import old_queues, values_0005
 from detector.store.revisions import Head
 from detector.store.tables import UtcTime
-
-_OLD_QUEUES = ("pattern_queue", "unsettled", "waiting_reviews")
-_TASK_COLUMNS = ("kind", "key", "scope", "added_at", "not_before", "post_id", "body")
-
-
-def _as_task(table: str, row: dict[str, Any]) -> dict[str, Any]:
-    values: tuple[Any, ...]
-    if table == "pattern_queue":
-        values = ("pattern", row["case_id"], "", row["not_before"], row["not_before"], None, None)
-    elif table == "unsettled":
-        values = ("copies", row["fingerprint"], row["policy"], row["changed_at"], row["not_before"], None, None)
-    else:
-        arrived_at = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=row["record"][-1])
-        body = {"review": row["review"], "arrived_at": arrived_at.isoformat(), "record": row["record"]}
-        values = ("review", row["record_id"], row["ledger"], row["since"], row["tried_at"], row["post_id"], body)
-    return dict(zip(_TASK_COLUMNS, values, strict=True))
-
 
 Row = tuple[str, dict[str, Any]]
 """A table's name, and one row's values."""
@@ -83,8 +66,8 @@ def rows(connection: sa.Connection, ledger: bool) -> Iterator[Row]:
 
 def parse(name: str, fields: dict[str, Any]) -> Row:
     """A row as any release wrote it, in today's shape. Raises KeyError, TypeError or ValueError if it is damaged."""
-    if name in _OLD_QUEUES:
-        name, fields = "tasks", _as_task(name, fields)
+    if name in old_queues.TABLES:
+        name, fields = "tasks", old_queues.as_task(name, fields)
     if name == "verdicts" and (fields["action"], fields["decided_by"]) == ("review", "precedent"):
         fields = {"holds": DISPUTED} | fields
     fields = _LATER_COLUMNS.get(name, {}) | fields

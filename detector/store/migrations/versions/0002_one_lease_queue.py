@@ -5,7 +5,7 @@ import json
 import sqlalchemy as sa
 from alembic import op
 
-from detector.store import snapshot
+from detector.store.migrations import old_queues
 
 revision = "0002"
 down_revision = "0001"
@@ -26,11 +26,11 @@ def upgrade() -> None:
     op.create_index("ix_tasks_post_id", "tasks", ["post_id"])
     op.create_index("ix_tasks_kind_not_before", "tasks", ["kind", "not_before"])
     connection = op.get_bind()
-    for name in snapshot._OLD_QUEUES:
+    for name in old_queues.TABLES:
         old = sa.Table(name, sa.MetaData(), autoload_with=connection)
         for row in connection.execute(sa.select(old)).mappings().all():
             parsed = {column: json.loads(row[column]) for column in ("review", "record") if column in row}
-            task = snapshot._as_task(name, {**row, **parsed})
+            task = old_queues.as_task(name, {**row, **parsed})
             if task["body"] is not None:
                 task["body"] = json.dumps(task["body"], separators=(",", ":"))
             connection.execute(sa.insert(tasks), task)
