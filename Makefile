@@ -13,8 +13,7 @@ demo: $(READY)
 
 # Three at a time keep two cores busy, as many tests wait for a server.
 test: $(READY)
-	$(BIN)/pytest -n 3 --dist worksteal -m "not alone"
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # make test-vllm VLLM_URL=http://localhost:8000/v1
 test-vllm: $(READY)
@@ -26,8 +25,7 @@ soak: $(READY)
 
 # make bench HARM_C=data/harm-c VLLM_URL=http://localhost:8000/v1
 bench: $(READY)
-	@test -n "$(HARM_C)" || { echo "Name the folder with Harm-C's train.jsonl and val.jsonl: make bench HARM_C=..." >&2; exit 2; }
-	$(BIN)/python -m benchmarks.speed $(HARM_C) $(if $(VLLM_URL),--vllm $(VLLM_URL)) $(BENCH)
+	$(BIN)/python -m benchmarks.speed $(if $(HARM_C),--harm-c $(HARM_C)) $(if $(VLLM_URL),--vllm $(VLLM_URL)) $(BENCH)
 
 lint: lint-queries
 	$(BIN)/ruff check .

@@ -1,1 +1,1 @@
-"""`make bench`: each figure is a ratio to a baseline in the same run. docs/performance.md has the method."""
+"""`make bench`: every timing, most of them against a baseline in the same run. docs/performance.md has the method."""

@@ -1,11 +1,11 @@
-"""Usage: python -m benchmarks.speed HARM_C_FOLDER [--vllm URL] [--milvus URL] [--work FOLDER] [SCENARIO...]"""
+"""Usage: python -m benchmarks.speed [--harm-c FOLDER] [--vllm URL] [--milvus URL] [--work FOLDER] [SCENARIO...]"""
 
 import argparse
 import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import growth, ledger, light, memes, queue, routed, scripted
+from benchmarks.speed import command, growth, ledger, light, media, memes, queue, routed, scripted
 from benchmarks.speed.bench import Bench
 from ops.cli import shell
 
@@ -25,19 +25,22 @@ SCENARIOS = {
     "queue": queue.growth,
     "backlog": scripted.backlog,
     "workers": scripted.more_workers,
+    "images": media.images,
+    "videos": media.videos,
+    "slow-host": media.slow_host,
+    "help": command.show_help,
 }
+WITH_VLLM = {"throughput", "quick-texts", "quick-texts-no-tree", "quick-memes"}
 NEEDS = {
-    "throughput": "vllm",
-    "quick-texts": "vllm",
-    "quick-texts-no-tree": "vllm",
-    "quick-memes": "vllm",
-    "light": "encoders",
-    "growth-server": "milvus",
+    "--harm-c": {*WITH_VLLM, "light", "cpu", "cpu-one-tree", "raid", "growth", "growth-server"},
+    "--vllm": WITH_VLLM,
+    "--encoders": {"light"},
+    "--milvus": {"growth-server"},
 }
 
 shell.tune()
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
+parser.add_argument("--harm-c", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
 parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")
 parser.add_argument("--vllm", help="a real server, for `throughput` and the `quick-` ones")
 parser.add_argument(
@@ -48,13 +51,14 @@ parser.add_argument("--work", type=Path, default=Path("build/bench"), help="keep
 options = parser.parse_intermixed_args()
 
 with ExitStack() as stack:
-    bench = Bench(
-        options.data.absolute(), options.work.absolute(), options.vllm, options.milvus, options.encoders, stack
-    )
+    data = options.harm_c and options.harm_c.absolute()
+    bench = Bench(data, options.work.absolute(), options.vllm, options.milvus, options.encoders, stack)
+    given = {"--harm-c": data, "--vllm": options.vllm, "--encoders": options.encoders, "--milvus": options.milvus}
     for name in options.scenarios or SCENARIOS:
         result = options.work / f"{name}.json"
-        if name in NEEDS and not getattr(options, NEEDS[name]):
-            print(f"{name}: skipped, as it needs --{NEEDS[name]}")
+        lacking = [option for option, scenarios in NEEDS.items() if name in scenarios and not given[option]]
+        if lacking:
+            print(f"{name}: skipped, as it needs {' and '.join(lacking)}")
             continue
         if options.scenarios or not result.exists():
             result.write_text(json.dumps(SCENARIOS[name](bench)))

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import resource
 import signal
 import subprocess
 import sys
@@ -17,12 +16,13 @@ from tests.support.platform import ROOT
 from tests.support.services import wait_for
 
 
-@pytest.mark.alone
-def test_help_is_quick(patmd):
-    patmd.run("--help")
-    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
-    assert "calibrate" in patmd.run("--help").stdout
-    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 1
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "ops", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "calibrate" in done.stdout and "typer" in imported
+    slow = {"aiokafka", "av", "fastapi", "faust", "httpx", "numpy", "PIL", "pymilvus", "sqlalchemy", "torch"}
+    assert imported & slow == set()
 
 
 def test_bad_rows_are_named_and_the_rest_are_judged(patmd):

@@ -91,7 +91,6 @@ async def test_frames_past_the_budget_are_unseen(load, animate, limit):
     assert f"from frame 3 on, the animation is past media.{next(iter(limit))}" in content.unseen[0].message
 
 
-@pytest.mark.timeout(30)
 async def test_work_is_bounded_on_half_a_million_frames(load):
     head = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff"
     frame = b",\0\0\0\0\1\0\1\0\0\2\2\x44\1\0"

@@ -29,7 +29,7 @@ def hanging(after_bytes):
             response = web.StreamResponse()
             await response.prepare(request)
             await response.write(bytes(after_bytes))
-        await asyncio.sleep(60)
+        await asyncio.Event().wait()
 
     return handler
 
@@ -38,11 +38,11 @@ def hanging(after_bytes):
 async def test_a_hanging_host_leaves_slots_for_small_and_large_files(make_loader, serve, png, after_bytes):
     bad = await serve(hanging(after_bytes))
     good = await serve(lambda request: web.Response(body=png + bytes(int(request.path[1:]) * SMALL_BYTES)))
-    loader = make_loader(fetch_concurrency=4, **ALLOWED)
+    loader = make_loader(fetch_concurrency=4, fetch_deadline_s=300, **ALLOWED)
     stuck = start(loader, bad.url, 20)
     await asyncio.sleep(0.4)
-    assert await asyncio.wait_for(codes(start(loader, good.url, 4)), 10) == []
-    assert len(bad.requests) == 4
+    assert await codes(start(loader, good.url, 4)) == []
+    assert len(bad.requests) == 4 and not any(load.done() for load in stuck)
     await cancel(stuck)
 
 

@@ -61,14 +61,16 @@ async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loa
 
     def slow_decode(*arguments):
         decoding.append(threading.get_ident())
-        go.wait(20)
+        go.wait(120)
         return Seen()
 
     monkeypatch.setattr("detector.media.loader.decode", slow_decode)
     server = await serve(lambda request: web.Response(body=png))
     loader = make_loader(allow_hosts=["cdn.test"], fetch_concurrency=5, decode_concurrency=2, fetch_deadline_s=1.5)
     loads = asyncio.gather(*(loader.load(Post(id="p", images=[f"{server.url}/{n}"])) for n in range(64)))
-    await asyncio.sleep(1.7)
+    while len(server.requests) < 5 or len(decoding) < 2:
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(1.7)  # Past the deadline of those that wait.
     in_progress = len(server.requests), len(decoding)
     go.set()
     assert {(content.sources, content.unseen) for content in await loads} == {((digest(png),), ())}
@@ -76,11 +78,13 @@ async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loa
 
 
 async def test_one_post_with_many_slow_images_does_not_hold_up_another(make_loader, serve, png):
-    server = await serve(lambda request: asyncio.sleep(60) if request.path == "/slow" else web.Response(body=png))
-    loader = make_loader(allow_hosts=["cdn.test"])
+    server = await serve(lambda request: asyncio.Event().wait() if request.path == "/slow" else web.Response(body=png))
+    loader = make_loader(allow_hosts=["cdn.test"], fetch_deadline_s=300)
     slow = asyncio.create_task(loader.load(Post(id="slow", images=[f"{server.url}/slow?{n}" for n in range(32)])))
     await asyncio.sleep(0.1)
-    assert (await asyncio.wait_for(loader.load(Post(id="fast", images=[server.url])), 5)).pictures
+    assert (await loader.load(Post(id="fast", images=[server.url]))).pictures
+    # One that had timed out would have let a fifth be asked for.
+    assert sum(request.path == "/slow" for request in server.requests) <= 4
     slow.cancel()
     await asyncio.wait([slow])
 

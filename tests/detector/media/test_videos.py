@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import random
 import struct
 from fractions import Fraction
@@ -21,6 +22,7 @@ from detector.media import MediaSettings, plan
 from detector.media.video import decode_video
 from detector.messages import Post
 from tests.support.clips import RATE, card, clip, data_uri, footage, hold, silence
+from tests.support.large_files import too_large_video, too_long_video
 
 CARD = card("BRING A SPOON")
 TONE = 0.3 * np.sin(np.arange(RATE) / 10)
@@ -213,6 +215,20 @@ async def test_past_a_limit_the_rest_of_the_post_is_loaded(watch, still, png, li
     assert next(iter(limit)) in content.unseen[0].message
 
 
+@pytest.mark.parametrize(("make", "code"), [(too_long_video, "video_too_long"), (too_large_video, "video_too_large")])
+def test_past_a_default_limit_no_frame_is_decoded(monkeypatch, make, code):
+    decoded = []
+    monkeypatch.setattr("detector.media.video.PictureTrack.add", lambda track, frame: decoded.append(frame))
+    assert (see(make()).problem.code, decoded) == (code, [])
+
+
+async def test_a_file_past_the_default_size_is_not_read(watch, tmp_path):
+    (tmp_path / "heavy").touch()
+    os.truncate(tmp_path / "heavy", 100_000_001)
+    content = await watch("heavy", folder=tmp_path)
+    assert (codes(content), content.sources) == (["video_too_large"], (digest("heavy"),))
+
+
 def test_a_header_that_understates_does_not_pass_a_limit():
     data = bytearray(clip(hold(CARD, 3)))
     for box in (b"mvhd", b"mdhd"):
@@ -223,6 +239,7 @@ def test_a_header_that_understates_does_not_pass_a_limit():
     assert "frames" in see(clip(hold(CARD, 0.5, 500), fps=500), max_video_seconds=1).problem.message
 
 
+@pytest.mark.heavy
 async def test_a_decoder_that_takes_too_long_or_dies_costs_only_its_video(make_loader):
     post = Post(id="p", text="look", videos=[data_uri(clip(hold(card("SLOW", (64, 64)), 170)))])
     slow = await make_loader(video_cpu_seconds=1).load(post)
@@ -299,11 +316,12 @@ async def test_a_stream_that_never_ends_stays_unseen(watch, serve, still, pause,
 
 
 async def test_videos_that_wait_hold_up_no_image_of_their_host(make_loader, serve, png):
-    server = await serve(lambda request: asyncio.sleep(60) if "mp4" in request.path else web.Response(body=png))
-    loader = make_loader(allow_hosts=["cdn.test"])
+    server = await serve(lambda request: asyncio.Event().wait() if "mp4" in request.path else web.Response(body=png))
+    loader = make_loader(allow_hosts=["cdn.test"], video_fetch_deadline_s=300)
     waiting = [asyncio.create_task(loader.load(Post(id="p", videos=[f"{server.url}/{n}.mp4"]))) for n in range(40)]
     await asyncio.sleep(0.2)
-    assert (await asyncio.wait_for(loader.load(Post(id="p", images=[server.url])), 5)).is_whole
+    assert (await loader.load(Post(id="p", images=[server.url]))).is_whole
+    assert not any(load.done() for load in waiting)
     await cancel(waiting)
 
 

@@ -187,19 +187,23 @@ async def test_but_one_that_only_this_post_gets_is_the_posts(connect):
 
 @pytest.mark.parametrize("header", [lambda: "2", lambda: formatdate(time.time() + 3, usegmt=True)])
 async def test_retry_after_holds_back_every_request(connect, model, header):
-    times = []
+    events = []
 
     def reply(call):
-        times.append(time.monotonic())
-        return honest(call) if times[1:] else web.Response(status=429, headers={"retry-after": header()})
+        if events:
+            events.append("request")
+            return honest(call)
+        events.append("refusal")
+        asyncio.get_running_loop().call_later(2, events.append, "end of the wait")
+        return web.Response(status=429, headers={"retry-after": header()})
 
     backend = connect(reply)
     first = asyncio.create_task(judge(backend))
-    while not times:
+    while not events:
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.5)
     assert [await labels(backend), await first] == [HARMFUL[labels], HARMFUL[judge]]
-    assert min(times[1:]) - times[0] >= 2
+    assert events[:3] == ["refusal", "end of the wait", "request"]
 
 
 @pytest.mark.parametrize("code", [429, 200])
