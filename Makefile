@@ -6,10 +6,14 @@ READY := $(VENV)/.ready
 # The tests start many processes, and without cached bytecode each takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-vllm soak bench lint lint-queries lock install
+.PHONY: demo check test test-vllm soak bench lint lint-queries lock install
 
 demo: $(READY)
 	$(BIN)/patmd demo
+
+# With downloads off and an empty cache of models, a test that loads one and isn't marked `heavy` fails everywhere.
+check: lint
+	HF_HUB_OFFLINE=1 HF_HUB_CACHE=build/no-models $(BIN)/pytest -n 2 --dist worksteal -m "not heavy"
 
 # Three at a time keep two cores busy, as many tests wait for a server.
 test: $(READY)

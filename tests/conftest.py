@@ -21,6 +21,17 @@ gc.set_threshold(10_000)
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
+HEAVY_FIXTURES = {"real_encoders", "postgres", "start_kafka"}
+"""Each fixture here that loads a model or starts a real server is one of these, or uses one."""
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
+def pytest_collection_modifyitems(items):
+    """A test that gets its model, server or slow process in another way carries the marker itself."""
+    for item in items:
+        if HEAVY_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.heavy)
+
 
 @pytest.fixture
 def model():
@@ -73,7 +84,7 @@ def postgres():
     server.remove()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.heavy)])
 def new_database(request, tmp_path_factory):
     """Makes the URL of an empty database, of each kind in turn."""
     if request.param == "postgresql":

@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.platform import ROOT
 
+pytestmark = pytest.mark.heavy
+
 BIN = Path(sys.executable).parent
 PACKAGES = ("patmd", "detector", "kb_sync", "stream", "ops")
 PROGRAM = """

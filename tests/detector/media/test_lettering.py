@@ -7,6 +7,8 @@ from detector.media import encode_picture
 from detector.messages import Post
 from tests.support import clips
 
+pytestmark = pytest.mark.heavy
+
 
 def picture(words):
     return encode_picture(clips.card(words))

@@ -7,6 +7,7 @@ from itertools import chain
 from urllib.request import urlopen
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -34,6 +35,7 @@ def test_passages_hold_all_the_sound_and_fit_the_model(length):
     assert np.array_equal(np.concatenate(pieces), parts[0]) and max(map(len, pieces)) <= 5 * SAMPLE_RATE
 
 
+@pytest.mark.heavy
 async def test_quiet_speech_after_a_pause_and_across_the_half_minute_is_heard(watch):
     first, second = speech("Good morning to all of you."), speech("The meeting starts in the evening.")
     sound = np.concatenate([first, silence(27), second / 50])
@@ -42,6 +44,7 @@ async def test_quiet_speech_after_a_pause_and_across_the_half_minute_is_heard(wa
     assert (content.text, content.unseen) == ("look", ())
 
 
+@pytest.mark.heavy
 async def test_passages_keep_their_order_and_their_language(watch):
     said = [("Good morning.", "en-us"), ("Buenos días, muchas gracias a todos.", "es")]
     said += [(f"The meeting starts in the {time}.", "en-us") for time in ("evening", "afternoon", "summer")]
@@ -53,6 +56,7 @@ async def test_passages_keep_their_order_and_their_language(watch):
     assert content.unseen == ()
 
 
+@pytest.mark.heavy
 async def test_a_second_language_in_one_passage_is_heard(watch):
     english = speech("Good morning to all of you, the meeting starts in the evening. We will talk about the garden.")
     spanish = speech("Buenos días, muchas gracias a todos por venir a la fiesta.", voice="es")
@@ -61,12 +65,14 @@ async def test_a_second_language_in_one_passage_is_heard(watch):
     assert content.unseen == ()
 
 
+@pytest.mark.heavy
 async def test_a_passage_in_more_languages_than_are_heard_is_unseen(watch, monkeypatch):
     monkeypatch.setattr("detector.models.speech._MOST_LANGUAGES", 1)
     sound = np.concatenate([speech("Then we all walk to the river."), speech("Muchas gracias a todos.", voice="es")])
     assert [problem.code for problem in (await watch(clip(STILL, sound))).unseen] == ["sound_unheard"]
 
 
+@pytest.mark.heavy
 async def test_one_passage_that_is_cut_off_leaves_the_video_unseen(watch, monkeypatch):
     monkeypatch.setattr("detector.models.speech._MOST_TOKENS", 8)
     short, long = (
@@ -77,6 +83,7 @@ async def test_one_passage_that_is_cut_off_leaves_the_video_unseen(watch, monkey
     assert [problem.code for problem in (await watch(clip(STILL, short, long))).unseen] == ["sound_unheard"]
 
 
+@pytest.mark.heavy
 async def test_sound_with_no_transcriber_is_unseen_and_the_frames_are_kept(watch, tmp_path):
     data = clip(STILL, speech("Hello."))
     off, broken = await watch(data, speech_model=""), await watch(data, speech_model=str(tmp_path))
