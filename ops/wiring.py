@@ -38,7 +38,7 @@ from detector.quick.entailment import EntailmentRater, TrialJudge
 from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook, Rater
 from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import ModelSettings
-from detector.store import policy_versions, retention
+from detector.store import migrations, policy_versions, retention
 from detector.store.answers import AnswerCache, CachedModel
 from detector.store.answers import expire as expire_answers
 from detector.store.database import Database
@@ -91,6 +91,7 @@ class Parts:
         """Migrates it, and stores the wording of the enabled policies."""
         await self.database.migrate()
         await self.database.write(policy_versions.remember, self.policies.enabled)
+        await self.database.write(migrations.fill_in_wordings)
 
     def own(self, part: C) -> C:
         self.stack.push_async_callback(part.aclose)

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from detector import prompts
-from detector.content import digest
 from detector.evidence import prior
 from detector.evidence.nearest import Array, Features
 from detector.messages import Opinion
@@ -104,8 +103,6 @@ def _common(of_each_post: Iterable[Iterable[str]]) -> list[str]:
 SURE = 0.9
 """The judge's own score from which it counts as sure of harm."""
 _MOST_LOG_ODDS = 6.0
-# Calibrations of schema 0001 have no `wording`, but one digest of these prompts' version and the definition.
-_FIRST_PROMPTS = "67e1af5086750069337c977cfabca155"
 _LESSON_PULL = 1.5
 
 
@@ -152,8 +149,8 @@ class QuickCut(_Frozen):
 class Calibration(_Frozen):
     id: str
     policy: str
-    ties: dict[str, str]
-    """What it was fitted under. See `changes`."""
+    fitted_under: dict[str, str]
+    """The `conditions` at that time. See `changes`."""
     fitted_at_revision: int
     prior: PriorRecipe
     floors: dict[Modality, float]
@@ -161,12 +158,11 @@ class Calibration(_Frozen):
     with_judge: Weights
     screen: Screen | None = None
     quick: QuickCut | None = None
-    scope: Scope | None = None
-    """None in the oldest calibrations, for which it is worked out from their cases."""
-    flags_stand_from: float | None = 0.95
+    scope: Scope
+    flags_stand_from: float | None
     """The judge's own score from which the cases can't overrule it. None for a judge that is as sure of anything."""
-    false_alarms: list[str] = []
-    """The ids of the benign cases that the judge flagged. Older calibrations kept none, so only corrections count."""
+    false_alarms: list[str]
+    """The ids of the benign cases that the judge flagged."""
     shift: float = 0.0
     """Added to the log-odds last of all, to go from the sample's share of harm to the traffic's."""
     review_from: float | None = None
@@ -175,8 +171,12 @@ class Calibration(_Frozen):
     """Whether that threshold also decides the judge's flags, as they alone would break the budget."""
     audit_rate: float | None = None
     guidance_id: str | None = None
-    targets: dict[str, float | None] = {}
+    targets: dict[str, float | None]
     """What the operator asked for, so that the next calibration keeps it."""
+
+    @property
+    def ties(self) -> dict[str, str]:
+        return self.fitted_under
 
     def shifted(self, chance: Any) -> Any:
         odds = chance * math.exp(self.shift)
@@ -193,14 +193,12 @@ class Calibration(_Frozen):
 
     def changes(self, policy: Policy, encoders: str, judge: str | None) -> list[str]:
         """What differs from when it was fitted, so that it doesn't hold. Our own prompts don't count."""
-        now = ties(policy, encoders, judge)
-        if self.ties.get("prompts") == digest(_FIRST_PROMPTS, policy.definition):
-            now.pop("wording", None)
-        return [name for name, value in now.items() if name != "prompts" and self.ties.get(name) != value]
+        now = conditions(policy, encoders, judge)
+        return [name for name, value in now.items() if name != "prompts" and self.fitted_under.get(name) != value]
 
 
-def ties(policy: Policy, encoders: str, judge: str | None) -> dict[str, str]:
-    """With no judge, only what the cases' evidence depends on."""
+def conditions(policy: Policy, encoders: str, judge: str | None) -> dict[str, str]:
+    """What a calibration depends on. With no judge, only what the cases' evidence depends on."""
     found = {"policy version": policy.version, "encoders": encoders, "arithmetic": prior.VERSION}
     return found | ({"judge": judge, "wording": policy.wording, "prompts": prompts.version()} if judge else {})
 

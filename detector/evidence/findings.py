@@ -147,7 +147,6 @@ class Comparison:
 
 
 def gather(fitted: Calibration, revision: int, compared: Comparison) -> Evidence:
-    assert fitted.scope
     post, neighbours, later_ids = compared.post, compared.neighbours, compared.later_ids
     lessons = [each for each in neighbours if each.case.review_id or each.case.id in later_ids]
     lesson_ids = {each.case.id for each in lessons}

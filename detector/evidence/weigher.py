@@ -10,7 +10,7 @@ from detector import prompts
 from detector.concurrency import SharedWork
 from detector.content import Content
 from detector.evidence import nearest
-from detector.evidence.calibration import Calibration, PriorRecipe, Scope
+from detector.evidence.calibration import Calibration, PriorRecipe
 from detector.evidence.findings import Comparison, Evidence, gather
 from detector.evidence.nearest import Features, NearestCases
 from detector.evidence.prior import Kernel, Prior
@@ -167,9 +167,6 @@ class Weigher:
         if not (prior and prior.labels == labels):
             labels, posts = await database.read(material, labels, revision, self.nearest.encoders)
             prior = await asyncio.to_thread(FittedPrior, status.prior, labels, posts, self.can_hide)
-            if not status.scope:
-                scope = await asyncio.to_thread(Scope.of, posts, posts, np.eye(len(posts), dtype=bool))
-                status = status.model_copy(update={"scope": scope})
         return _Loaded(revision, source, status, prior)
 
     def _choose(
@@ -213,6 +210,6 @@ async def uncompared(content: Content, encoders: Encoders) -> str | None:
 
 
 def prompts_warning(fitted: Calibration) -> str | None:
-    if fitted.ties.get("prompts") == prompts.version():
+    if fitted.fitted_under.get("prompts") == prompts.version():
         return None
     return f"patmd's prompts have changed since calibration {fitted.id}, which stays in use: run `patmd calibrate`"

@@ -98,6 +98,8 @@ def _make_table(connection: sqlite3.Connection, last_written: float) -> None:
         "CREATE TABLE IF NOT EXISTS answers (request TEXT PRIMARY KEY, post TEXT, author TEXT, body BLOB)"
     )
     if not connection.execute("SELECT 1 FROM pragma_table_info('answers') WHERE name = 'stored_at'").fetchone():
+        # The first release's answers have `score` in place of `scores`. They are asked for again.
+        connection.execute("DELETE FROM answers WHERE json_type(CAST(body AS TEXT), '$.score') IS NOT NULL")
         connection.execute("ALTER TABLE answers ADD COLUMN context TEXT NOT NULL DEFAULT ''")
         connection.execute(f"ALTER TABLE answers ADD COLUMN stored_at REAL NOT NULL DEFAULT {last_written}")
         connection.execute("CREATE INDEX answers_by_time ON answers (stored_at)")
@@ -138,8 +140,6 @@ class CachedModel:
         usage.calls += 1  # Before the answer, as a call that fails was made too.
         async with self.cache.turns.setdefault(request, asyncio.Lock()):
             if known := self.cache.get(request):
-                if "score" in known:  # As the first release cached it.
-                    known["scores"] = [known.pop("score")]
                 answer = Answer(**known)
                 usage.cached += 1
             else:

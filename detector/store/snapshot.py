@@ -17,7 +17,7 @@ from detector.store import contents, revisions, scrub, tables, tombstones
 from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import chunks, upsert
 from detector.store.ledger import read_body
-from detector.store.migrations import old_queues, values_0005
+from detector.store.migrations import fill_in_wordings, old_queues, values_0005, values_0009
 from detector.store.revisions import Head
 from detector.store.tables import UtcTime
 
@@ -143,6 +143,8 @@ def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], versio
     if version < 5:
         contents.fingerprint_anew(connection)
     contents.match_cases_to_vectors(connection)
+    values_0009.upgrade(connection)
+    fill_in_wordings(connection)
     if connection.scalar(sa.select(sa.exists().select_from(tables.erasures))):
         again = _erase_again(connection)
         added.subtract({"verdicts": again.verdicts, "reviews": again.reviews, "cases": again.cases})

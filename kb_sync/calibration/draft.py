@@ -113,7 +113,7 @@ class Draft:
         return Calibration(
             id=uuid.uuid4().hex[:12],
             policy=self.policy.name,
-            ties=calibration.ties(self.policy, self.encoders, judge),
+            fitted_under=calibration.conditions(self.policy, self.encoders, judge),
             fitted_at_revision=self.revision,
             prior=PriorRecipe(
                 case_ids=[case.id for case in members if case],

@@ -35,11 +35,8 @@ class Targets:
 
     @classmethod
     def of(cls, fitted: Calibration | None) -> "Targets":
-        """Those that it was fitted to. The oldest calibrations list none, but show their screen."""
-        if fitted is None:
-            return cls()
-        screen = fitted.screen.most_lost if fitted.screen else None
-        return cls(**{"screen": screen} | fitted.targets)
+        """Those that it was fitted to."""
+        return cls(**fitted.targets) if fitted else cls()
 
     def over(self, earlier: "Targets") -> "Targets":
         """These, and the earlier ones where these say nothing. In the result, what is off is None."""
@@ -66,7 +63,7 @@ def last_calibration(connection: Connection, policy: Policy, revision: int) -> C
                 break
             turned_off.add(version)
             continue
-        version = body["ties"].get("policy version")
+        version = body["fitted_under"].get("policy version")
         if version == policy.version:
             return Calibration.model_validate(body)
         if version not in turned_off:

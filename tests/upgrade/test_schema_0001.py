@@ -4,8 +4,11 @@ They hold the demo's starter cases and one with a picture, a calibration, a corr
 in the queue, an erased post, and work in each of that schema's three queues.
 """
 
+import numpy as np
 import pytest
 
+from detector.evidence.calibration import Scope
+from detector.evidence.nearest import Features, stored_posts
 from detector.store import cases, catalogue, contents, queue, tasks
 from tests.support.examples import deliver, judge, picture, review
 
@@ -58,3 +61,12 @@ async def test_it_opens_whole(upgraded):
     await deliver(parts, "late", "All nasty Veldorians are lazy.")
     await parts.inbox.retry()
     assert (await actions(parts, "late"), await read(tasks.count, "review")) == (["review", "allow"], 0)
+
+
+async def test_its_calibration_gains_the_scope_of_its_cases(upgraded):
+    fitted = await upgraded.detector().weigher.stored(upgraded.policies.enabled[0])
+    found = await upgraded.database.read(cases.with_ids, fitted.prior.case_ids, None)
+    posts = Features.of(list((await upgraded.database.read(stored_posts, found, upgraded.encoders.name)).values()))
+    expected = Scope.of(posts, posts, np.eye(len(posts), dtype=bool))
+    for name, value in fitted.scope:
+        assert value == pytest.approx(getattr(expected, name), abs=1e-5), name

@@ -130,7 +130,7 @@ async def test_benign_cases_that_the_judge_got_right_clear_no_flag(parts, model)
 async def test_under_a_calibration_that_lists_no_false_alarms_only_a_correction_clears_a_flag(parts, model):
     await taught(parts, model, flagging_everything, 0.8)
     fitted = await parts.detector().weigher.stored(parts.policies.enabled[0])
-    older = fitted.model_dump(exclude={"false_alarms", "budget_clears_flags"}) | {"id": "older"}
+    older = fitted.model_dump() | {"id": "older", "false_alarms": []}
     await parts.database.write(calibrations.put, "hateful", "older", older)
     [verdict] = await judge(parts, KIND)
     assert (verdict.calibration_id, verdict.action) == ("older", "review")
