@@ -43,5 +43,6 @@ def left_out(post: Post) -> list[Problem]:
     return [Problem(code=LEFT_OUT, message=f"the post has {part[:200]}") for part in post.unseen[:20]]
 
 
-def too_many_bytes(limit: int) -> Unjudgeable:
-    return Unjudgeable(TOO_MANY_BYTES, f"it is larger than media.max_bytes ({limit:,})")
+def check_bytes(size: int, limit: int) -> None:
+    if size > limit:
+        raise Unjudgeable(TOO_MANY_BYTES, f"it is larger than media.max_bytes ({limit:,})")

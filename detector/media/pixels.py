@@ -13,23 +13,44 @@ from PIL import Image
 
 from detector.content import Picture
 
-MID_GREY = 128
-MIN_SIDE = 64
-"""Some models' processors fail on tiny images and on aspect ratios above 200 (vllm#15080)."""
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom."""
 
+_MID_GREY = 128
+_BACKDROPS = (_MID_GREY, 192, 64)
+_MIN_SIDE = 64
+"""Some models' processors fail on tiny images and on aspect ratios above 200 (vllm#15080)."""
 _STRIP_PIXELS = 2_000_000
-_BACKDROPS = (MID_GREY, 192, 64)
+
+_LONG_ASPECT = 3
+"""A longer image is cut into parts. A phone's screenshot is about 2.2 to 1."""
+_OVERLAP = 0.05
+"""Of a view's side, so that each line of text is whole in one view."""
+_HARMLESS_SHRINK = 1.5
+"""Shrinking by this much leaves a screen's smallest print, of 12 pixels, readable."""
+
+_BLOCK = 12
+"""Print is looked for in squares of this many pixels of the shrunk picture: a few letters that are hard to read."""
+_LEAST_CONTRAST = 8
+"""The standard deviation of a block with something written in it, out of 255."""
+_BLURRED = 0.8
+"""Letters that are shrunk to under about 10 pixels keep less than this share of their contrast."""
+_PAPER_TONES, _PAPER_SHARE = 0.1, 0.5
+"""Paper is half of a block or more, within a tenth of the block's range of tones. Grass and gravel have none."""
+_INK_FACTOR = 2
+"""Ink strays this many times further from the paper's tone than anything does in the other direction."""
 
 
 def encode_picture(image: Image.Image, *, lossless: bool = False) -> Picture:
     """The image as models get it: opaque RGB, padded if tiny or thin, with no metadata. JPEG, or PNG if lossless."""
-    still = _pad(opaque(image))
+    # Always a new canvas, which leaves behind the comments and profiles that Pillow would save with the original.
+    canvas = Image.new("RGB", (max(image.width, _MIN_SIDE), max(image.height, _MIN_SIDE)), (_MID_GREY,) * 3)
+    canvas.paste(opaque(image), ((canvas.width - image.width) // 2, (canvas.height - image.height) // 2))
     buffer = io.BytesIO()
     if lossless:
-        still.save(buffer, "PNG", compress_level=3)
+        canvas.save(buffer, "PNG", compress_level=3)
     else:
-        # Subsampled chroma smears small coloured text.
-        still.save(buffer, "JPEG", quality=90, subsampling=0)
+        canvas.save(buffer, "JPEG", quality=90, subsampling=0)  # Subsampled chroma smears small coloured text.
     return Picture(buffer.getvalue())
 
 
@@ -47,23 +68,48 @@ def shrink(image: Image.Image, longest_side: int) -> Image.Image:
     return reduced.resize(size, Image.Resampling.LANCZOS)
 
 
-def flatten(image: Image.Image) -> Image.Image:
-    """RGB as it is, and RGBA on a grey against which both black and white show."""
-    if image.mode == "RGB":
-        return image
-    flat = Image.new("RGB", image.size, (_backdrop(image),) * 3)
-    flat.paste(image, mask=image)
+def opaque(image: Image.Image) -> Image.Image:
+    """A copy in RGB, at full size. What is transparent lies on a grey against which both black and white show."""
+    copy = _eight_bit(image)
+    if copy.mode == "RGB":
+        return copy
+    flat = Image.new("RGB", copy.size, (_backdrop(copy),) * 3)
+    flat.paste(copy, mask=copy)
     return flat
 
 
-def opaque(image: Image.Image) -> Image.Image:
-    """A copy in RGB, at full size."""
-    return flatten(_eight_bit(image))
+def turned(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
+    return image if turn is None else image.transpose(turn)
 
 
-def grey(image: Image.Image) -> Image.Image:
-    is_ready = image.mode == "L" and not image.has_transparency_data
-    return image if is_ready else opaque(image).convert("L")
+def views(image: Image.Image, longest_side: int) -> list[Box]:
+    """The parts in reading order, then the close-ups. An ordinary photo has one view, which is all of it."""
+    short, long = sorted(image.size)
+    part_side = long if long <= _LONG_ASPECT * short else max(longest_side, 2 * short)
+    parts = _grid(image.size, part_side)
+    _, _, width, height = parts[0]
+    shrink = max(width, height) / longest_side
+    if shrink <= _HARMLESS_SHRINK:
+        return parts
+    close_ups = _grid(image.size, int(longest_side * _HARMLESS_SHRINK))
+    return parts + [box for box in close_ups if _has_small_print(image.crop(box), round(shrink))]
+
+
+def may_need_close_ups(size: tuple[int, int], longest_side: int) -> bool:
+    return max(size) > longest_side * _HARMLESS_SHRINK
+
+
+def loses_print(picture: Picture, longest_side: int) -> bool:
+    """Whether the picture has print that shrinking it to that size would blur."""
+    image = picture.open()
+    shrink = max(image.size) / longest_side
+    return shrink > _HARMLESS_SHRINK and _has_small_print(image, round(shrink))
+
+
+def draw(image: Image.Image, boxes: Iterable[Box], longest_side: int) -> list[Picture]:
+    whole = (0, 0, *image.size)
+    crops = (image if box == whole else image.crop(box) for box in boxes)  # Cropping copies, even all of an image.
+    return [encode_picture(shrink(crop, longest_side)) for crop in crops]
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -96,75 +142,7 @@ def _backdrop(image: Image.Image) -> int:
     red, green, blue, alpha = np.moveaxis(sample, 2, 0)
     darkest, lightest = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
     hidden = {tone: int(alpha[(darkest >= tone - 24) & (lightest <= tone + 24)].sum()) for tone in _BACKDROPS}
-    return MID_GREY if hidden[MID_GREY] <= int(alpha.sum()) / 4 else min(hidden, key=hidden.__getitem__)
-
-
-def _pad(image: Image.Image) -> Image.Image:
-    # Always a new canvas, which leaves behind the comments and profiles that Pillow would save with the original.
-    canvas = Image.new("RGB", (max(image.width, MIN_SIDE), max(image.height, MIN_SIDE)), (MID_GREY,) * 3)
-    canvas.paste(image, ((canvas.width - image.width) // 2, (canvas.height - image.height) // 2))
-    return canvas
-
-
-Box = tuple[int, int, int, int]
-"""Left, top, right and bottom."""
-
-_LONG_ASPECT = 3
-"""A longer image is cut into parts. A phone's screenshot is about 2.2 to 1."""
-_OVERLAP = 0.05
-"""Of a view's side, so that each line of text is whole in one view."""
-_HARMLESS_SHRINK = 1.5
-"""Shrinking by this much leaves a screen's smallest print, of 12 pixels, readable."""
-
-_BLOCK = 12
-"""Print is looked for in squares of this many pixels of the shrunk picture: a few letters that are hard to read."""
-_LEAST_CONTRAST = 8
-"""The standard deviation of a block with something written in it, out of 255."""
-_BLURRED = 0.8
-"""Letters that are shrunk to under about 10 pixels keep less than this share of their contrast."""
-_PAPER_TONES, _PAPER_SHARE = 0.1, 0.5
-"""Paper is half of a block or more, within a tenth of the block's range of tones. Grass and gravel have none."""
-_INK_FACTOR = 2
-"""Ink strays this many times further from the paper's tone than anything does in the other direction."""
-
-
-def views(image: Image.Image, longest_side: int) -> list[Box]:
-    """The parts in reading order, then the close-ups. An ordinary photo has one view, which is all of it."""
-    parts = _parts(image.size, longest_side)
-    shrink = _longest(parts[0]) / longest_side
-    if shrink <= _HARMLESS_SHRINK:
-        return parts
-    close_ups = _grid(image.size, int(longest_side * _HARMLESS_SHRINK))
-    return parts + [box for box in close_ups if _has_small_print(image.crop(box), round(shrink))]
-
-
-def may_need_close_ups(size: tuple[int, int], longest_side: int) -> bool:
-    return max(size) > longest_side * _HARMLESS_SHRINK
-
-
-def loses_print(picture: Picture, longest_side: int) -> bool:
-    """Whether the picture has print that shrinking it to that size would blur."""
-    image = picture.open()
-    shrink = max(image.size) / longest_side
-    return shrink > _HARMLESS_SHRINK and _has_small_print(image, round(shrink))
-
-
-def draw(image: Image.Image, boxes: Iterable[Box], longest_side: int) -> list[Picture]:
-    whole = (0, 0, *image.size)
-    crops = (image if box == whole else image.crop(box) for box in boxes)  # Cropping copies, even all of an image.
-    return [encode_picture(shrink(crop, longest_side)) for crop in crops]
-
-
-def _longest(box: Box) -> int:
-    left, top, right, bottom = box
-    return max(right - left, bottom - top)
-
-
-def _parts(size: tuple[int, int], longest_side: int) -> list[Box]:
-    short, long = sorted(size)
-    if long <= _LONG_ASPECT * short:
-        return [(0, 0, *size)]
-    return _grid(size, max(longest_side, 2 * short))
+    return _MID_GREY if hidden[_MID_GREY] <= int(alpha.sum()) / 4 else min(hidden, key=hidden.__getitem__)
 
 
 def _grid(size: tuple[int, int], side: int) -> list[Box]:
@@ -185,7 +163,8 @@ def _spans(length: int, longest: int) -> list[tuple[int, int]]:
 
 def _has_small_print(image: Image.Image, shrink: int) -> bool:
     """Whether three blocks in a row or a column hold marks on a plain ground that shrinking would blur."""
-    tones = grey(image)
+    is_grey = image.mode == "L" and not image.has_transparency_data
+    tones = image if is_grey else opaque(image).convert("L")
     sharp = _blocks(tones, _BLOCK * shrink)
     rows, columns, _ = sharp.shape
     shrunk = _blocks(tones.reduce(shrink), _BLOCK)[:rows, :columns]

@@ -60,11 +60,99 @@ class Frame:
     """Gives it upright, in RGB and at full size. That is slow, and needed for few frames."""
 
 
-def _by_tile(planes: NDArray[np.int16] | NDArray[np.bool]) -> NDArray[np.int32]:
-    """Each plane's sum in each tile."""
-    rows = planes.reshape(-1, _TILES, _TILE_SIDE, SKETCH_SIDE).sum(axis=2, dtype=np.int16)
-    tiles: NDArray[np.int32] = rows.reshape(-1, _TILES, _TILES, _TILE_SIDE).sum(axis=3, dtype=np.int32)
-    return tiles
+class FrameChooser:
+    """Keeps the frames that count, as at most `most` pictures: none blank, and no two alike."""
+
+    def __init__(self, most: int, longest_side: int) -> None:
+        self._most, self._longest_side = most, longest_side
+        self._tracks: dict[int, _Track] = {}
+        self._time = 0.0
+        self._chosen: list[_Chosen] = []
+        self._blank: list[Picture] = []
+        self._offered: set[str] = set()
+        self.overflowed = False
+        """Whether something that counts was left out for lack of room."""
+
+    @property
+    def pictures(self) -> list[Picture]:
+        """In order. If all frames are blank, the first one."""
+        return [picture for each in self._chosen for picture in each.pictures] or self._blank
+
+    def add(self, frame: Frame, track: int = 0) -> None:
+        """Takes a track's next frame. Its `image` is called before this returns, or never."""
+        if track not in self._tracks:
+            self._tracks[track] = _Track(frame.sketch)
+        if self._tracks[track].counts(frame) and not self._is_too_soon():
+            self._offer(frame)
+        self._time += frame.seconds
+
+    def _is_too_soon(self) -> bool:
+        """Once frames are being lost, the rest need only span the whole, which spares drawing most of them."""
+        return self.overflowed and self._time - self._chosen[-1].time <= self._time / len(self._chosen)
+
+    def _offer(self, frame: Frame) -> None:
+        image = frame.image()
+        identity = digest(image.tobytes())
+        if identity in self._offered:
+            return
+        self._offered.add(identity)
+        if all(high - low <= _BLANK for low, high in image.getextrema()):  # type: ignore[misc]
+            self._blank = self._blank or pixels.draw(image, [(0, 0, *image.size)], self._longest_side)
+            return
+        boxes = pixels.views(image, self._longest_side)
+        self.overflowed |= len(boxes) > self._most
+        new = _Chosen(frame.sketch, self._time, pixels.draw(image, boxes[: self._most], self._longest_side))
+        # Only with the nearest, as comparing pictures is slow.
+        nearest = min(self._chosen, key=new.rough_distance, default=None)
+        if nearest and new.is_like(nearest):
+            return
+        self._chosen.append(new)
+        while len(self.pictures) > self._most:
+            # The one that follows another most closely goes, so that the rest span the whole.
+            gaps = np.diff([each.time for each in self._chosen])
+            del self._chosen[1 + int(gaps.argmin())]
+            self.overflowed = True
+
+
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    sketch: Sketch
+    time: float
+    pictures: list[Picture]
+    """Several, if the frame is long or has small print."""
+
+    def rough_distance(self, other: "_Chosen") -> int:
+        return int(np.abs(self.sketch[0, ::3, ::3] - other.sketch[0, ::3, ::3]).sum())
+
+    def is_like(self, other: "_Chosen") -> bool:
+        if len(self.pictures) != len(other.pictures) or _distance(self.sketch, other.sketch) > _CLEAR:
+            return False
+        pairs = zip(self.pictures, other.pictures, strict=True)
+        return all(_look_alike(ours.open(), theirs.open()) for ours, theirs in pairs)
+
+
+class _Track:
+    """Tells which frames of one sequence a viewer must be taken to have seen."""
+
+    def __init__(self, first: Sketch) -> None:
+        self._jumps, self._captions, self._slides = _Jumps(first), _Captions(first), _Slides(first)
+        self._time = 0.0
+        self._covered_until = -SURE_SECONDS
+        """When the last frame that counted left the screen."""
+
+    def counts(self, frame: Frame) -> bool:
+        start, end = self._time, self._time + frame.seconds
+        reasons = [
+            end - self._covered_until >= SURE_SECONDS - _ROUNDING,
+            _can_be_read_alone(frame),
+            self._jumps.follow(frame.sketch),
+            self._captions.follow(frame.sketch, start, end),
+            self._slides.follow(frame.sketch, start, end),
+        ]
+        self._time = end
+        if any(reasons):
+            self._covered_until = end
+        return any(reasons)
 
 
 class _Jumps:
@@ -133,30 +221,6 @@ class _Slides:
         return True
 
 
-class _Track:
-    """Tells which frames of one sequence a viewer must be taken to have seen."""
-
-    def __init__(self, first: Sketch) -> None:
-        self._jumps, self._captions, self._slides = _Jumps(first), _Captions(first), _Slides(first)
-        self._time = 0.0
-        self._covered_until = -SURE_SECONDS
-        """When the last frame that counted left the screen."""
-
-    def counts(self, frame: Frame) -> bool:
-        start, end = self._time, self._time + frame.seconds
-        reasons = [
-            end - self._covered_until >= SURE_SECONDS - _ROUNDING,
-            _can_be_read_alone(frame),
-            self._jumps.follow(frame.sketch),
-            self._captions.follow(frame.sketch, start, end),
-            self._slides.follow(frame.sketch, start, end),
-        ]
-        self._time = end
-        if any(reasons):
-            self._covered_until = end
-        return any(reasons)
-
-
 def _can_be_read_alone(frame: Frame) -> bool:
     seconds = frame.seconds + _ROUNDING
     if seconds < _PLAIN_READING_SECONDS:
@@ -171,78 +235,11 @@ def _distance(one: Sketch, other: Sketch) -> int:
     return int(np.abs(one - other).max())
 
 
-def _rough_distance(one: Sketch, other: Sketch) -> int:
-    return int(np.abs(one[0, ::3, ::3] - other[0, ::3, ::3]).sum())
-
-
-@dataclass(frozen=True, eq=False)
-class _Chosen:
-    sketch: Sketch
-    time: float
-    pictures: list[Picture]
-    """Several, if the frame is long or has small print."""
-
-
-class FrameChooser:
-    """Keeps the frames that count, as at most `most` pictures: none blank, and no two alike."""
-
-    def __init__(self, most: int, longest_side: int) -> None:
-        self._most, self._longest_side = most, longest_side
-        self._tracks: dict[int, _Track] = {}
-        self._time = 0.0
-        self._chosen: list[_Chosen] = []
-        self._blank: list[Picture] = []
-        self._offered: set[str] = set()
-        self.overflowed = False
-        """Whether something that counts was left out for lack of room."""
-
-    @property
-    def pictures(self) -> list[Picture]:
-        """In order. If all frames are blank, the first one."""
-        return [picture for each in self._chosen for picture in each.pictures] or self._blank
-
-    def add(self, frame: Frame, track: int = 0) -> None:
-        """Takes a track's next frame. Its `image` is called before this returns, or never."""
-        if track not in self._tracks:
-            self._tracks[track] = _Track(frame.sketch)
-        if self._tracks[track].counts(frame) and not self._is_too_soon():
-            self._offer(frame)
-        self._time += frame.seconds
-
-    def _is_too_soon(self) -> bool:
-        """Once frames are being lost, the rest need only span the whole, which spares drawing most of them."""
-        return self.overflowed and self._time - self._chosen[-1].time <= self._time / len(self._chosen)
-
-    def _offer(self, frame: Frame) -> None:
-        image = frame.image()
-        identity = digest(image.tobytes())
-        if identity in self._offered:
-            return
-        self._offered.add(identity)
-        if all(high - low <= _BLANK for low, high in image.getextrema()):  # type: ignore[misc]
-            self._blank = self._blank or pixels.draw(image, [(0, 0, *image.size)], self._longest_side)
-            return
-        boxes = pixels.views(image, self._longest_side)
-        self.overflowed |= len(boxes) > self._most
-        new = _Chosen(frame.sketch, self._time, pixels.draw(image, boxes[: self._most], self._longest_side))
-        # Only with the nearest, as comparing pictures is slow.
-        nearest = min(self._chosen, key=lambda each: _rough_distance(each.sketch, new.sketch), default=None)
-        if nearest and _alike(new, nearest):
-            return
-        self._chosen.append(new)
-        while len(self.pictures) > self._most:
-            # The one that follows another most closely goes, so that the rest span the whole.
-            gaps = np.diff([each.time for each in self._chosen])
-            del self._chosen[1 + int(gaps.argmin())]
-            self.overflowed = True
-
-
-def _alike(one: _Chosen, other: _Chosen) -> bool:
-    if len(one.pictures) != len(other.pictures) or _distance(one.sketch, other.sketch) > _CLEAR:
-        return False
-    return all(
-        _look_alike(ours.open(), theirs.open()) for ours, theirs in zip(one.pictures, other.pictures, strict=True)
-    )
+def _by_tile(planes: NDArray[np.int16] | NDArray[np.bool]) -> NDArray[np.int32]:
+    """Each plane's sum in each tile."""
+    rows = planes.reshape(-1, _TILES, _TILE_SIDE, SKETCH_SIDE).sum(axis=2, dtype=np.int16)
+    tiles: NDArray[np.int32] = rows.reshape(-1, _TILES, _TILES, _TILE_SIDE).sum(axis=3, dtype=np.int32)
+    return tiles
 
 
 def _look_alike(one: Image.Image, other: Image.Image) -> bool:

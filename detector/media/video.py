@@ -1,7 +1,13 @@
-"""From a video's bytes to its chosen frames, its sound and its subtitles. Run by `video_process.decode_apart`."""
+"""From a video's bytes to its chosen frames, its sound and its subtitles.
 
+The viewer runs this module as a process of its own, one for each video, so it imports little. FFmpeg reads a stranger's
+bytes here with bounded memory and processor time, and its crash is not the worker's.
+"""
+
+import io
 import math
 import pickle
+import re
 import resource
 import signal
 import sys
@@ -10,24 +16,34 @@ from typing import Any
 
 import av
 import numpy as np
-from av import AudioFrame, AudioResampler, VideoFrame
 from av.container import InputContainer
 from av.stream import Stream
 from av.subtitles.subtitle import AssSubtitle
 from av.video.reformatter import VideoReformatter
-from av.video.stream import VideoStream
 from numpy.typing import NDArray
 from PIL import Image
 
 from detector.errors import Unjudgeable
-from detector.media import containers, failures
+from detector.media import failures, files, pixels
+from detector.media.files import SAMPLE_RATE, Recording, Sound
 from detector.media.scenes import SKETCH_SIDE, SURE_SECONDS, Frame, FrameChooser
 from detector.media.settings import MediaSettings
-from detector.media.video_process import SAMPLE_RATE, Recording, Sound
 from detector.messages import Problem
 
+MAX_MEMORY_BYTES = 2**30
+MAX_TRACKS, MAX_SOUND_TRACKS = 8, 2
+MAX_FRAMES_A_SECOND = 120
+"""On average over `max_video_seconds`. A shorter video may have more."""
+_SHORTFALL_SECONDS = 0.5
+"""A file that ends more than this before its header says was cut short."""
 _USUAL_SECONDS = 1 / 25
 """For a frame whose time is no later than the last one's. Some players then keep to a usual rate."""
+
+_CODECS = {
+    "video": "h263 h264 hevc libdav1d mjpeg mpeg4 png prores vp8 vp9",
+    "audio": "aac ac3 alac amrnb eac3 flac mp3float opus pcm_f32le pcm_s16be pcm_s16le pcm_s24be pcm_s24le vorbis",
+    "subtitle": "ass mov_text srt ssa subrip webvtt",
+}
 _TURNS = {
     # By the signs of the display matrix's upper left four entries.
     (0, 1, -1, 0): Image.Transpose.ROTATE_270,
@@ -38,97 +54,98 @@ _TURNS = {
     (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
-
-
-class PictureTrack:
-    """Hands each frame to the chooser once the next one tells for how long it is shown."""
-
-    def __init__(self, track: VideoStream, chooser: FrameChooser, settings: MediaSettings) -> None:
-        self._index, self._chooser, self._settings = track.index, chooser, settings
-        self._pixel_shape = float(track.sample_aspect_ratio or 1)
-        self._sketcher = VideoReformatter()
-        self._showing: VideoFrame | None = None
-
-    def add(self, frame: VideoFrame) -> None:
-        containers.check_frame(frame.width, frame.height, self._settings)
-        if self._showing:
-            seconds = (frame.time or 0) - (self._showing.time or 0)
-            self._hand_over(self._showing, seconds if seconds > 0 else _USUAL_SECONDS)
-        self._showing = frame
-
-    def end(self) -> None:
-        if self._showing:
-            self._hand_over(self._showing, SURE_SECONDS)
-
-    def _hand_over(self, frame: VideoFrame, seconds: float) -> None:
-        small = self._sketcher.reformat(frame, SKETCH_SIDE, SKETCH_SIDE, "yuv444p", interpolation="AREA", threads=1)
-        sketch = small.to_ndarray().astype(np.int16, order="C")  # PyAV's order is far slower to compare.
-        self._chooser.add(Frame(sketch, seconds, lambda: self._image(frame)), self._index)
-
-    def _image(self, frame: VideoFrame) -> Image.Image:
-        shown = frame.width * self._pixel_shape, frame.height
-        # Wide pixels may stretch a frame to any size.
-        scale = min(1, math.sqrt(self._settings.max_video_pixels / math.prod(shown)))
-        width, height = (max(1, round(side * scale)) for side in shown)
-        rgb = frame.reformat(width, height, "rgb24", interpolation="LANCZOS", threads=1)
-        image = Image.fromarray(rgb.to_ndarray())
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix:
-            a, b, _, c, d, *_ = np.sign(np.frombuffer(bytes(matrix), np.int32)).tolist()
-            image = image.transpose(_TURNS[a, b, c, d]) if (a, b, c, d) in _TURNS else image
-        return image
-
-
-class SoundTrack:
-    def __init__(self, settings: MediaSettings) -> None:
-        self._settings = settings
-        self._resampler = AudioResampler("fltp", "stereo", SAMPLE_RATE)
-        self._pieces: list[NDArray[np.generic]] = [np.zeros((2, 0), np.float32)]
-        self._seconds = 0.0
-
-    def add(self, frame: AudioFrame) -> None:
-        self._seconds += frame.samples / frame.sample_rate
-        containers.check_length(self._seconds, self._settings)
-        self._pieces += [piece.to_ndarray() for piece in self._resampler.resample(frame)]
-
-    @property
-    def sounds(self) -> list[Sound]:
-        """The two sides' sum. Their difference too if that is louder, as opposite sides cancel in the sum."""
-        left, right = np.nan_to_num(np.concatenate(self._pieces, axis=1), posinf=0, neginf=0).clip(-1, 1)
-        both, apart = (left + right) / 2, (left - right) / 2
-        return [both, apart] if apart @ apart > 2 * (both @ both) else [both]
-
-
-MAX_MEMORY_BYTES = 2**30
-_SHORTFALL_SECONDS = 0.5
-"""A file that ends more than this before its header says was cut short."""
+_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+"""The ids of the Matroska elements that hold the tracks' data."""
+_CAPTION_DATA = re.compile(rb"GA94\x03(.).(.{0,93})", re.DOTALL)
+"""ATSC A/53: a count in five bits, a spare byte, and that many triples of a kind and two characters."""
 
 
 def decode_video(data: bytes, settings: MediaSettings, most: int) -> Recording:
     """Never raises for a bad video. One past a limit gives nothing, and a damaged one what came before the damage."""
     try:
-        with containers.open_video(data, settings) as file:
-            containers.check_limits(file, settings)
-        with containers.open_video(data, settings) as file:
+        with _open(data, settings) as file:
+            _check_limits(file, settings)
+        with _open(data, settings) as file:
             recording = _Player(file, settings, most).play()
     except Exception as error:
         return Recording(problem=_problem(error))
-    if not recording.problem and containers.is_cut_matroska(data):
+    if not recording.problem and files.format_of(data) == "matroska" and _is_cut_matroska(data):
         recording.problem = _problem(ValueError("it ends before the size that it declares"))
     return recording
+
+
+def _open(data: bytes, settings: MediaSettings) -> InputContainer:
+    """So that it can refer to nothing else. Raises Unjudgeable, or FFmpeg's error on a damaged header."""
+    # A frame may be larger than the header says. The margin is for decoders, which round each side up.
+    decoding = {"max_pixels": str(2 * settings.max_video_pixels + 2**16), "threads": "1"}
+    options = {
+        # The demuxer is named, as FFmpeg would otherwise take a playlist or a script and open what that lists.
+        # A MOV's tracks may name other files too, and with no protocol allowed none can be opened.
+        "protocol_whitelist": "none",
+        "enable_drefs": "0",
+        # An edit list hides frames only from the players that obey it.
+        "ignore_editlist": "1",
+        "codec_whitelist": ",".join(" ".join(_CODECS.values()).split()),
+        **decoding,
+    }
+    file = av.open(io.BytesIO(data), "r", files.video_demuxer(data), options, metadata_errors="replace")
+    for track in filter(_is_readable, _tracks(file)):
+        track.codec_context.options = dict(decoding)
+    return file
+
+
+def _tracks(file: InputContainer) -> list[Stream]:
+    """Those that a player can show or play. The others hold timecodes, fonts and the like."""
+    return [track for track in file.streams if track.type in _CODECS]
+
+
+def _is_readable(track: Stream) -> bool:
+    return bool(track.codec_context) and track.codec_context.name in _CODECS[track.type].split()
+
+
+def _check_limits(file: InputContainer, settings: MediaSettings) -> None:
+    """Reads the file through without decoding, as its header may lie. Raises Unjudgeable."""
+    if len(_tracks(file)) > MAX_TRACKS or len(file.streams.audio) > MAX_SOUND_TRACKS:
+        message = f"it has more than {MAX_TRACKS} tracks, or more than {MAX_SOUND_TRACKS} of sound"
+        raise Unjudgeable(failures.VIDEO_TOO_LARGE, message)
+    for video in file.streams.video:
+        if video.codec_context:
+            _check_frame(video.codec_context.width, video.codec_context.height, settings)
+    if not _tracks(file):
+        return
+    starts: dict[int, int] = {}
+    counts = Counter[str]()
+    most_frames = round(MAX_FRAMES_A_SECOND * settings.max_video_seconds)
+    for packet in file.demux(_tracks(file)):
+        counts[packet.stream.type] += packet.size > 0
+        if counts["video"] > most_frames:
+            limit = f"{MAX_FRAMES_A_SECOND} for each of media.max_video_seconds"
+            raise Unjudgeable(failures.VIDEO_TOO_LONG, f"it has more than {most_frames:,} frames, which is {limit}")
+        if packet.pts is not None:
+            ticks = packet.pts + (packet.duration or 0) - starts.setdefault(packet.stream.index, packet.pts)
+            _check_length(float(ticks * packet.time_base), settings)
+
+
+def _check_frame(width: int, height: int, settings: MediaSettings) -> None:
+    if width * height > settings.max_video_pixels:
+        limit = f"media.max_video_pixels ({settings.max_video_pixels:,})"
+        raise Unjudgeable(failures.VIDEO_TOO_LARGE, f"{width:,} × {height:,} pixels is more than {limit}")
+
+
+def _check_length(seconds: float, settings: MediaSettings) -> None:
+    if seconds > settings.max_video_seconds + 0.5:  # Encoders pad the sound a little.
+        limit = f"media.max_video_seconds ({settings.max_video_seconds:g})"
+        raise Unjudgeable(failures.VIDEO_TOO_LONG, f"it is longer than {limit}")
 
 
 class _Player:
     def __init__(self, file: InputContainer, settings: MediaSettings, most: int) -> None:
         self._file, self._most = file, most
         self._chooser = FrameChooser(most, settings.longest_side)
-        self._tracks = containers.readable_tracks(file)
-        self._pictures = {
-            track.index: PictureTrack(track, self._chooser, settings)
-            for track in file.streams.video
-            if track in self._tracks
-        }
-        self._sounds = {track.index: SoundTrack(settings) for track in file.streams.audio if track in self._tracks}
+        self._readable = list(filter(_is_readable, _tracks(file)))
+        videos, sounds = filter(_is_readable, file.streams.video), filter(_is_readable, file.streams.audio)
+        self._pictures = {track.index: _PictureTrack(track, self._chooser, settings) for track in videos}
+        self._sounds = {track.index: _SoundTrack(settings) for track in sounds}
         self._subtitles: list[str] = []
         self._decoded = Counter[int]()
         self._reached = 0.0
@@ -137,7 +154,7 @@ class _Player:
     def play(self) -> Recording:
         recording = Recording()
         try:
-            for packet in self._file.demux(self._tracks) if self._tracks else ():
+            for packet in self._file.demux(self._readable) if self._readable else ():
                 self._decode(packet)
             self._check_whole()
         except Exception as error:  # What came before it is still worth judging.
@@ -147,17 +164,17 @@ class _Player:
         recording.pictures = self._chooser.pictures
         recording.sounds = [sound for track in self._sounds.values() for sound in track.sounds]
         recording.speech = "\n".join(dict.fromkeys(self._subtitles))
-        if self._chooser.overflowed and not recording.problem:
+        if self._chooser.overflowed:
             limits = "media.max_video_frames and the post's other files"
             message = f"it shows more than fits in the {self._most} pictures that {limits} leave it"
-            recording.problem = Problem(code=failures.TOO_MANY_SCENES, message=message)
+            recording.note(failures.TOO_MANY_SCENES, message)
         return recording
 
     def _decode(self, packet: "av.Packet[Any]") -> None:
         index = packet.stream.index
         if packet.is_corrupt:
             raise ValueError("a packet is incomplete")
-        if index in self._pictures and containers.has_closed_captions(bytes(packet)):
+        if index in self._pictures and _has_closed_captions(bytes(packet)):
             self._has_captions = True
         for piece in packet.decode():
             self._decoded[index] += 1
@@ -171,11 +188,11 @@ class _Player:
             self._reached = max(self._reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
 
     def _check_whole(self) -> None:
-        if not containers.tracks(self._file):
+        if not _tracks(self._file):
             raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it has neither pictures nor sound")
-        for track in containers.tracks(self._file):
+        for track in _tracks(self._file):
             name = f"its {track.type} track {track.index + 1}"
-            if track not in self._tracks:
+            if track not in self._readable:
                 codec = track.codec_context.name if track.codec_context else "an unknown one"
                 raise Unjudgeable(failures.VIDEO_UNSUPPORTED, f"{name} has a codec that isn't read ({codec})")
             if track.type != "subtitle" and not self._decoded[track.index]:
@@ -187,6 +204,101 @@ class _Player:
         declared = (self._file.duration or 0) / av.time_base
         if self._reached < declared - _SHORTFALL_SECONDS:
             raise ValueError(f"it ends after {self._reached:.1f} of its {declared:.1f} seconds")
+
+
+class _PictureTrack:
+    """Hands each frame to the chooser once the next one tells for how long it is shown."""
+
+    def __init__(self, track: av.VideoStream, chooser: FrameChooser, settings: MediaSettings) -> None:
+        self._index, self._chooser, self._settings = track.index, chooser, settings
+        self._pixel_shape = float(track.sample_aspect_ratio or 1)
+        self._sketcher = VideoReformatter()
+        self._showing: av.VideoFrame | None = None
+
+    def add(self, frame: av.VideoFrame) -> None:
+        _check_frame(frame.width, frame.height, self._settings)
+        if self._showing:
+            seconds = (frame.time or 0) - (self._showing.time or 0)
+            self._hand_over(self._showing, seconds if seconds > 0 else _USUAL_SECONDS)
+        self._showing = frame
+
+    def end(self) -> None:
+        if self._showing:
+            self._hand_over(self._showing, SURE_SECONDS)
+
+    def _hand_over(self, frame: av.VideoFrame, seconds: float) -> None:
+        small = self._sketcher.reformat(frame, SKETCH_SIDE, SKETCH_SIDE, "yuv444p", interpolation="AREA", threads=1)
+        sketch = small.to_ndarray().astype(np.int16, order="C")  # PyAV's order is far slower to compare.
+        self._chooser.add(Frame(sketch, seconds, lambda: self._image(frame)), self._index)
+
+    def _image(self, frame: av.VideoFrame) -> Image.Image:
+        shown = frame.width * self._pixel_shape, frame.height
+        # Wide pixels may stretch a frame to any size.
+        scale = min(1, math.sqrt(self._settings.max_video_pixels / math.prod(shown)))
+        width, height = (max(1, round(side * scale)) for side in shown)
+        rgb = frame.reformat(width, height, "rgb24", interpolation="LANCZOS", threads=1)
+        image = Image.fromarray(rgb.to_ndarray())
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if not matrix:
+            return image
+        a, b, _, c, d, *_ = np.sign(np.frombuffer(bytes(matrix), np.int32)).tolist()
+        return pixels.turned(image, _TURNS.get((a, b, c, d)))
+
+
+class _SoundTrack:
+    def __init__(self, settings: MediaSettings) -> None:
+        self._settings = settings
+        self._resampler = av.AudioResampler("fltp", "stereo", SAMPLE_RATE)
+        self._pieces: list[NDArray[np.generic]] = [np.zeros((2, 0), np.float32)]
+        self._seconds = 0.0
+
+    def add(self, frame: av.AudioFrame) -> None:
+        self._seconds += frame.samples / frame.sample_rate
+        _check_length(self._seconds, self._settings)
+        self._pieces += [piece.to_ndarray() for piece in self._resampler.resample(frame)]
+
+    @property
+    def sounds(self) -> list[Sound]:
+        """The two sides' sum. Their difference too if that is louder, as opposite sides cancel in the sum."""
+        left, right = np.nan_to_num(np.concatenate(self._pieces, axis=1), posinf=0, neginf=0).clip(-1, 1)
+        both, apart = (left + right) / 2, (left - right) / 2
+        return [both, apart] if apart @ apart > 2 * (both @ both) else [both]
+
+
+def _is_cut_matroska(data: bytes) -> bool:
+    """Whether an element runs past the end of the file. FFmpeg takes that for an ordinary end.
+
+    The duration doesn't tell: a live recording declares none, and a cut may lose less than a second.
+    """
+    position = 0
+    while position < len(data):
+        # RFC 8794: an id and a size, whose first bytes tell their lengths by the place of their first set bit.
+        size_start = position + 9 - data[position].bit_length()
+        if size_start >= len(data):
+            return True
+        size_length = 9 - data[size_start].bit_length()
+        start = size_start + size_length
+        unknown = (1 << 7 * size_length) - 1
+        size = int.from_bytes(data[size_start:start]) & unknown
+        name = data[position:size_start]
+        if size == unknown and name in (_SEGMENT, _CLUSTER):
+            position = start
+        elif name == _SEGMENT:
+            return start + size > len(data)
+        else:
+            position = start + size
+    return position > len(data)
+
+
+def _has_closed_captions(packet: bytes) -> bool:
+    """Whether a picture's packet carries characters for a player to draw. Many carry only padding."""
+    for count, triples in _CAPTION_DATA.findall(packet):
+        for start in range(0, min(3 * (count[0] & 0x1F), len(triples) - 2), 3):
+            kind, first, _ = triples[start : start + 3]
+            is_valid = kind & 0x04
+            if is_valid and first & 0x7F > ord(" "):
+                return True
+    return False
 
 
 def _is_transparent(track: Stream) -> bool:
@@ -206,7 +318,7 @@ def _problem(error: Exception) -> Problem:
     return Problem(code=failures.VIDEO_DAMAGED, message=f"it is damaged or cut short ({cause})")
 
 
-def _main() -> None:
+if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A supervisor may send it to all, and the worker then drains.
     data, settings, most = pickle.load(sys.stdin.buffer)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -214,7 +326,3 @@ def _main() -> None:
     if sys.platform == "linux":  # Elsewhere the limit doesn't cover mapped memory, or is refused.
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES + len(data),) * 2)
     pickle.dump(decode_video(data, settings, most), sys.stdout.buffer)
-
-
-if __name__ == "__main__":
-    _main()

@@ -12,8 +12,7 @@ import numpy as np
 from detector import concurrency
 from detector.errors import Unavailable, Unjudgeable
 from detector.media import failures
-from detector.media.decode import Seen
-from detector.media.video_process import SAMPLE_RATE, Sound
+from detector.media.files import SAMPLE_RATE, Seen, Sound
 from detector.messages import Problem
 from detector.models.local import loading
 
@@ -57,14 +56,6 @@ def phrases(passage: Sound) -> Iterator[Sound]:
     yield passage
 
 
-def _is_audible(sound: Sound) -> bool:
-    return bool(np.abs(sound).max(initial=0) > SILENCE)
-
-
-def _letters(line: str) -> str:
-    return re.sub(r"\W", "", line.casefold())
-
-
 class Transcriber:
     """It loads on first use, and hears one passage at a time."""
 
@@ -77,16 +68,12 @@ class Transcriber:
     async def transcribe(self, sounds: Sequence[Sound]) -> Seen:
         """The speech, and a problem if some of the sound went unheard."""
         heard = Seen()
-        lines: list[str] = []
         try:
             for passage in filter(_is_audible, (each for sound in sounds for each in passages(sound))):
-                heard_in_it = await asyncio.get_running_loop().run_in_executor(self._thread, self._hear, passage)
-                lines.append(heard_in_it.speech)
-                heard.problem = heard.problem or heard_in_it.problem
+                heard.add(await asyncio.get_running_loop().run_in_executor(self._thread, self._hear, passage))
                 concurrency.made()
         except Unjudgeable as error:
             heard.problem = Problem.of(error)
-        heard.speech = "\n".join(filter(None, lines))
         return heard
 
     def close(self) -> None:
@@ -157,6 +144,14 @@ class Transcriber:
                 self._failure = time.monotonic(), f"it has sound, and patmd {error}"
                 raise Unjudgeable(failures.NO_TRANSCRIBER, self._failure[1]) from error
         return self._loaded
+
+
+def _is_audible(sound: Sound) -> bool:
+    return bool(np.abs(sound).max(initial=0) > SILENCE)
+
+
+def _letters(line: str) -> str:
+    return re.sub(r"\W", "", line.casefold())
 
 
 def _encode_briefly(encoder: Any, features: Any) -> Any:

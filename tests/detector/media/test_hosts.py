@@ -8,8 +8,7 @@ from aiohttp import web
 
 from detector.concurrency import cancel, step_aside
 from detector.media import failures
-from detector.media.fetch import SMALL_BYTES
-from detector.media.hosts import SPARED_AFTER
+from detector.media.fetch import SMALL_BYTES, SPARED_AFTER
 from detector.messages import Post
 
 ALLOWED = {"allow_hosts": ["cdn.test"]}
@@ -59,7 +58,7 @@ async def test_large_files_of_all_hosts_share_the_slots_and_waiting_costs_no_dea
 
 @pytest.mark.parametrize("fault", [hanging(0), lambda request: web.Response(status=503)])
 async def test_a_host_that_keeps_failing_is_spared_until_it_answers(make_loader, serve, png, monkeypatch, fault):
-    monkeypatch.setattr("detector.media.hosts.PROBE_SECONDS", 0.6)
+    monkeypatch.setattr("detector.media.fetch.PROBE_SECONDS", 0.6)
     server = await serve(lambda request: fault(request))
     loader = make_loader(fetch_concurrency=4, fetch_deadline_s=0.5, fetch_retries=0, **ALLOWED)
     found = await codes(start(loader, server.url, 40))

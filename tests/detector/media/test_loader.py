@@ -8,7 +8,7 @@ from aiohttp import web
 
 from detector.content import MAX_PICTURES, digest
 from detector.media import MediaSettings, failures
-from detector.media.decode import Seen
+from detector.media.files import Seen
 from detector.messages import Post
 
 ROOT = Path(__file__).parents[3]
@@ -64,7 +64,7 @@ async def test_slow_decoding_holds_back_downloads_and_costs_no_deadline(make_loa
         go.wait(120)
         return Seen()
 
-    monkeypatch.setattr("detector.media.loader.decode", slow_decode)
+    monkeypatch.setattr("detector.media.images.decode", slow_decode)
     server = await serve(lambda request: web.Response(body=png))
     loader = make_loader(allow_hosts=["cdn.test"], fetch_concurrency=5, decode_concurrency=2, fetch_deadline_s=1.5)
     loads = asyncio.gather(*(loader.load(Post(id="p", images=[f"{server.url}/{n}"])) for n in range(64)))

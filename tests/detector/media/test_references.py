@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detector.errors import Unjudgeable
-from detector.media import plan
+from detector.media import files
 
 quick = settings(derandomize=True, deadline=None, database=None)
 
@@ -19,22 +19,22 @@ def test_every_spelling_of_base64_is_read(data, url_safe, padded, escaped, line_
     letters = (base64.urlsafe_b64encode if url_safe else base64.b64encode)(data).decode()
     lines = line_break.join(textwrap.wrap(letters if padded else letters.rstrip("="), 19))
     uri = f" DATA:image/png;charset=x;Base64,{quote(lines) if escaped else lines}"
-    assert plan.read(uri, None, 200) == data
+    assert files.read(uri, None, 200) == data
 
 
 def test_a_long_percent_encoded_data_uri_is_read():
     data = bytes(range(256)) * 500
-    assert plan.read(f"data:image/png,{quote(data)}", None, len(data)) == data
+    assert files.read(f"data:image/png,{quote(data)}", None, len(data)) == data
 
 
 @quick
 @given(st.sampled_from(["", "data:", "data:;base64,", "http://", "http://[", "file:"]), st.text(st.characters()))
 def test_any_reference_is_read_or_refused_and_has_a_printable_name(start, rest):
     try:
-        assert len(plan.read(start + rest, None, 10)) <= 10
+        assert len(files.read(start + rest, None, 10)) <= 10
     except Unjudgeable as error:
         assert error.code in ("image_bad_reference", "image_too_many_bytes")
-    assert (plan.describe(start + rest, None) or "").isprintable()
+    assert (files.describe(start + rest, None) or "").isprintable()
 
 
 @pytest.mark.parametrize("uri", ["data:image/png;base64", "data:;base64,A", "data:;base64,AA!A", "data:;base64,\ud800"])

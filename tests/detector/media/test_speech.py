@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from detector.media import failures
-from detector.media.video_process import SAMPLE_RATE
+from detector.media.files import SAMPLE_RATE
 from detector.models.speech import passages, phrases
 from tests.support.clips import card, clip, data_uri, footage, hold, silence, speech
 from tests.support.examples import judge

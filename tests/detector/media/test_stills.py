@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from detector.media import MediaSettings, encode_picture
-from detector.media.decode import decode
+from detector.media.images import decode
 from tests.support.clips import footage
 
 FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF"]

@@ -43,7 +43,7 @@ async def measure(loader, name):
 
 async def main():
     loader = MediaLoader(MediaSettings())
-    loader._videos._transcriber._load()
+    loader._viewer._transcriber._load()
     print(json.dumps(await measure(loader, sys.argv[2])))
 
 asyncio.run(main())

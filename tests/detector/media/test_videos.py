@@ -218,7 +218,7 @@ async def test_past_a_limit_the_rest_of_the_post_is_loaded(watch, still, png, li
 @pytest.mark.parametrize(("make", "code"), [(too_long_video, "video_too_long"), (too_large_video, "video_too_large")])
 def test_past_a_default_limit_no_frame_is_decoded(monkeypatch, make, code):
     decoded = []
-    monkeypatch.setattr("detector.media.video.PictureTrack.add", lambda track, frame: decoded.append(frame))
+    monkeypatch.setattr("detector.media.video._PictureTrack.add", lambda track, frame: decoded.append(frame))
     assert (see(make()).problem.code, decoded) == (code, [])
 
 
