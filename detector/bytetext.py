@@ -7,6 +7,15 @@ from typing import Self, TypeGuard
 
 from detector.errors import BadInput, UsageError
 
+NOT_TEXT = "bytes that aren't UTF-8 text"
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
+_HEX = re.compile(r"(?:\\x|0x)?([0-9a-fA-F]+)")
+_CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
+# Below these lengths, words and numbers would now and then pass for bytes.
+_SHORTEST_UNPADDED = 12
+_SHORTEST_OPAQUE = 32
+
 
 def check_encoding(name: str | None) -> None:
     """Raises UsageError if a name is given and Python has no such text encoding."""
@@ -16,11 +25,8 @@ def check_encoding(name: str | None) -> None:
         raise UsageError(f"--encoding {name}: no such encoding. Try utf-8, utf-16 or cp1252.") from None
 
 
-def choose_encoding(data: bytes, given: str | None = None) -> str:
-    """The encoding that was given, or else chardet's guess. Raises BadInput for binary data."""
-    if given is not None:
-        check_encoding(given)
-        return given
+def guess_encoding(data: bytes) -> str:
+    """Raises BadInput for binary data."""
     import chardet
 
     # Left to choose among DOS and Mac code pages too, chardet often misreads Windows-1252.
@@ -34,23 +40,13 @@ def choose_encoding(data: bytes, given: str | None = None) -> str:
 
 def decode(data: bytes, encoding: str | None = None) -> str:
     """The text without its BOM. Raises BadInput with the cause, to which the caller adds the next step."""
-    encoding = choose_encoding(data, encoding)
+    check_encoding(encoding)
+    encoding = encoding or guess_encoding(data)
     try:
         return data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, "replace")
-        line = before.count("\n") + 1
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         raise BadInput(f"line {line} has bytes that aren't {encoding}") from None
-
-
-NOT_TEXT = "bytes that aren't UTF-8 text"
-
-_BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
-_HEX = re.compile(r"(?:\\x|0x)?([0-9a-fA-F]+)")
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
-# Below these lengths, words and numbers would now and then pass for bytes.
-_SHORTEST_UNPADDED = 12
-_SHORTEST_OPAQUE = 32
 
 
 class Binary(str):
@@ -107,8 +103,7 @@ def _from_base64(spelling: str) -> bytes | None:
 
 
 def _is_words(data: bytes) -> bool:
-    try:
+    with suppress(UnicodeDecodeError):
         text = data.decode()
-    except UnicodeDecodeError:
-        return False
-    return not _CONTROL.search(text) and not text.isdigit()
+        return not _CONTROL.search(text) and not text.isdigit()
+    return False

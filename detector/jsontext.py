@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from datetime import datetime
+from datetime import date, datetime, time
 from itertools import accumulate
 from typing import Any
 
@@ -58,27 +58,19 @@ def salvage(source: bytes) -> Any:
         return None
 
 
-def _shallow(text: str) -> str:
-    kept, start, depth = [], 0, 0
-    for token in _STRING_OR_BRACKET.finditer(text):
-        if token[0] in ("[", "{"):
-            depth += 1
-            if depth == MAX_DEPTH + 1:
-                kept.append(text[start : token.start()] + "null")
-                start = len(text)
-        elif token[0] in ("]", "}"):
-            depth -= 1
-            if depth == MAX_DEPTH:
-                start = token.end()
-    return "".join([*kept, text[start:]])
-
-
 def dumps(value: Any) -> bytes:
     """Compact JSON in valid UTF-8, with times as `2026-01-31T12:00:00Z`."""
     try:
         return orjson.dumps(value, option=orjson.OPT_UTC_Z)
     except orjson.JSONEncodeError:
-        return json.dumps(value, separators=(",", ":"), default=_time).encode("ascii")
+        return json.dumps(value, separators=(",", ":"), default=time_text).encode("ascii")
+
+
+def time_text(value: object) -> str:
+    """A date or time as `dumps` writes it. Raises TypeError for anything else, as `json` expects."""
+    if not isinstance(value, date | time):
+        raise TypeError(f"{type(value).__name__} is not JSON")
+    return value.isoformat().replace("+00:00", "Z")
 
 
 def embeddable(value: Any, levels: int = MAX_EMBEDDED_DEPTH) -> Any:
@@ -104,6 +96,21 @@ def printable(value: object) -> str:
     return _CONTROL.sub("\ufffd", well_formed("" if value is None else str(value)))
 
 
+def _shallow(text: str) -> str:
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in ("[", "{"):
+            depth += 1
+            if depth == MAX_DEPTH + 1:
+                kept.append(text[start : token.start()] + "null")
+                start = len(text)
+        elif token[0] in ("]", "}"):
+            depth -= 1
+            if depth == MAX_DEPTH:
+                start = token.end()
+    return "".join([*kept, text[start:]])
+
+
 def _finite(spelling: str) -> float | None:
     # Python and pandas write NaN for a missing value. It has no place in the JSON that we emit.
     number = float(spelling)
@@ -113,12 +120,6 @@ def _finite(spelling: str) -> float | None:
 def _short(spelling: str) -> int | None:
     # Python refuses an integer of thousands of digits.
     return int(spelling) if len(spelling) <= 1000 else None
-
-
-def _time(value: object) -> str:
-    if not isinstance(value, datetime):
-        raise TypeError(f"{type(value).__name__} is not JSON")
-    return value.isoformat().replace("+00:00", "Z")
 
 
 _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)

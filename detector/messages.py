@@ -55,11 +55,6 @@ Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    """A null stands for a field left out. pydantic refuses lone surrogates in field names."""
-    return {jsontext.well_formed(name): field for name, field in fields.items() if field is not None}
-
-
 class Message(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, serialize_by_alias=True)
 
@@ -70,13 +65,12 @@ class Message(BaseModel):
     @classmethod
     def parse(cls, value: object) -> Self:
         """Reads a decoded JSON value, or raises BadInput naming each wrong field."""
-        kind = cls.noun()
         if not isinstance(value, dict):
-            raise BadInput(f"not a {kind}: expected a JSON object")
+            raise BadInput(f"not a {cls.noun()}: expected a JSON object")
         try:
             return cls.model_validate(_given(value))
         except ValidationError as error:
-            raise BadInput(f"not a {kind}: {describe_invalid(error)}") from None
+            raise BadInput(f"not a {cls.noun()}: {describe_invalid(error)}") from None
 
     def to_json(self) -> bytes:
         return jsontext.dumps(self.model_dump())
@@ -133,7 +127,8 @@ class Post(Message):
         if not isinstance(fields, dict):
             return fields
         gathered = post_fields.gather(fields, cls.model_fields)
-        if not ({"text", "images", "image", "videos", "unseen"} & {*fields, *gathered} or fields.get("deleted")):
+        has_content = {"text", "images", "image", "videos", "unseen"} & {*fields, *gathered}
+        if not (has_content or fields.get("deleted")):
             raise ValueError("it needs `text`, `images` or `videos`")
         return gathered
 
@@ -157,33 +152,6 @@ class Post(Message):
     @property
     def unknown_fields(self) -> list[str]:
         return list(self.model_extra or ())
-
-
-def unreadable(cause: object) -> str:
-    """Words for `Post.unseen`."""
-    return f"a part that can't be read ({cause})"
-
-
-def _fault(name: str, value: object) -> str | None:
-    """What is wrong with this value for that field of a post."""
-    try:
-        Post.model_validate({"id": "any", "text": "", name: value})
-    except ValidationError as error:
-        return describe_invalid(error)[:300]
-    return None
-
-
-def _remains(name: str, value: object) -> object:
-    """What can be kept of a field that has the wrong shape."""
-    if name == "text":
-        return str(value) if isinstance(value, int | float) else "\n".join(post_fields.strings_in(value))
-    items = value if isinstance(value, list) else [value]
-    if name in ("images", "videos", "unseen"):
-        return [item for item in items if isinstance(item, str)]
-    if name == "context":
-        entries = [{"text": item} if isinstance(item, str) else item for item in items[:MAX_CONTEXT_ENTRIES]]
-        return [entry for entry in entries if not _fault(name, [entry])]
-    return None
 
 
 class Review(Message):
@@ -327,3 +295,35 @@ class Verdict(Message):
     def again(self, **changes: Any) -> Self:
         """The same decision as a new verdict, given now."""
         return self.model_copy(update={"id": uuid.uuid4().hex, "judged_at": datetime.now(UTC), **changes})
+
+
+def unreadable(cause: object) -> str:
+    """Words for `Post.unseen`."""
+    return f"a part that can't be read ({cause})"
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    """A null stands for a field left out. pydantic refuses lone surrogates in field names."""
+    return {jsontext.well_formed(name): field for name, field in fields.items() if field is not None}
+
+
+def _fault(name: str, value: object) -> str | None:
+    """What is wrong with this value for that field of a post."""
+    try:
+        Post.model_validate({"id": "any", "text": "", name: value})
+    except ValidationError as error:
+        return describe_invalid(error)[:300]
+    return None
+
+
+def _remains(name: str, value: object) -> object:
+    """What can be kept of a field that has the wrong shape."""
+    if name == "text":
+        return str(value) if isinstance(value, int | float) else "\n".join(post_fields.strings_in(value))
+    items = value if isinstance(value, list) else [value]
+    if name in ("images", "videos", "unseen"):
+        return [item for item in items if isinstance(item, str)]
+    if name == "context":
+        entries = [{"text": item} if isinstance(item, str) else item for item in items[:MAX_CONTEXT_ENTRIES]]
+        return [entry for entry in entries if not _fault(name, [entry])]
+    return None

@@ -14,6 +14,13 @@ from detector import bytetext
 
 Kind = Literal["text", "image", "video", "audio", "attachment"]
 
+MAX_CONTEXT_ENTRIES = 1000
+
+ADDRESS = re.compile(r"(?i)\s*(https?://|data:)")
+INLINE_MEDIA = re.compile(r"(?i)!\[[^\[\]]*\]\(|<(img|video|audio|iframe)\s")
+TOO_MUCH_CONTEXT = f"context of over {MAX_CONTEXT_ENTRIES:,} entries"
+ENCODED_TEXT = "text that seems to be bytes in base64 or hex"
+
 # A name is read as words, such as `post_image_urls_2`. Its last noun says what it holds, and may be followed by
 # words for the form that this takes. So `image_width` and `content_type` are not content.
 _TEXT_FORMS = "text|html|markdown|md|raw|plain|rendered|cooked|original|line|value|base_?64|b_?64|bytes"
@@ -38,6 +45,8 @@ _NOUNS: tuple[tuple[Kind, str, str], ...] = (
 _NAMES = [(kind, re.compile(rf"(^|_)({nouns})s?(_?({forms})s?|_\d+)*$")) for kind, nouns, forms in _NOUNS]
 _HEADING = re.compile(r"(title|subject|headline|heading)s?$")
 _SIGN = re.compile(r"^(has|is|num|n)_|_?ids?$")
+
+_BASE64_NAME = re.compile(r"(base|(^|_)b)_64")
 _PEOPLE_AND_PLACES = "user|author|account|sender|owner|creator|actor|from|channel|community|site|app|client|source"
 _METADATA = re.compile(
     # About something else than the post, wherever the word stands.
@@ -60,105 +69,55 @@ _SUFFIXES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
     ("audio", (".mp3", ".m4a", ".ogg", ".opus", ".wav", ".flac", ".aac")),
 )
 
+# Each level of objects named like content goes over all that is below it.
+_MAX_DEPTH = 8
+_NO = ("", "0", "0.0", "false", "no", "none", "null", "nan", "n/a", "-", "[]", "{}")
+_YES = re.compile(r"(?i)true|yes|\d{1,3}(\.0)?")
 
-@lru_cache(4096)
-def _words(name: str) -> str:
-    """`imageURL2` as `image_url_2`."""
-    return "_".join(re.findall(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name)).lower()
-
-
-def _words_of(name: object) -> str:
-    return _words(str(name)[-100:])
-
-
-@lru_cache(4096)
-def _meaning(words: str) -> Kind | Literal["metadata"] | None:
-    if _METADATA.search(words):
-        return "metadata"
-    return next((kind for kind, pattern in _NAMES if pattern.search(words)), None)
-
-
-def is_metadata(name: object) -> bool:
-    return _meaning(_words_of(name)) == "metadata"
-
-
-def is_heading(name: object) -> bool:
-    return bool(_HEADING.search(_words_of(name)))
-
-
-def relation_of(name: object) -> str | None:
-    """For a field about another post, such as `parent_text`: how that post is related."""
-    return next((relation for relation, pattern in _RELATIONS if pattern.search(_words_of(name))), None)
-
-
-def kind_of_field(name: object) -> Kind | None:
-    """What a field of this name carries, or None if it isn't plainly content."""
-    meaning = _meaning(_words_of(name))
-    return None if meaning == "metadata" else meaning
-
-
-def kind_of_file(address: str) -> Kind | None:
-    """What a URL, path or data URI names, by its ending or media type."""
-    path = address.strip().partition("?")[0].partition("#")[0].lower()
-    for kind, suffixes in _SUFFIXES:
-        if path.endswith(suffixes) or path.startswith(f"data:{kind}/"):
-            return kind
-    return None
-
-
-def is_sign(name: str) -> bool:
-    """Whether the field only says that there is such a part, as `has_video` and `media_ids` do."""
-    words = _words_of(name)
-    return bool(_SIGN.search(words)) and not words.endswith(("vid", "vids"))
-
-
-def says_base64(name: str) -> bool:
-    return bool(re.search(r"(base|(^|_)b)_64", _words_of(name)))
-
-
-def names_encoding(name: str) -> bool:
-    return _words_of(name).endswith("encoding")
-
-
-MAX_CONTEXT_ENTRIES = 1000
-HOLDERS = {
+_WORDING = {"text": "text", "image": "an image", "video": "a video", "audio": "audio", "attachment": "an attachment"}
+_RELATED_POSTS = {
     "parent": "the post that it answers",
     "quoted": "the post that it quotes",
     "topic": "the post that it stands under",
 }
-INLINE_MEDIA = re.compile(r"(?i)!\[[^\[\]]*\]\(|<(img|video|audio|iframe)\s")
-TOO_MUCH_CONTEXT = f"context of over {MAX_CONTEXT_ENTRIES:,} entries"
-ENCODED_TEXT = "text that seems to be bytes in base64 or hex"
 
-# Each level of objects named like content goes over all that is below it.
-_MAX_DEPTH = 8
-_ADDRESS = re.compile(r"(?i)\s*(https?://|data:)")
-_NO = ("", "0", "0.0", "false", "no", "none", "null", "nan", "n/a", "-", "[]", "{}")
-_YES = re.compile(r"(?i)true|yes|\d{1,3}(\.0)?")
-_WORDING: dict[Kind, str] = {
-    "text": "text",
-    "image": "an image",
-    "video": "a video",
-    "audio": "audio",
-    "attachment": "an attachment",
-}
+
+def kind_of_field(name: object) -> Kind | None:
+    """What a field of this name carries, or None if it isn't plainly content."""
+    meaning = _meaning(_words(name))
+    return None if meaning == "metadata" else meaning
+
+
+def is_metadata(name: object) -> bool:
+    return _meaning(_words(name)) == "metadata"
+
+
+def is_heading(name: object) -> bool:
+    return bool(_HEADING.search(_words(name)))
+
+
+def relation_of(name: object) -> str | None:
+    """For a field about another post, such as `parent_text`: how that post is related."""
+    return next((relation for relation, pattern in _RELATIONS if pattern.search(_words(name))), None)
+
+
+def kind_of_file(address: str) -> Kind | None:
+    """What a URL, path or data URI names, by its ending or media type."""
+    address = address.strip().lower()
+    for kind, suffixes in _SUFFIXES:
+        if has_suffix(address, *suffixes) or address.startswith(f"data:{kind}/"):
+            return kind
+    return None
+
+
+def has_suffix(address: str, *suffixes: str) -> bool:
+    """Whether the path of a URL or key ends in one of these."""
+    return address.partition("?")[0].partition("#")[0].lower().endswith(suffixes)
 
 
 def strings_in(value: object) -> Iterator[str]:
     """The strings at any depth, in order."""
     return (item for _, item in _walk(value) if isinstance(item, str))
-
-
-def _walk(value: object) -> Iterator[tuple[object, object]]:
-    """Each value at any depth, with its field's name if it has one. Nested generators would cost by the depth."""
-    waiting: list[tuple[object, object]] = [("", value)]
-    while waiting:
-        name, item = waiting.pop()
-        yield name, item
-        if isinstance(item, dict):
-            waiting += reversed(item.items())
-        elif isinstance(item, list | tuple):
-            waiting += [("", each) for each in reversed(item)]
 
 
 class Shown:
@@ -211,22 +170,28 @@ class Shown:
 
     def _missed_value(self, name: str, kind: Kind | None, value: object) -> Kind | None:
         if kind == "text":
-            return kind if isinstance(value, str) and not is_sign(name) and not self.has_text(value) else None
+            return kind if isinstance(value, str) and not _only_mentions(name) and not self.has_text(value) else None
         if _is_blank(value) or (isinstance(value, str) and value in self.files):
             return None
-        if kind is None and names_encoding(name):
+        if kind is None and _words(name).endswith("encoding"):
             return "text" if str(value).lower() in ("base64", "base64url", "b64", "hex", "gzip") else None
         if kind is None:
-            return kind_of_file(value) if isinstance(value, str) and _ADDRESS.match(value) else None
+            return kind_of_file(value) if isinstance(value, str) and ADDRESS.match(value) else None
         # `has_video` or `image_id` may speak of a file that the post does carry.
         has_files = self._has_images or self._has_videos
         is_carried = {"image": self._has_images, "video": self._has_videos, "attachment": has_files}.get(kind)
-        only_says_so = is_sign(name) or _YES.fullmatch(str(value))
+        only_says_so = _only_mentions(name) or _YES.fullmatch(str(value))
         return None if only_says_so and is_carried else kind
 
 
 def describe(kind: Kind, name: str) -> str:
     return f"{_WORDING[kind]} in the field {name[:60]!r}"
+
+
+def unseen_in_context(relation: object, unseen: Iterable[str], *, has_video: bool) -> list[str]:
+    """Words for the parts of a related post that an entry of `Post.context` can't carry."""
+    parts = ["a video", *unseen] if has_video else unseen
+    return [f"{part} in {_RELATED_POSTS.get(str(relation), 'its context')}" for part in parts]
 
 
 def gather(fields: dict[str, Any], own_names: Iterable[str]) -> dict[str, Any]:
@@ -266,11 +231,9 @@ def _context_entry(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     own_names = ("relation", "id", "text", "images")
     fields = _as_json({name: value for name, value in given.items() if value is not None})
     entry = _gathered(fields, {*own_names, "unseen"})
-    parts = list(strings_in(entry.get("unseen")))
-    if entry.get("videos"):
-        parts.insert(0, "a video")
-    holder = HOLDERS.get(str(entry.get("relation", "parent")), "its context")
-    return {name: entry[name] for name in own_names if name in entry}, [f"{part} in {holder}" for part in parts]
+    relation, unseen = entry.get("relation", "parent"), strings_in(entry.get("unseen"))
+    left_out = unseen_in_context(relation, unseen, has_video=bool(entry.get("videos")))
+    return {name: entry[name] for name in own_names if name in entry}, left_out
 
 
 def _gathered(given: dict[str, Any], own_names: set[str]) -> dict[str, Any]:
@@ -283,7 +246,7 @@ def _gathered(given: dict[str, Any], own_names: set[str]) -> dict[str, Any]:
     if "text" in post:
         post["text"] = _readable(post["text"], "text", unseen)
     if others:
-        found = _Found(post, unseen, takes_context="context" in own_names)
+        found = _OtherContent(post, unseen, takes_context="context" in own_names)
         others = {name: value for name, value in others.items() if not found.take(name, value)}
         post |= found.fields()
         shown = Shown(post)
@@ -299,17 +262,7 @@ def _gathered(given: dict[str, Any], own_names: set[str]) -> dict[str, Any]:
     return post
 
 
-def _readable(text: str, name: str, unseen: list[str]) -> str:
-    """The text, decoded if it is known to be bytes. If those aren't all text, `unseen` gets words for that."""
-    if not isinstance(text, bytetext.Binary):
-        return text
-    decoded = text.text()
-    if "\ufffd" in decoded:
-        unseen.append(f"{bytetext.NOT_TEXT} in the field {name[:60]!r}")
-    return decoded
-
-
-class _Found:
+class _OtherContent:
     """The content of the fields that can be read as they are: words, and the addresses of images and videos."""
 
     def __init__(self, post: dict[str, Any], unseen: list[str], *, takes_context: bool) -> None:
@@ -327,7 +280,7 @@ class _Found:
         items: list[Any] = value if isinstance(value, list) else [value]
         if kind == "text" and bytetext.is_byte_list(value):
             items = [bytetext.Binary.of(value)]
-        if not kind or is_sign(name) or not all(isinstance(item, str) for item in items):
+        if not kind or _only_mentions(name) or not all(isinstance(item, str) for item in items):
             return False
         if kind != "text":
             return self._take_files(name, kind, [item for item in items if not _is_blank(item)])
@@ -336,7 +289,7 @@ class _Found:
         return True
 
     def _take_text(self, name: str, text: str) -> None:
-        if bytetext.seems_encoded(text) or says_base64(name):
+        if bytetext.seems_encoded(text) or _BASE64_NAME.search(_words(name)):
             self._unseen.append(f"{ENCODED_TEXT}, in the field {name[:60]!r}")
         elif INLINE_MEDIA.search(text):
             self._unseen.append(f"media in the field {name[:60]!r}")
@@ -350,7 +303,8 @@ class _Found:
     def _take_files(self, name: str, kind: Kind, addresses: list[str]) -> bool:
         if relation_of(name):  # They are not the author's.
             return False
-        kinds = [kind_of_file(each) or (kind if _is_file(name, each) else None) for each in addresses]
+        # With no telling ending, an address names a file all the same. So does any `image`, as is documented.
+        kinds = [kind_of_file(each) or (kind if ADDRESS.match(each) or name == "image" else None) for each in addresses]
         for address, own_kind in zip(addresses, kinds, strict=True):
             if own_kind in ("image", "video") and address not in self._own.files:
                 self._own.files.add(address)
@@ -369,18 +323,58 @@ class _Found:
         return grown
 
 
+def _readable(text: str, name: str, unseen: list[str]) -> str:
+    """The text, decoded if it is known to be bytes. If those aren't all text, `unseen` gets words for that."""
+    if not isinstance(text, bytetext.Binary):
+        return text
+    decoded = text.text()
+    if "\ufffd" in decoded:
+        unseen.append(f"{bytetext.NOT_TEXT} in the field {name[:60]!r}")
+    return decoded
+
+
 def _add_unseen(post: dict[str, Any], parts: list[str]) -> None:
     if parts:
         named = set(strings_in(post.get("unseen")))
         post["unseen"] = [*post.get("unseen", []), *(part for part in dict.fromkeys(parts) if part not in named)]
 
 
-def _is_file(name: str, value: str) -> bool:
-    """Whether a value with no telling ending names a file all the same. `image` is documented to."""
-    return bool(_ADDRESS.match(value)) or name == "image"
-
-
 def _is_blank(value: object) -> bool:
     if isinstance(value, dict | list | tuple):
         return all(map(_is_blank, value.values() if isinstance(value, dict) else value))
     return value.strip().lower() in _NO if isinstance(value, str) else not value
+
+
+def _words(name: object) -> str:
+    """`imageURL2` as `image_url_2`."""
+    return _split(str(name)[-100:])
+
+
+@lru_cache(4096)
+def _split(name: str) -> str:
+    return "_".join(re.findall(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name)).lower()
+
+
+@lru_cache(4096)
+def _meaning(words: str) -> Kind | Literal["metadata"] | None:
+    if _METADATA.search(words):
+        return "metadata"
+    return next((kind for kind, pattern in _NAMES if pattern.search(words)), None)
+
+
+def _only_mentions(name: str) -> bool:
+    """Whether the field only says that there is such a part, as `has_video` and `media_ids` do."""
+    words = _words(name)
+    return bool(_SIGN.search(words)) and not words.endswith(("vid", "vids"))
+
+
+def _walk(value: object) -> Iterator[tuple[object, object]]:
+    """Each value at any depth, with its field's name if it has one. Nested generators would cost by the depth."""
+    waiting: list[tuple[object, object]] = [("", value)]
+    while waiting:
+        name, item = waiting.pop()
+        yield name, item
+        if isinstance(item, dict):
+            waiting += reversed(item.items())
+        elif isinstance(item, list | tuple):
+            waiting += [("", each) for each in reversed(item)]

@@ -15,8 +15,42 @@ from pydantic import (
     field_validator,
 )
 
-from detector.bytetext import decode
-from detector.errors import BadInput
+
+def split_names(value: object) -> object:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _web_address(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://, as in http://localhost:8000/v1")
+    return url.rstrip("/")
+
+
+Names = Annotated[list[str], BeforeValidator(split_names)]
+"""A list, or one string with commas."""
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+WebAddress = Annotated[str, AfterValidator(_web_address)]
+
+
+def is_toml_path(choice: str) -> bool:
+    """Whether a policy or format is named by its file, and so is no built-in one."""
+    return choice.lower().endswith(".toml")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """TOML is UTF-8, before which Windows may put a byte-order mark. Raises ValueError with the cause."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except UnicodeDecodeError:
+        raise ValueError("it isn't UTF-8, as TOML must be, so save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"it isn't valid TOML: {error}") from None
 
 
 class Section(BaseModel):
@@ -30,48 +64,6 @@ class Section(BaseModel):
     @classmethod
     def _choices_in_any_case(cls, value: object, info: ValidationInfo) -> object:
         return _as_listed(value, cls.model_fields[str(info.field_name)].annotation)
-
-
-def _as_listed(value: object, kind: object) -> object:
-    """A choice, or a table of choices, spelled as its `Literal` spells it."""
-    if get_origin(kind) is dict and isinstance(value, dict):
-        return {key: _as_listed(each, get_args(kind)[1]) for key, each in value.items()}
-    if get_origin(kind) is Literal and isinstance(value, str):
-        return {str(choice).casefold(): choice for choice in get_args(kind)}.get(value.strip().casefold(), value)
-    return value
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """Reads a file as any editor saves it. Raises ValueError with the cause."""
-    try:
-        text = decode(path.read_bytes())
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except OSError as error:
-        raise ValueError(error.strerror) from None
-    except BadInput as error:
-        raise ValueError(f"{error}, so save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"it isn't valid TOML: {error}") from None
-
-
-def split_names(value: object) -> object:
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
-
-
-Names = Annotated[list[str], BeforeValidator(split_names)]
-"""A list, or one string with commas."""
-
-
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-def _web_address(url: str) -> str:
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("must start with http:// or https://, as in http://localhost:8000/v1")
-    return url.rstrip("/")
-
-
-WebAddress = Annotated[str, AfterValidator(_web_address)]
 
 
 class ModelSettings(Section):
@@ -216,3 +208,12 @@ class MilvusSettings(Section):
 class LedgerSettings(Section):
     retention_days: float = Field(default=30, gt=0)
     """How long verdicts and their posts' content are kept, and cached answers. A post that waits for review stays."""
+
+
+def _as_listed(value: object, kind: object) -> object:
+    """A choice, or a table of choices, spelled as its `Literal` spells it."""
+    if get_origin(kind) is dict and isinstance(value, dict):
+        return {key: _as_listed(each, get_args(kind)[1]) for key, each in value.items()}
+    if get_origin(kind) is Literal and isinstance(value, str):
+        return {str(choice).casefold(): choice for choice in get_args(kind)}.get(value.strip().casefold(), value)
+    return value

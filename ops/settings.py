@@ -4,14 +4,21 @@ import difflib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
 
 from detector.errors import UsageError, describe_invalid
 from detector.media.settings import MediaSettings
@@ -29,6 +36,7 @@ from detector.settings import (
     RerankSettings,
     Section,
     ThresholdSettings,
+    is_toml_path,
     read_toml,
     split_names,
 )
@@ -91,28 +99,42 @@ class Settings(Section):
         return self.judge.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
 
 
+class _Schema(Settings, BaseSettings):
+    """Tells pydantic-settings' sources what to look for. `Settings` itself reads nothing when it is made."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="PATMD_", env_nested_delimiter="__", env_ignore_empty=True, defer_build=True
+    )
+
+
+class _File(TomlConfigSettingsSource):
+    def _read_files(self, files: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        # The library's own would refuse a byte-order mark, and pass over a missing file or a pipe without a word.
+        try:
+            table = read_toml(files)
+        except ValueError as error:
+            raise UsageError(f"can't read the settings file {files}: {error}") from None
+        return _anchored(_checked(table, f"in {files}"), files.parent)
+
+
+class _Variables(EnvSettingsSource):
+    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
+        return json.loads(value) if value.lstrip().startswith(("[", "{")) else split_names(value)
+
+
 def load(file: Path | None = None, assignments: Sequence[str] = (), environment_last: bool = True) -> Settings:
     """`assignments` are `KEY=VALUE` strings that override the rest. Raises UsageError."""
-    file = file or (Path(named) if (named := os.environ.get("PATMD_CONFIG")) else None)
-    from_file = _read(file or DEFAULT_FILE) if file or DEFAULT_FILE.exists() else {}
+    chosen = file or os.environ.get("PATMD_CONFIG")
+    from_file = _File(_Schema, Path(chosen or DEFAULT_FILE))() if chosen or DEFAULT_FILE.exists() else {}
     layers = [from_file, _environment()] if environment_last else [_environment(), from_file]
-    return _validated([*layers, *map(_assignment, assignments)])
+    return _validated(*layers, *map(_assignment, assignments))
 
 
 def resolve(given: Settings | str | Path | None, overrides: dict[str, Any]) -> Settings:
     """The settings themselves or their file, with some of them overridden. Raises UsageError."""
     base = given if isinstance(given, Settings) else load(Path(given) if given else None)
-    for key in _keys(overrides):
-        _check_known(key, "in the arguments")
-    return _validated([base.model_dump(exclude_unset=True), overrides]) if overrides else base
-
-
-def _validated(layers: list[dict[str, Any]]) -> Settings:
-    """Each layer overrides those before it."""
-    try:
-        return Settings.model_validate(reduce(_merge, layers))
-    except ValidationError as error:
-        raise UsageError(f"wrong setting {describe_invalid(error)}") from None
+    _checked(overrides, "in the arguments")
+    return _validated(base.model_dump(exclude_unset=True), overrides) if overrides else base
 
 
 def fields(model: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -124,43 +146,12 @@ def fields(model: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tupl
             yield prefix + name, field
 
 
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        table = read_toml(file)
-    except ValueError as error:
-        raise UsageError(f"can't read the settings file {file}: {error}") from None
-    for key in _keys(table):
-        _check_known(key, f"in {file}")
-    return _anchored(table, file.parent)
-
-
-def _anchored(table: dict[str, Any], folder: Path, prefix: str = "") -> dict[str, Any]:
-    """Makes the file's paths relative to the file, wherever the command runs."""
-    anchored = dict(table)
-    for name, value in table.items():
-        if isinstance(value, dict) and not _is_free_table(prefix + name):
-            anchored[name] = _anchored(value, folder, f"{prefix}{name}.")
-        elif isinstance(value, str) and name.endswith(("_dir", "_file")):
-            anchored[name] = folder / Path(value).expanduser()
-        elif prefix + name == "quick.format" and str(value).endswith(".toml"):
-            anchored[name] = str(folder / Path(value).expanduser())
-        elif prefix + name == "policies" and isinstance(names := split_names(value), list):
-            anchored[name] = [str(folder / Path(n).expanduser()) if str(n).endswith(".toml") else n for n in names]
-    return anchored
-
-
-class _Variables(EnvSettingsSource):
-    def decode_complex_value(self, field_name: str, field: FieldInfo, value: Any) -> Any:
-        return json.loads(value) if value.lstrip().startswith(("[", "{")) else split_names(value)
-
-
 def _environment() -> dict[str, Any]:
     for name, value in os.environ.items():
         if name.upper().startswith("PATMD_") and value and not _NOT_SETTINGS.fullmatch(name):
             _check_known(name[len("PATMD_") :].lower().replace("__", "."), f"from {name}")
-    source = type("Environment", (Settings, BaseSettings), {"__module__": __name__})
     try:
-        return _Variables(source, env_prefix="PATMD_", env_nested_delimiter="__", env_ignore_empty=True)()
+        return _Variables(_Schema)()
     except SettingsError as error:
         raise UsageError(f"a PATMD_ variable isn't valid JSON: {error}") from None
 
@@ -170,25 +161,40 @@ def _assignment(text: str) -> dict[str, Any]:
     if not equals:
         raise UsageError(f"--set {text}: write KEY=VALUE, as in --set method.top_k=4")
     _check_known(key, "in --set")
-    try:
+    value: Any = spelling
+    with suppress(ValueError):
         value = json.loads(spelling)
-    except ValueError:
-        value = spelling
     for name in reversed(key.split(".")):
         value = {name: value}
     return dict(value)
 
 
-def _keys(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def _validated(*layers: dict[str, Any]) -> Settings:
+    """Each layer overrides those before it."""
+    try:
+        return Settings.model_validate(reduce(_merge, layers))
+    except ValidationError as error:
+        raise UsageError(f"wrong setting {describe_invalid(error)}") from None
+
+
+def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+    """Makes the file's paths relative to the file, wherever the command runs."""
+    if isinstance(value, dict) and not _is_free_table(key):
+        return {name: _anchored(each, folder, f"{key}.{name}".lstrip(".")) for name, each in value.items()}
+    if key == "policies" and isinstance(names := split_names(value), list):
+        return [_anchored(name, folder, "policy") for name in names]
+    is_path = key.endswith(("_dir", "_file")) or (key in ("policy", "quick.format") and is_toml_path(str(value)))
+    return str(folder / Path(value).expanduser()) if is_path and isinstance(value, str) else value
+
+
+def _checked(table: dict[str, Any], where: str, prefix: str = "") -> dict[str, Any]:
+    """The table, if all its keys are known."""
     for name, value in table.items():
         if isinstance(value, dict) and value:
-            yield from _keys(value, f"{prefix}{name}.")
+            _checked(value, where, f"{prefix}{name}.")
         else:
-            yield prefix + name
-
-
-def _is_free_table(key: str) -> bool:
-    return any(get_origin(field.annotation) is dict and f"{key}.".startswith(f"{name}.") for name, field in fields())
+            _check_known(prefix + name, where)
+    return table
 
 
 def _check_known(key: str, where: str) -> None:
@@ -199,6 +205,11 @@ def _check_known(key: str, where: str) -> None:
     nearest = (same_leaf or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
     variable = f" (PATMD_{nearest.upper().replace('.', '__')})" if where.startswith("from") else ""
     raise UsageError(f"unknown setting {key!r} {where}: the nearest known one is {nearest!r}{variable}")
+
+
+def _is_free_table(key: str) -> bool:
+    """Whether the key is, or lies in, a table whose names the user chooses."""
+    return any(get_origin(field.annotation) is dict and f"{key}.".startswith(f"{name}.") for name, field in fields())
 
 
 def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from detector import jsontext
-from detector.bytetext import choose_encoding
+from detector.bytetext import check_encoding, guess_encoding
 from detector.errors import BadInput
 from kb_sync.files.options import Reject
 
@@ -26,6 +26,7 @@ class Source:
     """The encoding is chosen from the first MiB of a file, or from what has arrived of a pipe."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
+        check_encoding(encoding)
         self.path = path
         self.name = "standard input" if str(path) == "-" else str(path)
         try:
@@ -36,7 +37,7 @@ class Source:
             if self.is_pipe or len(head) == _HEAD_BYTES:
                 # The last line may be cut in the middle of a character.
                 head = head.rpartition(b"\n")[0] or head
-            self.encoding = "utf-8" if self.is_workbook else choose_encoding(head, encoding)
+            self.encoding = "utf-8" if self.is_workbook else encoding or guess_encoding(head)
         except OSError as error:
             raise BadInput(f"{self.name} can't be read: {error.strerror}. Check the path.") from None
         except BadInput as error:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from detector.messages import Post, unreadable
-from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate, has_suffix
+from detector.post_fields import has_suffix
+from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate
 from stream.formats.values import as_parts, objects, optional, required
 
 CDN = "https://cdn.bsky.app/img/feed_fullsize/plain/{did}/{cid}@jpeg"

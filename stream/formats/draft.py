@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from detector.errors import BadInput, UsageError
 from detector.messages import Post, Problem, Relation, Review, unreadable
-from detector.post_fields import HOLDERS, kind_of_file
+from detector.post_fields import ADDRESS, has_suffix, kind_of_file, unseen_in_context
 
 _SCHEME = re.compile(r"^https?://(www\.)?", re.IGNORECASE)
 _STREAMS = (".m3u8", ".mpd")
@@ -58,8 +58,7 @@ class PostDraft:
         post_id = None if post_id == "" else post_id
         if post_id is not None or other.text or other.images:
             self.context.append({"relation": relation, "id": post_id, "text": other.text, "images": other.images})
-        left_out = ["a video", *other.unseen] if other.videos else other.unseen
-        self.unseen += [f"{part} in {HOLDERS[relation]}" for part in left_out]
+        self.unseen += unseen_in_context(relation, other.unseen, has_video=bool(other.videos))
 
     def fields(self) -> dict[str, Any]:
         return {
@@ -74,11 +73,6 @@ class PostDraft:
 def plain_form(word: str) -> str:
     """An address or hashtag without what clients trim from it, or writers put around it."""
     return _SCHEME.sub("", word.strip("()<>\"'.,;:!?")).rstrip("/").casefold()
-
-
-def has_suffix(address: str, *suffixes: str) -> bool:
-    """Whether the path of a URL or key ends in one of these."""
-    return address.partition("?")[0].partition("#")[0].lower().endswith(suffixes)
 
 
 def names_video(address: str) -> bool:
@@ -123,7 +117,6 @@ def outcome(decoded: PostEvent | Review | Skip, *, details: bool = False) -> dic
 
 
 _SLOT = re.compile(r"\{([^{}]*)\}")
-_URL = re.compile(r"\s*(https?://|data:)", re.IGNORECASE)
 
 
 class UrlTemplate:
@@ -131,7 +124,7 @@ class UrlTemplate:
 
     def __init__(self, template: str, setting: str, *, needs: str, may_use: tuple[str, ...] = ()) -> None:
         slots, known = set(_SLOT.findall(template)), (needs, *may_use)
-        if needs not in slots or not slots.issubset(known) or not _URL.match(template):
+        if needs not in slots or not slots.issubset(known) or not ADDRESS.match(template):
             others = "".join(f", may hold {{{slot}}}" for slot in may_use)
             raise UsageError(
                 f"input.{setting}: for this format it must be an http(s) URL that holds {{{needs}}}{others}"
@@ -144,7 +137,7 @@ class UrlTemplate:
 
     def for_key(self, key: str) -> str:
         """A key that is a URL already stays as it is."""
-        if _URL.match(key):
+        if ADDRESS.match(key):
             return key
         inline = self._template.startswith("data:")
         return self.fill(key=key if inline else quote(key, safe="/", errors="surrogatepass"))

@@ -1,26 +1,27 @@
 import pytest
 
-from detector.bytetext import choose_encoding, decode
+from detector.bytetext import decode, guess_encoding
 from detector.errors import BadInput, UsageError
 from detector.settings import read_toml
 
 TOML = 'definition = "Un café très naïf, à côté de la forêt"\r\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-def test_toml_is_read_as_any_editor_saves_it(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_toml_is_read_with_or_without_a_byte_order_mark(tmp_path, encoding):
     (path := tmp_path / "policy.toml").write_bytes(TOML.encode(encoding))
     assert read_toml(path) == {"definition": "Un café très naïf, à côté de la forêt"}
 
 
-def test_toml_that_is_no_text_names_the_cause(tmp_path):
-    (path := tmp_path / "policy.toml").write_bytes(bytes(range(256)))
-    with pytest.raises(ValueError, match=r"binary.*save it as UTF-8"):
+@pytest.mark.parametrize("data", [bytes(range(256)), *map(TOML.encode, ["utf-16", "utf-16-le", "cp1252"])])
+def test_toml_that_is_not_utf_8_names_the_cause(tmp_path, data):
+    (path := tmp_path / "policy.toml").write_bytes(data)
+    with pytest.raises(ValueError, match="save it as UTF-8"):
         read_toml(path)
 
 
 def test_ascii_may_be_the_start_of_utf_8():
-    assert choose_encoding(b"plain") == choose_encoding(b"") == "utf-8"
+    assert guess_encoding(b"plain") == guess_encoding(b"") == "utf-8"
 
 
 def test_a_given_encoding_is_used_and_its_bom_dropped():

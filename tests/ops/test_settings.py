@@ -39,6 +39,24 @@ def test_paths_are_relative_to_the_file():
     assert (loaded.data_dir, loaded.policies) == (Path("conf/d"), ["conf/own.toml", "hateful"])
 
 
+def test_a_files_ending_is_read_in_any_letter_case():
+    Path("conf").mkdir()
+    Path("conf/p.TOML").write_text('policies = "own.TOML, hateful"\nquick.format = "guard.Toml"')
+    loaded = settings.load(Path("conf/p.TOML"))
+    assert (loaded.policies, loaded.quick.format) == (["conf/own.TOML", "hateful"], "conf/guard.Toml")
+
+
+def test_a_file_that_is_named_must_exist():
+    with pytest.raises(UsageError, match=r"gone\.toml: No such file"):
+        settings.load(Path("gone.toml"))
+
+
+def test_an_unknown_variable_is_named_with_the_nearest(monkeypatch):
+    monkeypatch.setenv("PATMD_KAFKA__BROKER", "a:1")
+    with pytest.raises(UsageError, match="PATMD_KAFKA__BROKERS"):
+        settings.load()
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
