@@ -1,6 +1,7 @@
 """Text that arrives as bytes: a file in some encoding, or a JSON field in base64 or hex."""
 
 import base64
+import codecs
 import re
 from contextlib import suppress
 from typing import Self, TypeGuard
@@ -8,6 +9,10 @@ from typing import Self, TypeGuard
 from detector.errors import BadInput, UsageError
 
 NOT_TEXT = "bytes that aren't UTF-8 text"
+
+DAMAGE = "\udcff"
+"""What the error handler `patmd.damage` puts for bytes that don't fit the encoding. No valid text holds it."""
+codecs.register_error("patmd.damage", lambda error: (DAMAGE, error.end))
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
 _HEX = re.compile(r"(?:\\x|0x)?([0-9a-fA-F]+)")

@@ -21,6 +21,15 @@ from detector.post_fields import MAX_CONTEXT_ENTRIES
 _AFTER_IMAGE_NAME = re.compile(r"(?i)(\.(?:jpe?g|png|gif|webp|avif|heic|bmp|tiff?|mp4|m4v|mov|webm))\s*[,;|]\s*")
 _BEFORE_ADDRESS = re.compile(r"(?i)[\s|](?=https?://|data:)|[,;](?=https?://)")
 
+_MAX_LITERAL_CHARS = 100_000
+
+
+_DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})([/.-])(\d{1,2})\2\d")
+_YEAR_AND_CLOCK = re.compile(r"\d{4}.{1,20}\d:\d\d")
+# A spreadsheet's count of days, for the years 2009 to 2064.
+_SERIAL = re.compile(r"[45]\d{4}([.,]\d+)?")
+_SERIAL_START = datetime(1899, 12, 30, tzinfo=UTC)
+
 
 def is_address(image: str) -> bool:
     """Whether this is a URL or a data URI, and so no path."""
@@ -72,9 +81,6 @@ def make_id(post: Post, first_use: dict[str, str]) -> str:
     return name if first_use.setdefault(name, content) == content else f"{name}-{content}"
 
 
-_MAX_LITERAL_CHARS = 100_000
-
-
 def read_context(value: object) -> list[dict[str, Any]]:
     """The entries of `Post.context`, from a parent's text, an entry or a list of those. Raises BadInput."""
     if isinstance(value, str):
@@ -82,38 +88,6 @@ def read_context(value: object) -> list[dict[str, Any]]:
     items = value if isinstance(value, list) else [value]
     # One more than a post takes, so that it can tell that some are left out.
     return list(islice(filter(None, map(_entry, items)), MAX_CONTEXT_ENTRIES + 1))
-
-
-def _unpacked(cell: str) -> object:
-    """The entries that a cell spells as JSON, or as pandas writes them. Any other, such as `[deleted]`, is text."""
-    spelling = cell.strip()
-    if spelling != "[]" and not spelling.removeprefix("[").lstrip().startswith(('{"', "{'")):
-        return cell
-    with suppress(BadInput):
-        return jsontext.loads(spelling)
-    if len(spelling) <= _MAX_LITERAL_CHARS:
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(spelling)
-    return cell
-
-
-def _entry(item: object) -> dict[str, Any] | None:
-    if isinstance(item, str):
-        return {"text": item} if item.strip() else None
-    if item is None or item == {}:
-        return None
-    if not isinstance(item, dict) or not item.keys() & {"text", "images", "videos", "id"}:
-        raise BadInput("its context must be the parent's text, or objects with `text`, `images` or `id`")
-    entry = {str(name): field for name, field in item.items()}
-    is_filled = any(field for name, field in entry.items() if name != "relation")
-    return entry if is_filled or entry.get("id") is not None else None
-
-
-_DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})([/.-])(\d{1,2})\2\d")
-_YEAR_AND_CLOCK = re.compile(r"\d{4}.{1,20}\d:\d\d")
-# A spreadsheet's count of days, for the years 2009 to 2064.
-_SERIAL = re.compile(r"[45]\d{4}([.,]\d+)?")
-_SERIAL_START = datetime(1899, 12, 30, tzinfo=UTC)
 
 
 class TimeColumn:
@@ -146,6 +120,31 @@ class TimeColumn:
             if time.year > 1970:
                 return time.astimezone(UTC)
         raise BadInput(f"the time {text[:40]!r} isn't a date. Write it as 2026-01-31 or 2026-01-31T12:00Z")
+
+
+def _unpacked(cell: str) -> object:
+    """The entries that a cell spells as JSON, or as pandas writes them. Any other, such as `[deleted]`, is text."""
+    spelling = cell.strip()
+    if spelling != "[]" and not spelling.removeprefix("[").lstrip().startswith(('{"', "{'")):
+        return cell
+    with suppress(BadInput):
+        return jsontext.loads(spelling)
+    if len(spelling) <= _MAX_LITERAL_CHARS:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(spelling)
+    return cell
+
+
+def _entry(item: object) -> dict[str, Any] | None:
+    if isinstance(item, str):
+        return {"text": item} if item.strip() else None
+    if item is None or item == {}:
+        return None
+    if not isinstance(item, dict) or not item.keys() & {"text", "images", "videos", "id"}:
+        raise BadInput("its context must be the parent's text, or objects with `text`, `images` or `id`")
+    entry = {str(name): field for name, field in item.items()}
+    is_filled = any(field for name, field in entry.items() if name != "relation")
+    return entry if is_filled or entry.get("id") is not None else None
 
 
 def _offset(zone: str | None, seconds: int | None) -> int:

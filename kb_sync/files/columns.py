@@ -1,14 +1,20 @@
-"""Works out which of a file's columns holds each field."""
+"""Works out which of a file's columns holds each field: by `--map`, by a benchmark's layout, or by its name."""
 
+import json
+import os
 import re
 import shlex
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from itertools import chain, product
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import jmespath
+from jmespath.exceptions import JMESPathError
 
 from detector.errors import BadInput
-from kb_sync.files import options
 from kb_sync.files.options import FileOptions
 
 POLICY_WORDS = {
@@ -39,6 +45,38 @@ _NAMES = {
 }
 
 
+class Layout(NamedTuple):
+    """How a public benchmark or a labelling tool arranges its files."""
+
+    name: str = ""
+    columns: dict[str, str] = {}
+    folders: tuple[str, ...] = ()
+    policy: str = "harmful"
+    label: str = ""
+    unread: tuple[str, ...] = ()
+    """Fields that are named like content, and are none."""
+
+    def folder(self, base: Path, images: list[str]) -> Path:
+        """Of the benchmark's usual folders, the one that holds most of these images."""
+        folders = [(base / name).resolve() for name in self.folders if (base / name).is_dir()]
+        return max([*folders, base], key=lambda folder: sum(os.path.isfile(folder / each) for each in images))
+
+
+_MEMES = {"id": "id", "images": "img", "text": "text"}
+_MULTIOFF = {"images": "image_name", "text": "sentence"}
+_MAMI = {"images": "file_name", "text": "Text Transcription"}
+_MMSD = {"id": "image_id", "images": "image_id", "text": "text"}
+MMSD = Layout("MMSD2.0", _MMSD, ("dataset_image", "../dataset_image"))
+_BENCHMARKS = (
+    Layout("GOAT-Bench", _MEMES, ("images",)),
+    Layout("HarMeme", _MEMES | {"images": "image", "label": "labels"}, ("../images", "images"), label="labels"),
+    Layout("MultiOFF", _MULTIOFF, ("../Labelled Images", "Labelled Images"), "offensive"),
+    Layout("MAMI", _MAMI, (".", "images"), "misogynistic", "misogynous"),
+)
+# For each of Label Studio's annotations that wasn't skipped, the list of its choices.
+_CHOICES = "annotations[?!was_cancelled].[result[].value.choices[]][] | [?@]"
+
+
 def column_key(name: str) -> str:
     """The name without its case, spaces, punctuation and copy number."""
     plain = unicodedata.normalize("NFKC", re.sub(r" \(\d+\)$", "", name[:200])).casefold()
@@ -50,12 +88,19 @@ def names_for(options: FileOptions, *fields: str) -> frozenset[str]:
     return frozenset(key for field in fields for keys in _groups(field, options) for key in keys)
 
 
+def finds(expression: str, fields: dict[str, Any]) -> bool:
+    """Whether this is a JMESPath expression that finds something in these fields."""
+    with suppress(BadInput):
+        return _search(expression, fields) not in (None, [])
+    return False
+
+
 class Columns:
     """The columns of a table's header, or else of a sample of JSON objects."""
 
     def __init__(self, file: str, header: list[str], sample: list[Any], options: FileOptions) -> None:
         counts = Counter(name for fields in sample for name in fields)
-        self.file, self.options = file, options
+        self.file, self.options, self._sample = file, options, sample
         self.names = header or list(counts)
         self._objects = [] if header else sample
         self._expressions: set[str] = set()
@@ -71,7 +116,7 @@ class Columns:
         if mapped.get(field) in self.names:
             return mapped[field]
         wanted = mapped.get(field, preferred)
-        if wanted not in self.names and any(options.finds(wanted, fields) for fields in self._objects):
+        if wanted not in self.names and any(finds(wanted, fields) for fields in self._objects):
             self._expressions.add(wanted)
             return wanted
         taken = {column_key(mapped[other]) for other in mapped if other != "label"}
@@ -91,7 +136,7 @@ class Columns:
         """What a row has in a column that `find` gave."""
         if column is None:
             return None
-        return options.search(column, raw) if column in self._expressions else raw.get(column)
+        return _search(column, raw) if column in self._expressions else raw.get(column)
 
     def is_expression(self, column: str | None) -> bool:
         return column in self._expressions
@@ -105,6 +150,29 @@ class Columns:
         advice = f"Add --map {field}=COLUMN" + (", or a JMESPath expression such as data.text" if is_nested else "")
         raise BadInput(f"{self.file} has no {what}, only {shown}. {advice}.")
 
+    def layout(self) -> Layout:
+        """The benchmark that the file comes from, or a layout with no name."""
+        names = {column_key(name): name for name in self.usual}
+        if self._objects and names.keys() >= {"data", "annotations"}:
+            return self._label_studio()
+        images = (str(raw.get(names["img"])) for raw in self._sample)
+        if names.keys() >= {"id", "img", "text"} and any(image.startswith("img/") for image in images):
+            return Layout("Hateful Memes", _MEMES, (".",))
+        # `image_id` beside an id or an image of its own is somebody else's column.
+        layouts = _BENCHMARKS if names.keys() & {"id", "image", "images"} else (*_BENCHMARKS, MMSD)
+        fitting = (each for each in layouts if names.keys() >= set(map(column_key, each.columns.values())))
+        return next(fitting, Layout())
+
+    def _label_studio(self) -> Layout:
+        """A task keeps the post under `data`, by whatever names it had when it was uploaded."""
+        posts = [task["data"] for task in self._sample if isinstance(task.get("data"), dict)]
+        inside = Columns(f"{self.file}, under `data`", [], posts, FileOptions())
+        columns = {}
+        for field in {"id", "text", "images", "videos", "context"} - self.options.columns.keys():
+            if name := inside.find(field):
+                columns[field] = "data." + (name if name.isascii() and name.isidentifier() else json.dumps(name))
+        return Layout("Label Studio", columns, label=_CHOICES, unread=("file_upload",))
+
 
 def _groups(field: str, options: FileOptions, preferred: str = "") -> list[set[str]]:
     if field in options.columns:
@@ -116,3 +184,10 @@ def _groups(field: str, options: FileOptions, preferred: str = "") -> list[set[s
         other = ["harmful"] if own else list(chain(*POLICY_WORDS.values()))
         groups = [["label", *own, *(f"is {word}" for word in own)], *groups, other]
     return [{column_key(name) for name in group if name} for group in [[preferred], *groups]]
+
+
+def _search(expression: str, fields: dict[str, Any]) -> Any:
+    try:
+        return jmespath.search(expression, fields)
+    except (JMESPathError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        raise BadInput(f"{expression!r} fails as a JMESPath expression ({type(error).__name__})") from None

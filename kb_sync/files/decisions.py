@@ -1,5 +1,6 @@
 """An export of moderators' decisions: labelled posts, each perhaps with its own policy, note, reviewer and time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,47 +12,9 @@ from detector.policies import Policies, Policy
 from kb_sync.files.cells import TimeColumn
 from kb_sync.files.labels import label_meanings, majority
 from kb_sync.files.options import FileOptions, Reject
-from kb_sync.files.posts import PostFile, Row, open_records
+from kb_sync.files.posts import PostFile, Row
 
 _MAX_LINES_NAMED = 10
-
-
-def settle(items: Iterable[Row | Reject]) -> Iterator[Row | Reject]:
-    """One item for each that came in, with the rows of a post brought together at the place of its first."""
-    places: list[list[Row] | Reject] = []
-    groups: dict[tuple[object, ...], list[Row]] = {}
-    for item in items:
-        if isinstance(item, Reject):
-            places.append(item)
-            continue
-        group = groups.setdefault(_subject(item), [])
-        if not group:
-            places.append(group)
-        group.append(item)
-    for place in places:
-        yield from [place] if isinstance(place, Reject) else _decide(place)
-
-
-def _subject(row: Row) -> tuple[object, ...]:
-    post = row.post
-    context = tuple(entry.to_json() for entry in post.context)
-    return row.policy, post.id, post.text, tuple(post.images), tuple(post.videos), context
-
-
-def _decide(rows: list[Row]) -> Iterator[Row | Reject]:
-    """A row that a later one replaces has no vote. Of the rest, the majority counts."""
-    latest = max((row.time for row in rows if row.time), default=None)
-    voters = [row for row in rows if row.time in (None, latest)]
-    label = majority(row.label for row in voters)
-    if label is None:
-        lines = ", ".join(str(row.number) for row in voters[:_MAX_LINES_NAMED])
-        reason = f"lines {lines} have the same post, and as many say harmful as benign. Add or remove a row"
-        yield from (Reject(row.number, reason, row.raw) for row in rows)
-        return
-    winner = next(row for row in voters if row.label == label)
-    yield winner
-    yield from (replace(winner, number=row.number, raw=row.raw, is_repeat=True) for row in rows if row is not winner)
-
 
 _FIELDS = ("policy", "note", "reviewer", "time")
 
@@ -63,8 +26,8 @@ class DecisionFile(PostFile):
         self._policies, self._chosen = policies, bool(choice)
         self._default = policies.one(choice).name if choice or len(policies.enabled) == 1 else None
         options = replace(options, policy=self._default)
-        records = open_records(path, options, labelled=True)
-        super().__init__(records, options, labelled=True)
+        super().__init__(path, options, labelled=True)
+        records = self._records
         self.columns |= {field: name for field in _FIELDS if (name := records.columns.find(field))}
         self._times = TimeColumn(self._cell(raw, "time") or "" for raw in records.at_hand())
         # A column that merely has such a name, and holds nothing of the kind, isn't ours.
@@ -108,3 +71,33 @@ class DecisionFile(PostFile):
     def _cell(self, raw: dict[str, Any], field: str) -> str | None:
         value = self._records.columns.value(raw, self.columns.get(field))
         return None if value is None else str(value).strip() or None
+
+
+def settle(items: Iterable[Row | Reject]) -> Iterator[Row | Reject]:
+    """One item for each that came in, with the rows of a post brought together at the place of its first."""
+    groups: dict[object, list[Any]] = defaultdict(list)
+    for place, item in enumerate(items):
+        groups[place if isinstance(item, Reject) else _subject(item)].append(item)
+    for group in groups.values():
+        yield from group if isinstance(group[0], Reject) else _decide(group)
+
+
+def _subject(row: Row) -> tuple[object, ...]:
+    post = row.post
+    context = tuple(entry.to_json() for entry in post.context)
+    return row.policy, post.id, post.text, tuple(post.images), tuple(post.videos), context
+
+
+def _decide(rows: list[Row]) -> Iterator[Row | Reject]:
+    """A row that a later one replaces has no vote. Of the rest, the majority counts."""
+    latest = max((row.time for row in rows if row.time), default=None)
+    voters = [row for row in rows if row.time in (None, latest)]
+    label = majority(row.label for row in voters)
+    if label is None:
+        lines = ", ".join(str(row.number) for row in voters[:_MAX_LINES_NAMED])
+        reason = f"lines {lines} have the same post, and as many say harmful as benign. Add or remove a row"
+        yield from (Reject(row.number, reason, row.raw) for row in rows)
+        return
+    winner = next(row for row in voters if row.label == label)
+    yield winner
+    yield from (replace(winner, number=row.number, raw=row.raw, is_repeat=True) for row in rows if row is not winner)

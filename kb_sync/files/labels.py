@@ -29,7 +29,7 @@ def read_labels(path: Path, options: FileOptions) -> Iterator[tuple[str, Label] 
     label_column = records.columns.require("label")
     policy_column = {column_key(name): name for name in records.columns.names}.get("policy")
     meanings = label_meanings(options)
-    to_label = read_votes if records.columns.is_expression(label_column) else read_label
+    are_votes = records.columns.is_expression(label_column)
 
     def read(number: int, raw: dict[str, Any]) -> tuple[str, Label] | None:
         policy = str(raw.get(policy_column or "policy") or "").strip().casefold()
@@ -37,7 +37,7 @@ def read_labels(path: Path, options: FileOptions) -> Iterator[tuple[str, Label] 
             return None
         found = records.columns.value(raw, id_column)
         post_id = read_id(raw.get("id") if found is None else found, in_table=bool(records.header))
-        label = to_label(records.columns.value(raw, label_column), meanings)
+        label = read_label(records.columns.value(raw, label_column), meanings, are_votes=are_votes)
         return Review.parse({"post_id": post_id, "label": label}).post_id, label
 
     return filter(None, records.each(read))
@@ -53,8 +53,15 @@ def label_meanings(options: FileOptions, file_policy: str = "harmful") -> dict[s
     return meanings | {_key(word): label for word, label in options.labels.items()}
 
 
-def read_label(value: object, meanings: dict[str, Label]) -> Label:
-    """Raises BadInput naming the value and the flag that would give it a meaning."""
+def read_label(value: object, meanings: dict[str, Label], *, are_votes: bool = False) -> Label:
+    """With `are_votes`, a list holds one label for each person who was asked, and the majority counts.
+
+    Raises BadInput naming the value and the flag that would give it a meaning.
+    """
+    if are_votes and isinstance(value, list) and value:
+        if label := majority(read_label(vote, meanings) for vote in value):
+            return label
+        raise BadInput(f"as many of the labels {str(value)[:80]} say harmful as benign. Add or remove one")
     if isinstance(value, list):
         labels = {read_label(item, meanings) for item in value if item not in _TARGETS}
         if len(labels) > 1:
@@ -66,15 +73,6 @@ def read_label(value: object, meanings: dict[str, Label]) -> Label:
     fault = f"unknown label {word[:80]!r}" if word else "it has no label"
     flag = "--label " + (shlex.quote(repr(word[:80])[1:-1]) if word else "")
     raise BadInput(f"{fault}. Say what that means with {flag}=harmful or {flag}=benign")
-
-
-def read_votes(value: object, meanings: dict[str, Label]) -> Label:
-    """As `read_label`, but a list holds one label for each person who was asked, and the majority counts."""
-    if not isinstance(value, list) or not value:
-        return read_label(value, meanings)
-    if label := majority(read_label(vote, meanings) for vote in value):
-        return label
-    raise BadInput(f"as many of the labels {str(value)[:80]} say harmful as benign. Add or remove one")
 
 
 def majority(votes: Iterable[Label | None]) -> Label | None:

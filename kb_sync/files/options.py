@@ -1,42 +1,21 @@
 """What the user tells us about a file, and the rows that can't be used."""
 
 import csv
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import jmespath
-from jmespath.exceptions import JMESPathError
-
 from detector import jsontext
 from detector.bytetext import check_encoding
-from detector.errors import BadInput, UsageError
+from detector.errors import UsageError
 from detector.messages import LABELS, Label
-
-
-def search(expression: str, fields: dict[str, Any]) -> Any:
-    """Raises BadInput if it is no expression, or doesn't suit these fields."""
-    try:
-        return jmespath.search(expression, fields)
-    except (JMESPathError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
-        raise BadInput(f"{expression!r} fails as a JMESPath expression ({type(error).__name__})") from None
-
-
-def finds(expression: str, fields: dict[str, Any]) -> bool:
-    try:
-        return search(expression, fields) not in (None, [])
-    except BadInput:
-        return False
-
-
-def path(*names: str) -> str:
-    return ".".join(name if name.isascii() and name.isidentifier() else json.dumps(name) for name in names)
-
 
 FIELDS = ("id", "text", "images", "videos", "context", "label", "author", "policy", "note", "reviewer", "time")
 _ALIASES = {"image": "images", "video": "videos", "parent": "context"}
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -85,10 +64,6 @@ class FileOptions:
         return cls(columns, meanings, images, policy, encoding, tuple(ignored))
 
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class Reject:
     """A row that can't be used. `raw` is its fields, or its text where it couldn't be parsed."""
@@ -98,7 +73,7 @@ class Reject:
     raw: Any
 
     @classmethod
-    def undecodable(cls, number: int, raw: str, encoding: str = "in the file's encoding") -> Self:
+    def undecodable(cls, number: int, raw: str, encoding: str) -> Self:
         reason = f"it has bytes that aren't {encoding}. Name its encoding with --encoding"
         return cls(number, reason, jsontext.well_formed(raw))
 

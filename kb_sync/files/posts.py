@@ -13,10 +13,10 @@ from detector.errors import BadInput
 from detector.messages import Label, Post
 from detector.post_fields import is_metadata, kind_of_field, kind_of_file
 from kb_sync.files.cells import images_in_cell, is_address, locate, make_id, read_context, read_id
-from kb_sync.files.columns import column_key, names_for
-from kb_sync.files.labels import label_meanings, read_label, read_votes
+from kb_sync.files.columns import MMSD, column_key, names_for
+from kb_sync.files.labels import label_meanings, read_label
 from kb_sync.files.options import FileOptions, Reject
-from kb_sync.files.records import MMSD, Records, recognise
+from kb_sync.files.records import Records
 
 _PLAIN = {"version", "deleted", "unseen"}
 _CONTENT = ("id", "text", "images")
@@ -42,13 +42,7 @@ class Row:
 
 def read_posts(path: Path, options: FileOptions, *, labelled: bool) -> "PostFile":
     """Opens a file, or standard input for `-`. Raises BadInput if it can't be read as a whole."""
-    return PostFile(open_records(path, options, labelled), options, labelled=labelled)
-
-
-def open_records(path: Path, options: FileOptions, labelled: bool) -> Records:
-    fields = [*options.columns, "label"] if labelled else options.columns
-    wanted = [names_for(options, "text", "images", "videos") | {"deleted"}]
-    return Records(path, options, wanted + [names_for(options, field) for field in fields])
+    return PostFile(path, options, labelled=labelled)
 
 
 class PostFile:
@@ -57,12 +51,14 @@ class PostFile:
     `format`, `encoding` and `columns` say what was taken. Image paths start from `folder`.
     """
 
-    def __init__(self, records: Records, options: FileOptions, *, labelled: bool) -> None:
-        self._records = records
+    def __init__(self, path: Path, options: FileOptions, *, labelled: bool) -> None:
+        content = names_for(options, "text", "images", "videos") | {"deleted"}
+        others = [*options.columns, "label"] if labelled else options.columns
+        self._records = records = Records(path, options, [content, *(names_for(options, field) for field in others)])
         self._options = options
         self._made_ids: dict[str, str] = {}
         self._in_table = bool(records.header)
-        self._layout = layout = recognise(records)
+        self._layout = layout = records.columns.layout()
         self._meanings = label_meanings(options, layout.policy) if labelled else None
         self.format = f"{records.format} ({layout.name})" if layout.name else records.format
         self.encoding = None if records.source.is_workbook else records.source.encoding
@@ -71,13 +67,13 @@ class PostFile:
         self._ignored = set(map(column_key, options.ignored))
         if labelled:  # Beside a text and its label, this is the remark of whoever labelled it.
             self._ignored.add("comment")
-        if not labelled:
+        else:
             self.columns.pop("label", None)
         base = Path.cwd() if records.source.is_pipe else records.source.path.absolute().parent
         images: list[str] = []
         for raw in records.sample:
             with suppress(BadInput):  # The row is rejected in its turn.
-                images += map(str, self._images(raw) or ())
+                images += map(str, self._files(raw, "images") or ())
         self.folder = options.images.absolute() if options.images else layout.folder(base, images)
 
     def __iter__(self) -> Iterator[Row | Reject]:
@@ -109,21 +105,23 @@ class PostFile:
     def _value(self, raw: dict[str, Any], field: str) -> Any:
         # Rows of JSON differ, and this one may use our name for a field that the first rows lacked.
         mapped = {*self._options.columns, *self._options.columns.values()}
-        columns, column = self._records.columns, self.columns.get(field)
-        if not self._in_table and field in raw and field not in mapped and not columns.is_expression(column):
+        if not self._in_table and field in raw and field not in mapped and not self._is_expression(field):
             return raw[field]
-        return columns.value(raw, column)
+        return self._records.columns.value(raw, self.columns.get(field))
+
+    def _is_expression(self, field: str) -> bool:
+        return self._records.columns.is_expression(self.columns.get(field))
 
     def _row(self, number: int, raw: dict[str, Any]) -> Row:
         fields = self._other_fields(raw)
         post_id, author = self._value(raw, "id"), self._value(raw, "author")
         has_id = post_id is not None or "id" in self.columns
         fields["id"] = read_id(post_id, in_table=self._in_table) if has_id else "unnamed"
-        fields["author"] = (author or "").strip() or None if self._in_table else author
-        fields |= {"text": self._text(raw), "images": self._images(raw), "videos": self._videos(raw)}
+        fields["author"] = ((author or "").strip() or None) if self._in_table else author
+        fields |= {"text": self._text(raw), "images": self._files(raw, "images"), "videos": self._files(raw, "videos")}
         post = Post.parse({**fields, "context": read_context(self._value(raw, "context"))})
-        to_label = read_votes if self._records.columns.is_expression(self.columns.get("label")) else read_label
-        label = to_label(self._value(raw, "label"), self._meanings) if self._meanings else None
+        are_votes = self._is_expression("label")
+        label = read_label(self._value(raw, "label"), self._meanings, are_votes=are_votes) if self._meanings else None
         changes = {
             "id": post.id if has_id else make_id(post, self._made_ids),
             "images": self._located(post.images),
@@ -137,22 +135,17 @@ class PostFile:
 
     def _text(self, raw: dict[str, Any]) -> Any:
         value = self._value(raw, "text")
-        is_joined = isinstance(value, list) and self._records.columns.is_expression(self.columns.get("text"))
-        if is_joined and all(isinstance(part, str | None) for part in value):
+        if self._is_expression("text") and isinstance(value, list) and all(isinstance(p, str | None) for p in value):
             return "\n".join(filter(None, value))
         return value
 
-    def _videos(self, raw: dict[str, Any]) -> list[Any] | None:
-        value = self._value(raw, "videos")
-        return None if str(value).strip().lower() in _NO_VIDEO else self._listed(value)
-
-    def _images(self, raw: dict[str, Any]) -> list[Any] | None:
-        value = self._value(raw, "images")
-        if self._layout is MMSD and str(value).isdigit():
+    def _files(self, raw: dict[str, Any], field: str) -> list[Any] | None:
+        """The row's `images` or `videos`."""
+        value = self._value(raw, field)
+        if field == "videos" and str(value).strip().lower() in _NO_VIDEO:
+            return None
+        if field == "images" and self._layout is MMSD and str(value).isdigit():
             return [f"{value}.jpg"]
-        return self._listed(value)
-
-    def _listed(self, value: Any) -> list[Any] | None:
         if isinstance(value, str) and (self._in_table or not value):
             return images_in_cell(value)
         return value if isinstance(value, list | None) else [value]

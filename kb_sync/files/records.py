@@ -1,16 +1,14 @@
 """Tells a file's format by its content, and gives its rows as fields under its own names."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from detector.errors import BadInput
-from kb_sync.files import options
-from kb_sync.files.columns import Columns, column_key, names_for
-from kb_sync.files.options import FIELDS, FileOptions, Reject, finds
+from kb_sync.files.columns import Columns, column_key, finds, names_for
+from kb_sync.files.options import FIELDS, FileOptions, Reject
 from kb_sync.files.source import Record, Source, document_records, json_format, line_records
-from kb_sync.files.tables import Cells, find_header, name_cells, split_table
+from kb_sync.files.tables import Cells, find_header, name_cells, read_sheet, split_table
 
 T = TypeVar("T")
 
@@ -34,10 +32,14 @@ class Records:
     def each(self, read: Callable[[int, dict[str, Any]], T]) -> Iterator[T | Reject]:
         """Calls `read` on each row's number and fields. A BadInput rejects that row alone."""
         for row in line_records(self.source) if self._streams else self._rows:
+            if isinstance(row, Reject):
+                yield row
+                continue
+            number, fields = row
             try:
-                yield row if isinstance(row, Reject) else read(*row)
+                yield read(number, fields)
             except BadInput as error:
-                yield Reject(row[0], str(error), row[1])  # type: ignore[index]
+                yield Reject(number, str(error), fields)
 
     def at_hand(self) -> list[dict[str, Any]]:
         """The rows that are in memory: all but those of JSON Lines, of which it is the sample."""
@@ -46,8 +48,6 @@ class Records:
     def _read_table(self, known: frozenset[str]) -> None:
         rows: Sequence[Cells | Reject]
         if self.source.is_workbook:
-            from kb_sync.files.workbook import read_sheet  # openpyxl is slow to import.
-
             separator, rows = "", read_sheet(self.source, known)
         else:
             separator, rows = split_table(self.source, known)
@@ -78,57 +78,3 @@ def read_objects(path: Path, encoding: str | None = None) -> Iterator[Record | R
     if records.header:
         raise BadInput(f"{path} is neither JSON Lines nor a JSON array. Write an object a line.")
     return records.each(lambda number, fields: (number, fields))
-
-
-class Layout(NamedTuple):
-    name: str = ""
-    columns: dict[str, str] = {}
-    folders: tuple[str, ...] = ()
-    policy: str = "harmful"
-    label: str = ""
-    unread: tuple[str, ...] = ()
-    """Fields that are named like content, and are none."""
-
-    def folder(self, base: Path, images: list[str]) -> Path:
-        """Of the benchmark's usual folders, the one that holds most of these images."""
-        folders = [(base / name).resolve() for name in self.folders if (base / name).is_dir()]
-        return max([*folders, base], key=lambda folder: sum(os.path.isfile(folder / each) for each in images))
-
-
-_MEMES = {"id": "id", "images": "img", "text": "text"}
-_HARMEME = {"id": "id", "images": "image", "text": "text", "label": "labels"}
-_MULTIOFF = {"images": "image_name", "text": "sentence"}
-_MAMI = {"images": "file_name", "text": "Text Transcription"}
-_MMSD = {"id": "image_id", "images": "image_id", "text": "text"}
-MMSD = Layout("MMSD2.0", _MMSD, ("dataset_image", "../dataset_image"))
-_BENCHMARKS = (
-    Layout("GOAT-Bench", _MEMES, ("images",)),
-    Layout("HarMeme", _HARMEME, ("../images", "images"), label="labels"),
-    Layout("MultiOFF", _MULTIOFF, ("../Labelled Images", "Labelled Images"), "offensive"),
-    Layout("MAMI", _MAMI, (".", "images"), "misogynistic", "misogynous"),
-)
-# For each annotation that wasn't skipped, the list of its choices.
-_CHOICES = "annotations[?!was_cancelled].[result[].value.choices[]][] | [?@]"
-
-
-def recognise(records: Records) -> Layout:
-    """The benchmark that these records come from, or a layout with no name."""
-    names = {column_key(name): name for name in records.columns.usual}
-    if not records.header and names.keys() >= {"data", "annotations"}:
-        return _label_studio(records)
-    images = (str(raw.get(names["img"])) for raw in records.sample)
-    if names.keys() >= {"id", "img", "text"} and any(image.startswith("img/") for image in images):
-        return Layout("Hateful Memes", _MEMES, (".",))
-    # `image_id` beside an id or an image of its own is somebody else's column.
-    layouts = _BENCHMARKS if names.keys() & {"id", "image", "images"} else (*_BENCHMARKS, MMSD)
-    fitting = (each for each in layouts if names.keys() >= set(map(column_key, each.columns.values())))
-    return next(fitting, Layout())
-
-
-def _label_studio(records: Records) -> Layout:
-    """A task keeps the post under `data`, by whatever names it had when it was uploaded."""
-    posts = [task["data"] for task in records.sample if isinstance(task.get("data"), dict)]
-    inside = Columns(f"{records.columns.file}, under `data`", [], posts, FileOptions())
-    unmapped = {"id", "text", "images", "videos", "context"} - records.columns.options.columns.keys()
-    columns = {field: options.path("data", name) for field in unmapped if (name := inside.find(field))}
-    return Layout("Label Studio", columns, label=_CHOICES, unread=("file_upload",))

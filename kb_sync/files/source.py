@@ -1,6 +1,5 @@
 """A file or a pipe, as lines of text or as JSON objects."""
 
-import codecs
 import io
 import json
 import os
@@ -12,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from detector import jsontext
-from detector.bytetext import check_encoding, guess_encoding
+from detector.bytetext import DAMAGE, check_encoding, guess_encoding
 from detector.errors import BadInput
 from kb_sync.files.options import Reject
 
 _HEAD_BYTES = 1 << 20
-# Stands for bytes that don't fit the encoding. No valid text holds it.
-DAMAGE = "\udcff"
-codecs.register_error("patmd.damage", lambda error: (DAMAGE, error.end))
+
+Record = tuple[int, dict[str, Any]]
+"""A row's number, and its fields under the file's own names."""
+_OPENING = re.compile(r'\[\s*(?:[{\]]|$)|\{\s*(?:["}]|$)')
+_NEXT_TOKEN = re.compile(r"[^\s,]")
 
 
 class Source:
@@ -62,11 +63,6 @@ class Source:
                 yield from (line.lstrip("\ufeff") for line in text)
             except UnicodeError as error:  # UTF-16 with no BOM raises past the error handler.
                 raise BadInput(f"{self.name}, line 1: {error}. Correct --encoding.") from None
-
-
-Record = tuple[int, dict[str, Any]]
-_OPENING = re.compile(r'\[\s*(?:[{\]]|$)|\{\s*(?:["}]|$)')
-_NEXT_TOKEN = re.compile(r"[^\s,]")
 
 
 def json_format(source: Source) -> str | None:

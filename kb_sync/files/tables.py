@@ -1,17 +1,28 @@
-"""Splits CSV and TSV into cells, finds a table's header, and names each row's cells by it."""
+"""Splits CSV, TSV and xlsx into cells, finds a table's header, and names each row's cells by it."""
 
 import csv
+import io
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from detector import jsontext
+from detector.bytetext import DAMAGE
+from detector.errors import BadInput
 from kb_sync.files.columns import column_key
 from kb_sync.files.options import Reject
-from kb_sync.files.source import DAMAGE, Record, Source
+from kb_sync.files.source import Record, Source
 
 Cells = tuple[int, list[str]]
+"""A row's number, and its cells."""
+
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[\s,;]*', re.IGNORECASE)
+_NO_SEPARATOR = "\x1f"
+_LABEL = re.compile(r"(?i)(\w+[ _-])?(harm|benign|hate|offens|sarcas|misog|true|false)\w*")
+_QUOTE_ADVICE = 'Put quotes around the cell, and write each quote inside it as ""'
 
 
 class Header(NamedTuple):
@@ -29,6 +40,44 @@ class Header(NamedTuple):
             copies[name] += 1
             names.append(f"{name} ({copies[name]})" if name and copies[name] > 1 else name)
         return names
+
+
+def split_table(source: Source, known: frozenset[str]) -> tuple[str, list[Cells | Reject]]:
+    """The separator under which a row looks most like a header, and the rows that it gives.
+
+    Raises BadInput for a CSV with a quote that is never closed, after which no row can be told from a cell.
+    """
+    csv.field_size_limit(2**31 - 1)  # For the whole process. A cell may hold a data URI.
+    lines = list(source.lines())
+    separators = "\t,;|"
+    if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
+        separators, lines[0] = declared[1], "\n"
+    headers = {each: find_header(_split_lines(lines, each), known) for each in separators}
+    separator = max(headers, key=lambda each: (headers[each].known, headers[each].filled))
+    cells = headers[separator].cells
+    separator = separator if len(cells) > 1 else _NO_SEPARATOR
+    return separator, list(_csv_rows(source, lines, separator, cells))
+
+
+def read_sheet(source: Source, known: frozenset[str]) -> list[Cells]:
+    """The rows of the visible sheet with the most known column names. Raises BadInput on a tie."""
+    from openpyxl import load_workbook  # It is slow to import.
+
+    try:
+        with source.stream, warnings.catch_warnings(action="ignore", category=UserWarning):
+            data = source.stream.read()
+            typed = load_workbook(io.BytesIO(data), read_only=True)
+            computed = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            visible = [sheet for sheet in typed.worksheets if sheet.sheet_state == "visible"]
+            sheets = {sheet.title: list(_sheet_rows(sheet, computed[sheet.title])) for sheet in visible}
+    except Exception as error:  # openpyxl passes on whatever zipfile or the XML parser raises.
+        raise BadInput(f"{source.name} is no xlsx workbook ({error}). Save it as CSV.") from None
+    headers = {title: find_header(rows, known) for title, rows in sheets.items() if len(rows) > 1}
+    most = max((header.known for header in headers.values()), default=0)
+    best = [title for title in headers if headers[title].known == most]
+    if len(best) > 1 and most:
+        raise BadInput(f"{source.name} has a table on each of the sheets {best}. Hide all but one.")
+    return sheets[best[0]] if best else []
 
 
 def find_header(rows: Iterable[Cells | Reject], known: frozenset[str]) -> Header:
@@ -64,54 +113,45 @@ def name_cells(rows: Iterable[Cells | Reject], header: Header, separator: str) -
             yield number, {name or f"column {n}": cell for n, (name, cell) in pairs if name or cell}
 
 
-_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[\s,;]*', re.IGNORECASE)
-_NO_SEPARATOR = "\x1f"
-_LABEL = re.compile(r"(?i)(\w+[ _-])?(harm|benign|hate|offens|sarcas|misog|true|false)\w*")
-_QUOTE_ADVICE = 'Put quotes around the cell, and write each quote inside it as ""'
+def _split_lines(lines: list[str], separator: str) -> Iterator[Cells]:
+    """Each line by itself, to look for the header in. Under a wrong separator, quotes don't pair up."""
+    for number, line in enumerate(lines, 1):
+        cells = next(csv.reader([line], delimiter=separator), [])
+        if "".join(cells).strip():
+            yield number, cells
 
 
-def split_table(source: Source, known: frozenset[str]) -> tuple[str, list[Cells | Reject]]:
-    """The separator under which a row looks most like a header, and the rows that it gives."""
-    csv.field_size_limit(2**31 - 1)  # For the whole process. A cell may hold a data URI.
-    lines = list(source.lines())
-    separators = "\t,;|"
-    if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
-        separators, lines[0] = declared[1], "\n"
-    headers = {each: find_header(_rows(source, lines, each, []), known) for each in separators}
-    separator = max(headers, key=lambda each: (headers[each].known, headers[each].filled))
-    cells = headers[separator].cells
-    separator = separator if len(cells) > 1 else _NO_SEPARATOR
-    return separator, list(_rows(source, lines, separator, cells))
-
-
-def _rows(source: Source, lines: list[str], separator: str, header: list[str]) -> Iterator[Cells | Reject]:
+def _csv_rows(source: Source, lines: list[str], separator: str, header: list[str]) -> Iterator[Cells | Reject]:
     """Every line that isn't empty is part of exactly one row or Reject."""
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    end = broke_at = 0
-    while end < len(lines):
-        start, fault = end, None
-        # A quote that opens here would run on to the line where an earlier one broke, and break there too.
-        stop = start + 1 if start + 1 < broke_at else len(lines)
-        rest = (lines[index] for index in range(start, stop))
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace=padded, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
+    while (first := reader.line_num + 1) <= len(lines):
         try:
             cells = next(reader)
-            end = start + reader.line_num
-            if reader.line_num > 1 and _are_rows(lines[start:end], separator, len(header)):
-                fault = f"a quote joins lines {start + 1} to {end}, which look like separate rows"
         except csv.Error:
-            broke_at = max(broke_at, start + reader.line_num)
-            end, fault = start + 1, "a cell opens with a quote and doesn't end with one"
-        if fault and separator in ("\t", _NO_SEPARATOR):
+            cells = None
+        own_lines = lines[first - 1 : reader.line_num]
+        are_joined = len(own_lines) > 1 and _are_rows(own_lines, separator, len(header))
+        if (cells is None or are_joined) and separator in ("\t", _NO_SEPARATOR):
             # Such files are often written with no quoting at all, so the quote is text.
-            end, fault, cells = start + 1, None, lines[start].rstrip("\r\n").split(separator)
-        raw = "".join(lines[start:end]).rstrip("\r\n")
-        if DAMAGE in raw:
-            yield Reject.undecodable(start + 1, raw, source.encoding)
-        elif fault:
-            yield Reject(start + 1, f"{fault}. {_QUOTE_ADVICE}", raw)
-        elif "".join(cells).strip():
-            yield start + 1, cells
+            for number, line in enumerate(own_lines, first):
+                yield from _checked(source, number, line.rstrip("\r\n").split(separator), line)
+        elif cells is None:
+            fault = "a cell opens with a quote and doesn't end with one"
+            raise BadInput(f"{source.name}, line {first}: {fault}. {_QUOTE_ADVICE}.")
+        elif are_joined:
+            fault = f"a quote joins lines {first} to {reader.line_num}, which look like separate rows"
+            yield Reject(first, f"{fault}. {_QUOTE_ADVICE}", jsontext.well_formed("".join(own_lines).rstrip("\r\n")))
+        else:
+            yield from _checked(source, first, cells, "".join(own_lines))
+
+
+def _checked(source: Source, number: int, cells: list[str], raw: str) -> Iterator[Cells | Reject]:
+    """The row, a Reject if its bytes were damaged, or nothing if it is empty."""
+    if DAMAGE in raw:
+        yield Reject.undecodable(number, raw.rstrip("\r\n"), source.encoding)
+    elif "".join(cells).strip():
+        yield number, cells
 
 
 def _are_rows(lines: list[str], separator: str, width: int) -> bool:
@@ -132,3 +172,24 @@ def _shape(row: list[str], edge: int) -> str:
     if _LABEL.fullmatch(cell) or (cell.isalpha() and not after_separator[:1].isspace()):
         return "<word>"
     return "<code>" if re.fullmatch(r"\S*\d\S*", cell) else re.sub(r"\d+", "0", cell)
+
+
+def _sheet_rows(typed: Any, computed: Any) -> Iterator[Cells]:
+    # Some writers state a wrong size, and openpyxl would drop the rows beyond it.
+    typed.reset_dimensions()
+    computed.reset_dimensions()
+    for number, (entries, results) in enumerate(zip(typed.values, computed.values, strict=True), 1):
+        cells = list(map(_cell_text, entries, results))
+        if "".join(cells).strip():
+            yield number, cells
+
+
+def _cell_text(entry: object, result: object) -> str:
+    """The cell's value as text."""
+    # A post such as "=D nice" becomes a formula with no result. What was typed is the post.
+    value = entry if result in (None, "#NAME?") else result
+    if isinstance(value, float) and value.is_integer():
+        # A spreadsheet keeps 15 digits. The exponent shows that the rest are gone.
+        return str(int(value)) if abs(value) < 1e15 else f"{value:.14E}"
+    # xlsx escapes the CR of a line break, and openpyxl leaves it so.
+    return "" if value is None else str(value).replace("_x000D_", "\r")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from kb_sync.files import FileOptions, Reject, read_posts
+from detector.errors import BadInput
+from kb_sync.files import FileOptions, read_posts
 from kb_sync.files.cells import images_in_cell
 
 A, CLIP = "https://files.example/a.png", "https://files.example/c.mp4"
@@ -62,6 +63,5 @@ def test_a_cell_with_a_long_run_of_spaces():
 
 
 def test_many_rows_that_each_leave_a_quote_open(read):
-    *rejects, last = read("id,text\n" + 'a","b\n' * 20_000 + "7,Hi\n", labelled=False)
-    assert len(rejects) == 20_000 and all(isinstance(each, Reject) for each in rejects)
-    assert last.post.text == "Hi"
+    with pytest.raises(BadInput, match="line 2: a cell opens with a quote"):
+        read("id,text\n" + 'a","b\n' * 20_000 + "7,Hi\n", labelled=False)

@@ -64,18 +64,26 @@ def test_what_a_csv_writer_wrote_is_read_back(brief, texts, separator):
 def test_no_row_vanishes_silently(read, texts, separator, header, label):
     rows = [{"id": f"p{number}", "text": text, "label": label} for number, text in enumerate(texts)]
     lines = [separator.join(header)] + [separator.join(row[name] for name in header) for row in rows]
+    try:
+        items = read("\n".join(lines))
+    except BadInput as error:
+        assert separator == "," and "opens with a quote" in str(error)
+        return
     seen = []
-    for item in read("\n".join(lines)):
+    for item in items:
         is_text = isinstance(item, Reject) and isinstance(item.raw, str)
         seen += range(item.number, item.number + 1 + (item.raw.count("\n") if is_text else 0))
     assert seen == list(range(2, len(lines) + 1))
 
 
-def test_an_unclosed_quote_rejects_only_its_row(read):
-    first, second, third = read('id,text,label\n1,"oops,0\n2,fine,1\n3,"a, b",0\n')
-    assert "quote" in first.reason
-    assert first.raw == '1,"oops,0'
-    assert (second.post.text, third.post.text) == ("fine", "a, b")
+def test_an_unclosed_quote_stops_a_csv_at_its_line(read):
+    with pytest.raises(BadInput, match=r'line 3: a cell opens with a quote.*write each quote inside it as ""'):
+        read('id,text,label\n0,fine,1\n1,"oops,0\n2,fine,1\n3,"a, b",0\n')
+
+
+def test_a_tsv_with_no_quoting_keeps_its_quotes(read):
+    texts = ['"Hi" she said', '"never closed', "fine", 'a 5" nail', '"nor this', "last"]
+    assert [row.post.text for row in read("text\tlabel\n" + "".join(f"{text}\t0\n" for text in texts))] == texts
 
 
 def test_quotes_that_pair_up_across_rows_reject_those_lines(read):
