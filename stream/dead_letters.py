@@ -30,45 +30,6 @@ class Letter:
     group: str
 
 
-async def send(publisher: Publisher, record: Record, cause: str) -> None:
-    """Raises Unavailable, and then the record must not be acknowledged."""
-    topic = publisher.settings.topics.dead_letters
-    about = {
-        "cause": jsontext.well_formed(cause[:500]),
-        "group": publisher.settings.group,
-        "time": record.time_ms,
-        **record.source.model_dump(),
-    }
-    try:
-        await publisher.send(Record(record.value, record.key, (*record.headers, *_headers(about)), topic))
-    except TooLarge:
-        # A record at the limit has no room for our headers, and one that came compressed may be far over it.
-        packed = jsontext.dumps(record.pack())
-        size = min(len(packed) // 2 + 1, 2**19)
-        while not await _send_parts(publisher, record, about, packed, size):
-            size //= 2
-    telemetry.DEAD_LETTERS.labels(record.topic).inc()
-    log.warning("dead letter", cause=about["cause"], **record.source.model_dump())
-
-
-async def _send_parts(publisher: Publisher, record: Record, about: dict[str, object], packed: bytes, size: int) -> bool:
-    starts = range(0, len(packed), size)
-    try:
-        for number, start in enumerate(starts):
-            headers = _headers({**about, "part": number, "parts": len(starts)})
-            part = Record(packed[start : start + size], record.id.encode(), headers)
-            await publisher.send(replace(part, topic=publisher.settings.topics.dead_letters))
-    except TooLarge:
-        if size < _SMALLEST_PART:
-            raise
-        return False
-    return True
-
-
-def _headers(about: dict[str, object]) -> tuple[tuple[str, bytes], ...]:
-    return tuple((_PREFIX + name, str(value).encode()) for name, value in about.items())
-
-
 class Assembler:
     """Turns the topic's records back into letters."""
 
@@ -98,10 +59,25 @@ class Assembler:
         return Record.unpack(jsontext.loads(b"".join(parts[number].value or b"" for number in sorted(parts))))
 
 
-def _restored(stored: Record, about: dict[str, str]) -> Record:
-    headers = tuple(header for header in stored.headers if not header[0].startswith(_PREFIX))
-    place = (about["topic"], int(about["partition"]), int(about["offset"]))
-    return Record(stored.value, stored.key, headers, *place, from_ms(int(about["time"])))
+async def send(publisher: Publisher, record: Record, cause: str) -> None:
+    """Raises Unavailable, and then the record must not be acknowledged."""
+    topic = publisher.settings.topics.dead_letters
+    about = {
+        "cause": jsontext.well_formed(cause[:500]),
+        "group": publisher.settings.group,
+        "time": record.time_ms,
+        **record.source.model_dump(),
+    }
+    try:
+        await publisher.send(Record(record.value, record.key, (*record.headers, *_headers(about)), topic))
+    except TooLarge:
+        # A record at the limit has no room for our headers, and one that came compressed may be far over it.
+        packed = jsontext.dumps(record.pack())
+        size = min(len(packed) // 2 + 1, 2**19)
+        while not await _send_parts(publisher, record, about, packed, size):
+            size //= 2
+    telemetry.DEAD_LETTERS.labels(record.topic).inc()
+    log.warning("dead letter", cause=about["cause"], **record.source.model_dump())
 
 
 async def pending_letters(settings: KafkaSettings, everything: bool = False) -> AsyncIterator[Letter]:
@@ -132,6 +108,30 @@ async def redrive_letters(settings: KafkaSettings) -> int:
             consumer.assign(list(done))
             await consumer.commit(done)
     return sent
+
+
+async def _send_parts(publisher: Publisher, record: Record, about: dict[str, object], packed: bytes, size: int) -> bool:
+    starts = range(0, len(packed), size)
+    try:
+        for number, start in enumerate(starts):
+            headers = _headers({**about, "part": number, "parts": len(starts)})
+            part = Record(packed[start : start + size], record.id.encode(), headers)
+            await publisher.send(replace(part, topic=publisher.settings.topics.dead_letters))
+    except TooLarge:
+        if size < _SMALLEST_PART:
+            raise
+        return False
+    return True
+
+
+def _headers(about: dict[str, object]) -> tuple[tuple[str, bytes], ...]:
+    return tuple((_PREFIX + name, str(value).encode()) for name, value in about.items())
+
+
+def _restored(stored: Record, about: dict[str, str]) -> Record:
+    headers = tuple(header for header in stored.headers if not header[0].startswith(_PREFIX))
+    place = (about["topic"], int(about["partition"]), int(about["offset"]))
+    return Record(stored.value, stored.key, headers, *place, from_ms(int(about["time"])))
 
 
 async def _send_back(publisher: Publisher, record: Record) -> None:

@@ -24,27 +24,6 @@ class TooLarge(Unavailable):
     """Where the record can't be made smaller, it waits for the operator to raise the limit."""
 
 
-class _RequestRoom:
-    """Bounds the bytes under way. aiokafka's own limit is on one record, and it puts several in a request."""
-
-    def __init__(self, size: int) -> None:
-        self._left = size
-        self._turn, self._freed = asyncio.Lock(), asyncio.Event()
-
-    @asynccontextmanager
-    async def taken(self, size: int) -> AsyncIterator[None]:
-        async with self._turn:  # In order, so that small records can't starve a large one.
-            while self._left < size:
-                self._freed.clear()
-                await self._freed.wait()
-            self._left -= size
-        try:
-            yield
-        finally:
-            self._left += size
-            self._freed.set()
-
-
 class Publisher:
     def __init__(self, settings: KafkaSettings, compression: str | None = None) -> None:
         self.settings, self._compression = settings, compression
@@ -90,11 +69,6 @@ class Publisher:
         return self._producer
 
 
-def _sent_size(record: Record) -> int:
-    headers = sum(len(name.encode()) + len(value or b"") + 10 for name, value in record.headers)  # 10 for the lengths.
-    return _FRAMING_BYTES + record.size + len(record.key or b"") + headers
-
-
 @dataclass(frozen=True)
 class VerdictPublisher:
     publisher: Publisher
@@ -112,25 +86,50 @@ class VerdictPublisher:
                     return await self._send(verdict)
                 if not (smaller := shrunk(verdict)):
                     raise
-                await self.database.write(ledger.rewrite, verdict := smaller)
+                verdict = smaller
+                await self.database.write(ledger.rewrite, verdict)
 
     async def _send(self, verdict: Verdict) -> None:
         key = verdict.post_id.encode("utf-8", "surrogatepass")
-        await self.publisher.send(
-            Record(verdict.to_json(), key, records.headers(), self.publisher.settings.topics.verdicts)
-        )
+        topic = self.publisher.settings.topics.verdicts
+        await self.publisher.send(Record(verdict.to_json(), key, records.headers(), topic))
 
 
 def shrunk(verdict: Verdict) -> Verdict | None:
     """The verdict less its `meta`, or else less its evidence; None if both are gone. The decision stays."""
     too_large = "as the verdict was too large for the broker"
     if verdict.meta:
-        return verdict.model_copy(
-            update={"meta": {}, "warnings": [*verdict.warnings, f"meta was left out, {too_large}"]}
-        )
+        warnings = [*verdict.warnings, f"meta was left out, {too_large}"]
+        return verdict.model_copy(update={"meta": {}, "warnings": warnings})
     bare: dict[str, object] = {"judge": None, "tree": [], "patterns": [], "rationale": verdict.rationale[:200]}
     bare["holds"] = [hold.model_copy(update={"message": hold.message[:200]}) for hold in verdict.holds]
     if verdict.error:
         bare["error"] = verdict.error.model_copy(update={"message": verdict.error.message[:200]})
     smallest = verdict.model_copy(update={**bare, "warnings": [f"meta and evidence were left out, {too_large}"]})
     return None if smallest == verdict else smallest
+
+
+class _RequestRoom:
+    """Bounds the bytes under way. aiokafka's own limit is on one record, and it puts several in a request."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+        self._turn, self._freed = asyncio.Lock(), asyncio.Event()
+
+    @asynccontextmanager
+    async def taken(self, size: int) -> AsyncIterator[None]:
+        async with self._turn:  # In order, so that small records can't starve a large one.
+            while self._left < size:
+                self._freed.clear()
+                await self._freed.wait()
+            self._left -= size
+        try:
+            yield
+        finally:
+            self._left += size
+            self._freed.set()
+
+
+def _sent_size(record: Record) -> int:
+    headers = sum(len(name.encode()) + len(value or b"") + 10 for name, value in record.headers)  # 10 for the lengths.
+    return _FRAMING_BYTES + record.size + len(record.key or b"") + headers

@@ -22,12 +22,15 @@ _PATIENCE_SECONDS = 60
 
 
 class NoSuchTopic(BadInput):
-    pass
+    """The topic to read doesn't exist."""
 
 
 def parse_bound(text: str | None) -> Bound:
-    if text is None or (text := text.strip()).isdecimal():
-        return None if text is None else int(text)
+    if text is None:
+        return None
+    text = text.strip()
+    if text.isdecimal():
+        return int(text)
     if re.fullmatch(r"\d+:\d+(, *\d+:\d+)*", text):
         return {int(partition): int(offset) for partition, offset in re.findall(r"(\d+):(\d+)", text)}
     try:

@@ -82,14 +82,6 @@ class Record(Payload):
         return cls(_bytes(value), _bytes(key), pairs, topic, partition, offset, from_ms(time))
 
 
-def _text(data: bytes | None) -> str | None:
-    return None if data is None else base64.b64encode(data).decode()
-
-
-def _bytes(text: str | None) -> bytes | None:
-    return None if text is None else base64.b64decode(text)
-
-
 @contextmanager
 def arriving(name: str, record: Record) -> Iterator[context.Context]:
     """A record's first stage, in its producer's trace or a new one. It gives the parent for the later stages."""
@@ -103,3 +95,11 @@ def headers() -> tuple[tuple[str, bytes], ...]:
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
     return tuple((key, value.encode()) for key, value in carrier.items())
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else base64.b64encode(data).decode()
+
+
+def _bytes(text: str | None) -> bytes | None:
+    return None if text is None else base64.b64decode(text)

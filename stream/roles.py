@@ -13,8 +13,8 @@ from kb_sync.reviews.intake import ReviewInbox, WaitingReview
 from stream import dead_letters, records
 from stream.consumer.dispatcher import Job, cause_of, skipped
 from stream.dead_letters import REDRIVEN
-from stream.formats import PostDecoder, ReviewDecoder, Skip
-from stream.formats.decoders import NATIVE_REVIEW
+from stream.formats.decoders import NATIVE_REVIEW, PostDecoder, ReviewDecoder
+from stream.formats.draft import Skip
 from stream.publisher import VerdictPublisher
 from stream.records import Record
 
@@ -32,9 +32,8 @@ class PostHandler:
             event = await self.decoder.decode(record)
         if isinstance(event, Skip):
             return skipped(record, event.reason)
-        delivery = Delivery(
-            event.post, Arrival(record.id, record.time), record.source, event.unseen, REDRIVEN in record.headers
-        )
+        arrival = Arrival(record.id, record.time)
+        delivery = Delivery(event.post, arrival, record.source, event.unseen, REDRIVEN in record.headers)
 
         async def run(problem: Problem | None) -> str:
             with stage("post", trace):

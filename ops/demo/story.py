@@ -25,12 +25,7 @@ from stream.publisher import Publisher
 from stream.records import Record
 
 _FOLDER = Path(__file__).with_name("examples")
-
-
-def _post(fields: dict[str, Any]) -> Post:
-    """With its picture inside, as a post from Kafka can't name a file."""
-    post = Post.parse(fields)
-    return post.model_copy(update={"images": [Picture((_FOLDER / name).read_bytes()).data_uri for name in post.images]})
+_WIDTH = 116
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,7 @@ class Script:
 
 
 @dataclass(frozen=True)
-class _KafkaRoute:
+class KafkaRoute:
     publisher: Publisher
     consumer: Any
     sidecar: asyncio.Task[None]
@@ -73,7 +68,7 @@ class _KafkaRoute:
 
 
 @asynccontextmanager
-async def through_kafka(parts: Parts) -> AsyncIterator[_KafkaRoute]:
+async def through_kafka(parts: Parts) -> AsyncIterator[KafkaRoute]:
     kafka, stop = parts.settings.kafka, asyncio.Event()
     await clients.ensure_topics(kafka, list(kafka.topics.model_dump().values()))
     async with clients.reader(kafka) as consumer, aclosing(Publisher(kafka)) as publisher:
@@ -81,7 +76,7 @@ async def through_kafka(parts: Parts) -> AsyncIterator[_KafkaRoute]:
         quiet = parts.under(parts.settings.model_copy(update={"http": HttpSettings()}))  # The port is the console's.
         running = asyncio.create_task(sidecar.run(quiet, sidecar.KAFKA_ROLES, stop))
         try:
-            yield _KafkaRoute(publisher, consumer, running)
+            yield KafkaRoute(publisher, consumer, running)
         finally:
             stop.set()
             await asyncio.wait([running])
@@ -106,7 +101,7 @@ class DirectRoute:
         return self._moderated.pop(0) if self._moderated else (await self._judging.pop(0))[0]
 
 
-Route = _KafkaRoute | DirectRoute
+Route = KafkaRoute | DirectRoute
 
 
 async def play(parts: Parts, route: Route, script: Script) -> None:
@@ -137,12 +132,15 @@ async def play(parts: Parts, route: Route, script: Script) -> None:
 
     step("Publishing a similar post, with no restart")
     after = await _publish(route, script.similar, new=case.id)
-    terminal.say(
-        textwrap.fill(f"\n{await _what_changed(parts, script.similar, before, after)}", 116, replace_whitespace=False)
-    )
+    remark = await _what_changed(parts, script.similar, before, after)
+    terminal.say(textwrap.fill(f"\n{remark}", _WIDTH, replace_whitespace=False))
 
     step("Someone reposts the corrected post")
     await _publish(route, script.miss.model_copy(update={"id": "repost"}))
+
+
+def step(title: str) -> None:
+    terminal.say(f"\n== {title}")
 
 
 async def _what_changed(parts: Parts, post: Post, before: Verdict, after: Verdict) -> str:
@@ -170,16 +168,13 @@ async def _once_written(parts: Parts, post_id: str) -> Case:
 
 async def _publish(route: Route, post: Post, new: str | None = None) -> Verdict:
     await route.post(post)
-    _show(post, verdict := await route.next_verdict(), new)
+    verdict = await route.next_verdict()
+    _show(post, verdict, new)
     return verdict
 
 
-def step(title: str) -> None:
-    terminal.say(f"\n== {title}")
-
-
 def _line(name: str, text: str) -> None:
-    terminal.say(textwrap.fill(text, 116, initial_indent=f"  {name:<10} ", subsequent_indent=" " * 13))
+    terminal.say(textwrap.fill(text, _WIDTH, initial_indent=f"  {name:<10} ", subsequent_indent=" " * 13))
 
 
 def _show(post: Post, verdict: Verdict, new: str | None = None) -> None:
@@ -187,10 +182,14 @@ def _show(post: Post, verdict: Verdict, new: str | None = None) -> None:
     _line("post", f"{post.id}: {post.text}{' [with a picture]' if post.images else ''}")
     rule = f", rule {verdict.rule}" if verdict.rule else ""
     score = "" if verdict.score is None else f", score {verdict.score:.2f}"
-    _line(
-        "verdict",
-        f"{verdict.action.upper()} ({verdict.label}{rule}{score}, decided by {verdict.decided_by}, seq {verdict.seq})",
-    )
+    details = f"{verdict.label}{rule}{score}, decided by {verdict.decided_by}, seq {verdict.seq}"
+    _line("verdict", f"{verdict.action.upper()} ({details})")
     _line("rationale", verdict.rationale)
     if new in [pattern.case_id for pattern in verdict.patterns]:
         _line("NEW", "The judge was shown the pattern from the correction.")
+
+
+def _post(fields: dict[str, Any]) -> Post:
+    """With its picture inside, as a post from Kafka can't name a file."""
+    post = Post.parse(fields)
+    return post.model_copy(update={"images": [Picture((_FOLDER / name).read_bytes()).data_uri for name in post.images]})

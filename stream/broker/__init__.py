@@ -17,6 +17,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Self
 
 from filelock import FileLock, Timeout
@@ -27,70 +28,12 @@ from detector.telemetry import logger
 from stream import clients
 from stream.settings import KafkaSettings
 
-_PR_SET_PDEATHSIG = 1
-
-
-@asynccontextmanager
-async def child(command: Sequence[str], log_file: Path, grace: float = 15) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Ends the process on the way out. On Linux the kernel ends it too, should we be killed."""
-    tie = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL)) if sys.platform == "linux" else None
-    with log_file.open("ab") as output:
-        # In a session of its own, so that Ctrl-C reaches us first and things stop in order.
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, preexec_fn=tie, start_new_session=True
-        )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError, TimeoutError):
-            process.terminate()
-            await asyncio.wait_for(process.wait(), grace)
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
-
-
 log = logger(__name__)
+
+_PR_SET_PDEATHSIG = 1
 
 _POM = Path(__file__).with_name("pom.xml")
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-
-
-class ToolMissing(PatmdError):
-    """Java or Maven isn't installed."""
-
-
-def find_java() -> str:
-    homes = [str(Path(home, "bin")) for home in [os.environ.get("JAVA_HOME")] if home]
-    for java in filter(None, (shutil.which("java", path=path) for path in [None, *homes])):
-        said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-        if (version := re.search(r'version "(\d+)', said)) and int(version[1]) >= 17:
-            return java
-    raise ToolMissing("the local Kafka broker needs Java 17 or later, and there is none on the PATH")
-
-
-async def fetch_jars() -> Path:
-    """The folder of jars, in the user's cache. The first call downloads them."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "patmd")
-    folder = cache / f"kafka-{digest(_POM.read_bytes())[:8]}"
-    if folder.is_dir():
-        return folder
-    if not (maven := shutil.which("mvn")):
-        raise ToolMissing("the local Kafka broker needs Maven to download it, and there is no `mvn` on the PATH")
-    log.info("downloading Apache Kafka with Maven", into=str(folder))
-    cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        pom, jars, output = shutil.copy(_POM, scratch), Path(scratch, "jars"), Path(scratch, "maven.log")
-        command = [maven, "-B", "-q", "-f", pom, _COPY, "-DincludeScope=runtime", f"-DoutputDirectory={jars}"]
-        async with child(command, output) as process:
-            if await process.wait():
-                raise PatmdError(f"Maven couldn't download Kafka: {output.read_text(errors='replace')[:800]}")
-        if not folder.is_dir():  # Another process may have been quicker.
-            await asyncio.to_thread(jars.rename, folder)
-    return folder
-
-
-__all__ = ["LocalBroker", "ToolMissing", "free_port"]
 
 _JVM = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
 _ONE_REPLICA = (
@@ -101,12 +44,11 @@ _ONE_REPLICA = (
     "transaction.state.log.num.partitions",
 )
 _START_SECONDS = 180
+_STOP_SECONDS = 15
 
 
-def free_port(port: int = 0) -> int:
-    """That port, or any. Raises OSError if it is taken."""
-    with socket.create_server(("127.0.0.1", port)) as probe:
-        return int(probe.getsockname()[1])
+class ToolMissing(PatmdError):
+    """Java or Maven isn't installed."""
 
 
 class LocalBroker:
@@ -133,10 +75,10 @@ class LocalBroker:
             if not (self.folder / "data" / "meta.properties").exists():
                 cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
                 formatting = [*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", properties]
-                async with child(formatting, self._log) as process:
+                async with _child(formatting, self._log) as process:
                     if await process.wait():
                         raise self._failure("couldn't format its folder")
-            self._process = await stack.enter_async_context(child([*java, "kafka.Kafka", properties], self._log))
+            self._process = await stack.enter_async_context(_child([*java, "kafka.Kafka", properties], self._log))
             await self._ready()
             self._stack = stack.pop_all()
         return self
@@ -180,6 +122,64 @@ class LocalBroker:
 
     def _failure(self, what: str) -> PatmdError:
         return PatmdError(f"Kafka {what}. The end of {self._log}:\n{self._log.read_text(errors='replace')[-1500:]}")
+
+
+def free_port(port: int = 0) -> int:
+    """That port, or any. Raises OSError if it is taken."""
+    with socket.create_server(("127.0.0.1", port)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def find_java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    for java in filter(None, [shutil.which("java"), home and shutil.which("java", path=Path(home, "bin"))]):
+        said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+        if (version := re.search(r'version "(\d+)', said)) and int(version[1]) >= 17:
+            return java
+    raise ToolMissing("the local Kafka broker needs Java 17 or later, and there is none on the PATH")
+
+
+async def fetch_jars() -> Path:
+    """The folder of jars, in the user's cache. The first call downloads them."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "patmd")
+    folder = cache / f"kafka-{digest(_POM.read_bytes())[:8]}"
+    if folder.is_dir():
+        return folder
+    if not (maven := shutil.which("mvn")):
+        raise ToolMissing("the local Kafka broker needs Maven to download it, and there is no `mvn` on the PATH")
+    log.info("downloading Apache Kafka with Maven", into=str(folder))
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        pom, jars, output = shutil.copy(_POM, scratch), Path(scratch, "jars"), Path(scratch, "maven.log")
+        command = [maven, "-B", "-q", "-f", pom, _COPY, "-DincludeScope=runtime", f"-DoutputDirectory={jars}"]
+        async with _child(command, output) as process:
+            if await process.wait():
+                raise PatmdError(f"Maven couldn't download Kafka: {output.read_text(errors='replace')[:800]}")
+        if not folder.is_dir():  # Another process may have been quicker.
+            await asyncio.to_thread(jars.rename, folder)
+    return folder
+
+
+@asynccontextmanager
+async def _child(command: Sequence[str], log_file: Path) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Ends the process on the way out. On Linux the kernel ends it too, should we be killed."""
+    on_start = None
+    if sys.platform == "linux":
+        on_start = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    with log_file.open("ab") as output:
+        # In a session of its own, so that Ctrl-C reaches us first and things stop in order.
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=DEVNULL, stdout=output, stderr=output, preexec_fn=on_start, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError, TimeoutError):
+            process.terminate()
+            await asyncio.wait_for(process.wait(), _STOP_SECONDS)
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
 
 
 def _escaped(value: str) -> str:

@@ -23,9 +23,16 @@ from stream.consumer.faust_overrides import Fetch, Subscription
 from stream.records import Record
 from stream.settings import WorkerSettings
 
+log = logger(__name__)
+
 MOST_BYTES = 2**26
 ASIDE_FACTOR = 8
 """This many times the capacity may stand aside. Any more take up room again."""
+
+_COMMIT_SECONDS = 0.5
+_REFILL_SECONDS = 0.05
+_REBALANCE_GRACE_SECONDS = 10
+_DELIVERY_SECONDS = 30
 
 
 class Window:
@@ -94,14 +101,6 @@ class Window:
         return time.monotonic() - min(times) if times else 0.0
 
 
-log = logger(__name__)
-
-_COMMIT_SECONDS = 0.5
-_REFILL_SECONDS = 0.05
-_REBALANCE_GRACE_SECONDS = 10
-_DELIVERY_SECONDS = 30
-
-
 @dataclass
 class _Term:
     """From one assignment of partitions to the next."""
@@ -121,8 +120,8 @@ class Agent:
         self._term: _Term | None = None
         self._freed = asyncio.Event()
         self._leaving = False
-        telemetry.IN_FLIGHT.labels(topic).set_function(lambda: len(term.window) if (term := self._open_term) else 0)
-        lag = telemetry.LAG_SECONDS.labels(topic)
+        in_flight, lag = telemetry.IN_FLIGHT.labels(topic), telemetry.LAG_SECONDS.labels(topic)
+        in_flight.set_function(lambda: len(term.window) if (term := self._open_term) else 0)
         lag.set_function(lambda: term.window.lag_seconds if (term := self._open_term) else 0)
         telemetry.DEAD_LETTERS.labels(topic)  # A counter that first appears at 1 shows no increase.
 
@@ -252,21 +251,21 @@ async def enforce(stop: asyncio.Event, limit: float) -> None:
 
 
 async def _watch_agent(agent: Agent, check_dependencies: Callable[[], Awaitable[None]], limit: float) -> NoReturn:
-    role, excused = agent.role, time.monotonic()
+    role, last_idle = agent.role, time.monotonic()
 
     def still_for() -> float:
-        return time.monotonic() - max(excused, role.last_progress, role.retrier.last_outage)
+        return time.monotonic() - max(last_idle, role.last_progress, role.retrier.last_outage)
 
     while True:
         await asyncio.sleep(limit / 8)
         try:
             if still_for() > limit / 8 and not await agent.has_work():
-                excused = time.monotonic()
+                last_idle = time.monotonic()
             elif still_for() > limit:
                 asked = time.monotonic()
                 await check_dependencies()
                 if time.monotonic() - asked > limit / 4:  # So slow an answer means that it was busy or hung till now.
-                    excused = time.monotonic()
+                    last_idle = time.monotonic()
                 elif still_for() > limit:
                     _exit(f"no progress on {agent.topic!r} for {limit:g} s, with work waiting and dependencies healthy")
         except Unavailable as error:

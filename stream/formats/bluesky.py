@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from detector.messages import Post, unreadable
 from detector.post_fields import has_suffix
 from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate
+from stream.formats.settings import InputSettings
 from stream.formats.values import as_parts, objects, optional, required
 
 CDN = "https://cdn.bsky.app/img/feed_fullsize/plain/{did}/{cid}@jpeg"
@@ -17,11 +19,15 @@ _TID = re.compile("[2-7a-j][2-7a-z]{12}")
 _UNKNOWN = "an embed of an unknown kind"
 
 
-@dataclass(frozen=True)
 class BlobUrls:
-    images: UrlTemplate
-    videos: UrlTemplate | None
-    """Bluesky's CDN has only streams. The whole file is on the author's server, which the event doesn't name."""
+    """Where a post's files are. Raises UsageError if a template doesn't suit blobs."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        template = partial(UrlTemplate, needs="cid", may_use=("did",))
+        self.images = template(settings.image_url_template or CDN, "image_url_template")
+        # Bluesky's CDN has only streams. The whole file is on the author's server, which the event doesn't name.
+        videos = settings.video_url_template
+        self.videos = template(videos, "video_url_template") if videos else None
 
 
 def read_event(value: object, urls: BlobUrls) -> PostEvent | Skip:
@@ -63,31 +69,31 @@ def _version(rev: object) -> int | None:
     return number >> 10  # The low bits name a clock.
 
 
+@dataclass(frozen=True)
 class _RecordReader:
     """Reads one record of the lexicon `app.bsky.feed.post`."""
 
-    def __init__(self, did: str, urls: BlobUrls, parts: PostDraft) -> None:
-        self._did = did
-        self._urls = urls
-        self._parts = parts
+    did: str
+    urls: BlobUrls
+    parts: PostDraft
 
     def read(self, record: dict[str, Any]) -> None:
-        with self._parts.attempt():
-            self._parts.texts.append(optional(record.get("text"), str, "commit.record.text"))
-        with self._parts.attempt():
+        with self.parts.attempt():
+            self.parts.texts.append(optional(record.get("text"), str, "commit.record.text"))
+        with self.parts.attempt():
             self._add_thread(optional(record.get("reply"), dict, "reply"))
-        with self._parts.attempt():
+        with self.parts.attempt():
             self._add_embed(optional(record.get("embed"), dict, "commit.record.embed"))
-        with self._parts.attempt():
+        with self.parts.attempt():
             self._add_links_and_tags(record)
         labels = objects(optional(record.get("labels"), dict, "labels").get("values"), "labels.values")
-        self._parts.texts += [f"Content warning: {name}" for name in as_parts([label.get("val") for label in labels])]
+        self.parts.texts += [f"Content warning: {name}" for name in as_parts([label.get("val") for label in labels])]
 
     def _add_thread(self, reply: dict[str, Any]) -> None:
         root, parent = _uri(reply.get("root")), _uri(reply.get("parent"))
         if root != parent:
-            self._parts.add_context("topic", root)
-        self._parts.add_context("parent", parent)
+            self.parts.add_context("topic", root)
+        self.parts.add_context("parent", parent)
 
     def _add_links_and_tags(self, record: dict[str, Any]) -> None:
         """A facet makes any words a link or a hashtag, whatever they say. `entities` is its older form."""
@@ -97,10 +103,11 @@ class _RecordReader:
         links = [feature.get("uri") for feature in features]
         links += [entity.get("value") for entity in entities if entity.get("type") == "link"]
         tags = as_parts([[feature.get("tag") for feature in features], record.get("tags")])
-        self._parts.add_unless_written([*as_parts(links), *(f"#{tag}" for tag in tags)])
+        self.parts.add_unless_written([*as_parts(links), *(f"#{tag}" for tag in tags)])
 
     def _add_embed(self, embed: dict[str, Any]) -> None:
-        match _kind(embed):
+        kind = optional(embed.get("$type"), str, "embed.$type")
+        match kind.removeprefix("app.bsky.embed.").removesuffix("#main"):
             case "recordWithMedia":
                 self._add_quote(optional(embed.get("record"), dict, "embed.record"))
                 self._add_embed(required(embed.get("media"), dict, "embed.media"))
@@ -113,19 +120,19 @@ class _RecordReader:
             case "video":
                 self._add_video(embed)
             case _ if embed:
-                self._parts.unseen.append(_UNKNOWN)
+                self.parts.unseen.append(_UNKNOWN)
 
     def _add_quote(self, embed: dict[str, Any]) -> None:
         uri = _uri(embed.get("record"))
         if f"/{_POSTS}/" in uri:
-            self._parts.add_context("quoted", uri)
+            self.parts.add_context("quoted", uri)
         elif uri:
-            self._parts.unseen.append("the card of a feed, list or other record")
+            self.parts.unseen.append("the card of a feed, list or other record")
 
     def _add_gallery(self, embed: dict[str, Any]) -> None:
         items = objects(embed.get("images"), "embed.images") + objects(embed.get("items"), "embed.items")
         if not {"images", "items"} & embed.keys():
-            self._parts.unseen.append(_UNKNOWN)
+            self.parts.unseen.append(_UNKNOWN)
         for item in items:
             if "video" in item:
                 self._add_video(item)
@@ -136,31 +143,31 @@ class _RecordReader:
     def _add_card(self, card: dict[str, Any]) -> None:
         self._add_text(card, "title", "description")
         address = optional(card.get("uri"), str, "embed's uri")
-        self._parts.add_unless_written([address])
+        self.parts.add_unless_written([address])
         # A GIF is posted as a card. Its thumbnail counts as well, since the author uploads that and may choose any.
         if has_suffix(address, ".gif"):
-            self._parts.images.append(address)
+            self.parts.images.append(address)
         if card.get("thumb") is not None:
             self._add_image(card["thumb"])
 
     def _add_video(self, embed: dict[str, Any]) -> None:
         self._add_text(embed, "alt")
         cid = _cid(embed.get("video"))
-        if cid and self._urls.videos:
-            self._parts.videos.append(self._urls.videos.fill(did=self._did, cid=cid))
+        if cid and self.urls.videos:
+            self.parts.videos.append(self.urls.videos.fill(did=self.did, cid=cid))
         else:
-            self._parts.unseen.append("a video")
+            self.parts.unseen.append("a video")
         if embed.get("captions"):
-            self._parts.unseen.append("a video's subtitles")
+            self.parts.unseen.append("a video's subtitles")
 
     def _add_text(self, holder: dict[str, Any], *names: str) -> None:
-        self._parts.texts += [optional(holder.get(name), str, f"embed's {name}") for name in names]
+        self.parts.texts += [optional(holder.get(name), str, f"embed's {name}") for name in names]
 
     def _add_image(self, blob: object) -> None:
         if cid := _cid(blob):
-            self._parts.images.append(self._urls.images.fill(did=self._did, cid=cid))
+            self.parts.images.append(self.urls.images.fill(did=self.did, cid=cid))
         else:
-            self._parts.unseen.append(_UNKNOWN)
+            self.parts.unseen.append(_UNKNOWN)
 
 
 def _uri(reference: object) -> str:
@@ -172,7 +179,3 @@ def _cid(value: object) -> str:
     # Early records name the blob in `cid`.
     cid = optional(blob.get("ref"), dict, "blob's ref").get("$link") or blob.get("cid")
     return optional(cid, str, "blob's link")
-
-
-def _kind(embed: dict[str, Any]) -> str:
-    return optional(embed.get("$type"), str, "embed.$type").removeprefix("app.bsky.embed.").removesuffix("#main")

@@ -15,55 +15,16 @@ from stream.formats.values import optional, required
 
 _WORD = "__debezium_unavailable_value"
 _BYTES = _WORD.encode()
-# By column type: text and json; bytea under each `binary.handling.mode`; an item of uuid[]; integer[] and bigint[].
-_SPELLINGS = {
+# By column type: text and json; bytea under each `binary.handling.mode`; an item of uuid[]; integer[] and bigint[];
+# hstore.
+_PLACEHOLDERS = (
     _WORD,
     base64.b64encode(_BYTES).decode(),
     _BYTES.hex(),
     str(uuid.UUID(bytes=hashlib.md5(_BYTES, usedforsecurity=False).digest(), version=3)),
-}
-_NUMBERS = list(_BYTES)
-
-
-def unavailable(setting: str) -> Problem:
-    return Problem(
-        code="value_unavailable",
-        message=f"A column that {setting} reads wasn't in the event: PostgreSQL leaves out long values that an update "
-        "didn't change. Run ALTER TABLE … REPLICA IDENTITY FULL on the table.",
-    )
-
-
-def remove_placeholders(value: Any, name: str) -> tuple[Any, set[str]]:
-    """The value with each placeholder emptied, and the names of the fields that held one. `name` is its own."""
-    lost: set[str] = set()
-    return _emptied(value, name, lost, in_json=False), lost
-
-
-def _emptied(value: Any, name: str, lost: set[str], *, in_json: bool) -> Any:
-    # Empty rather than null, so that functions such as join() still accept it.
-    if _is_placeholder(value):
-        lost.add(name)
-        return type(value)()
-    if isinstance(value, dict):
-        return {field: _emptied(item, field, lost, in_json=in_json) for field, item in value.items()}
-    if isinstance(value, list):
-        return [_emptied(item, name, lost, in_json=in_json) for item in value]
-    # A jsonb column is JSON in a string. One level only: writing each level back would double its backslashes.
-    if isinstance(value, str) and not in_json and _WORD in value:
-        with suppress(BadInput):  # Prose that mentions the placeholder is judged like any other.
-            lost_inside: set[str] = set()
-            inner = _emptied(jsontext.loads(value), name, lost_inside, in_json=True)
-            if lost_inside:
-                lost.add(name)
-                return jsontext.dumps(inner).decode() if inner else ""
-    return value
-
-
-def _is_placeholder(value: object) -> bool:
-    if isinstance(value, str):
-        return value in _SPELLINGS
-    return value in (_NUMBERS, {_WORD: _WORD})  # The second is an hstore.
-
+    list(_BYTES),
+    {_WORD: _WORD},
+)
 
 # MongoDB's extended JSON wraps an ObjectId or a long integer in an object.
 _DOCUMENT_ID = 'not_null(after, before)._id | not_null("$oid", "$numberLong", "$numberInt", @)'
@@ -125,11 +86,44 @@ def names_document_by_key(change: dict[str, Any]) -> bool:
     return _is_from_mongodb(change) and not (change.get("before") or change.get("after"))
 
 
-def document_of(key: object) -> dict[str, Any] | None:
-    """As much of a MongoDB document as its key gives, which is its `_id` as JSON in a string."""
-    if not isinstance(key, dict) or not isinstance(key.get("id"), str):
-        return None
-    return {"_id": _parsed(key["id"], "the key's id")}
+def with_document_of(key: object, change: dict[str, Any]) -> dict[str, Any]:
+    """The change with as much of its MongoDB document as the key gives, which is its `_id` as JSON in a string."""
+    text = key.get("id") if isinstance(key, dict) else None
+    return change | {"before": {"_id": _parsed(text, "the key's id")} if isinstance(text, str) else None}
+
+
+def unavailable(setting: str) -> Problem:
+    return Problem(
+        code="value_unavailable",
+        message=f"A column that {setting} reads wasn't in the event: PostgreSQL leaves out long values that an update "
+        "didn't change. Run ALTER TABLE … REPLICA IDENTITY FULL on the table.",
+    )
+
+
+def remove_placeholders(value: Any, name: str) -> tuple[Any, set[str]]:
+    """The value with each placeholder emptied, and the names of the fields that held one. `name` is its own."""
+    lost: set[str] = set()
+    return _emptied(value, name, lost, in_json=False), lost
+
+
+def _emptied(value: Any, name: str, lost: set[str], *, in_json: bool) -> Any:
+    # Empty rather than null, so that functions such as join() still accept it.
+    if value in _PLACEHOLDERS:
+        lost.add(name)
+        return type(value)()
+    if isinstance(value, dict):
+        return {field: _emptied(item, field, lost, in_json=in_json) for field, item in value.items()}
+    if isinstance(value, list):
+        return [_emptied(item, name, lost, in_json=in_json) for item in value]
+    # A jsonb column is JSON in a string. One level only: writing each level back would double its backslashes.
+    if isinstance(value, str) and not in_json and _WORD in value:
+        with suppress(BadInput):  # Prose that mentions the placeholder is judged like any other.
+            lost_inside: set[str] = set()
+            inner = _emptied(jsontext.loads(value), name, lost_inside, in_json=True)
+            if lost_inside:
+                lost.add(name)
+                return jsontext.dumps(inner).decode() if inner else ""
+    return value
 
 
 def _is_from_mongodb(change: dict[str, Any]) -> bool:

@@ -1,4 +1,7 @@
-"""From a record to a post or a review, by the configured format."""
+"""From a record to a post or a review, by the configured format.
+
+A new format is a module beside `mastodon`, a name in `settings.PostFormat` and a case in `_reader_of`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +11,7 @@ from detector.errors import BadInput, UsageError
 from detector.media import failures
 from detector.messages import Post, Review, unreadable
 from stream.formats import bluesky, mastodon
-from stream.formats.draft import PostEvent, Skip, UrlTemplate
+from stream.formats.draft import PostEvent, Skip
 from stream.formats.mapped import MappedPosts, MappedReviews
 from stream.formats.payloads import PayloadReader
 from stream.formats.settings import InputSettings, ReviewInputSettings
@@ -23,7 +26,7 @@ class PostDecoder:
     """Raises UsageError if the settings don't suit the format."""
 
     def __init__(self, settings: InputSettings) -> None:
-        self._format = MappedPosts(settings) if settings.format in _MAPPED else _fixed_format(settings)
+        self._format = _reader_of(settings)
         self._payloads = PayloadReader(settings, settings.protobuf, "input")
 
     async def decode(self, record: Payload) -> PostEvent | Skip:
@@ -39,10 +42,13 @@ class PostDecoder:
             return PostEvent(event.post, (*event.unseen, *failures.left_out(event.post)))
         return event
 
+    async def aclose(self) -> None:
+        await self._payloads.aclose()
+
     async def _read(self, record: Payload) -> PostEvent | Skip:
         self._payloads.check_size(record)
         if isinstance(self._format, MappedPosts):
-            return await self._format.read(record, self._payloads)
+            return self._format.read(await self._format.mapping.open(record, self._payloads))
         value = await self._payloads.read_value(record.value)
         return Skip("tombstone") if value is None else self._format(value)
 
@@ -50,7 +56,7 @@ class PostDecoder:
         """The post that can be made out in a damaged record. Raises `fault` if there is none."""
         try:
             if isinstance(self._format, MappedPosts):
-                event = await self._format.salvage(record, self._payloads)
+                event = self._format.read(await self._format.mapping.salvage(record, self._payloads))
             else:
                 event = self._format(await self._payloads.salvage(record.value or b""))
         except BadInput:
@@ -61,9 +67,6 @@ class PostDecoder:
             raise fault
         unseen = [unreadable(fault), *event.post.unseen]
         return replace(event, post=event.post.model_copy(update={"unseen": unseen}))
-
-    async def aclose(self) -> None:
-        await self._payloads.aclose()
 
 
 class ReviewDecoder:
@@ -79,7 +82,7 @@ class ReviewDecoder:
         """Raises BadInput for a dead letter, or Unavailable while the schema registry can't be asked."""
         self._payloads.check_size(record)
         if self._mapped and NATIVE_REVIEW not in record.headers:
-            return await self._mapped.read(record, self._payloads)
+            return self._mapped.read(await self._mapped.mapping.open(record, self._payloads))
         value = await self._payloads.read_value(record.value)
         return Skip("tombstone") if value is None else Review.parse(value)
 
@@ -87,21 +90,21 @@ class ReviewDecoder:
         await self._payloads.aclose()
 
 
-def _fixed_format(settings: InputSettings) -> Callable[[object], PostEvent | Skip]:
-    if settings.map.model_dump(exclude_none=True):
+def _reader_of(settings: InputSettings) -> MappedPosts | Callable[[object], PostEvent | Skip]:
+    """A format with a fixed shape is a function of the record's value."""
+    if settings.format not in _MAPPED and settings.map.model_dump(exclude_none=True):
         raise _unused("input.map", "input", settings.format)
-    if settings.format == "bluesky":
-        blob_urls = partial(UrlTemplate, needs="cid", may_use=("did",))
-        images = blob_urls(settings.image_url_template or bluesky.CDN, "image_url_template")
-        videos = blob_urls(settings.video_url_template, "video_url_template") if settings.video_url_template else None
-        return partial(bluesky.read_event, urls=bluesky.BlobUrls(images, videos))
-    if settings.format == "mastodon":
-        return mastodon.read_frame
-    return lambda value: PostEvent(Post.salvage(value))
+    match settings.format:
+        case "native":
+            return lambda value: PostEvent(Post.salvage(value))
+        case "bluesky":
+            return partial(bluesky.read_event, urls=bluesky.BlobUrls(settings))
+        case "mastodon":
+            return mastodon.read_frame
+        case "mapped" | "debezium" | "cloudevents":
+            return MappedPosts(settings)
 
 
 def _unused(setting: str, table: str, format: str) -> UsageError:
-    return UsageError(
-        f"{setting} has no effect on the format `{format}`: remove it, or set {table}.format to one of "
-        + ", ".join(_MAPPED)
-    )
+    advice = f"remove it, or set {table}.format to one of {', '.join(_MAPPED)}"
+    return UsageError(f"{setting} has no effect on the format `{format}`: {advice}")

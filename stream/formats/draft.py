@@ -1,4 +1,4 @@
-"""What a reader sees of a post, gathered piece by piece from an event, and what a record turns out to be."""
+"""What every format makes of a record, a post or a skip, and the draft in which it gathers a post piece by piece."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,11 +8,31 @@ from typing import Any
 from urllib.parse import quote
 
 from detector.errors import BadInput, UsageError
+from detector.jsontext import time_text
 from detector.messages import Post, Problem, Relation, Review, unreadable
-from detector.post_fields import ADDRESS, has_suffix, kind_of_file, unseen_in_context
+from detector.post_fields import ADDRESS, has_suffix, unseen_in_context
 
 _SCHEME = re.compile(r"^https?://(www\.)?", re.IGNORECASE)
 _STREAMS = (".m3u8", ".mpd")
+
+_SLOT = re.compile(r"\{([^{}]*)\}")
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A well-formed record that asks nothing of us."""
+
+    reason: str
+    """One of a few fixed words, fit for a counter. Never taken from the record."""
+
+
+@dataclass(frozen=True)
+class PostEvent:
+    """A new post, an edit or a delete."""
+
+    post: Post
+    unseen: tuple[Problem, ...] = ()
+    """All that a reader sees and `post` lacks, what `post.unseen` names included. With any, it must not be allowed."""
 
 
 @dataclass
@@ -24,6 +44,8 @@ class PostDraft:
     videos: list[str] = field(default_factory=list)
     context: list[dict[str, Any]] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
+    plain_texts: list[str] = field(default_factory=list)
+    """Those of `texts` that a mapping didn't read as Markdown or HTML."""
 
     @property
     def text(self) -> str:
@@ -70,55 +92,6 @@ class PostDraft:
         }
 
 
-def plain_form(word: str) -> str:
-    """An address or hashtag without what clients trim from it, or writers put around it."""
-    return _SCHEME.sub("", word.strip("()<>\"'.,;:!?")).rstrip("/").casefold()
-
-
-def names_video(address: str) -> bool:
-    return kind_of_file(address) == "video"
-
-
-@dataclass(frozen=True)
-class Skip:
-    """A well-formed record that asks nothing of us."""
-
-    reason: str
-    """One of a few fixed words, fit for a counter. Never taken from the record."""
-
-
-@dataclass(frozen=True)
-class PostEvent:
-    """A new post, an edit or a delete."""
-
-    post: Post
-    unseen: tuple[Problem, ...] = ()
-    """All that a reader sees and `post` lacks, what `post.unseen` names included. With any, it must not be allowed."""
-
-
-def outcome(decoded: PostEvent | Review | Skip, *, details: bool = False) -> dict[str, Any]:
-    """The line that `patmd decode` prints. Write it with `jsontext.dumps`: text may hold lone surrogates."""
-    if isinstance(decoded, Skip):
-        return {"outcome": "skip", "reason": decoded.reason} if details else {"outcome": "skip"}
-    if isinstance(decoded, Review):
-        fields = decoded.model_dump(exclude_defaults=not details)
-        if decoded.reviewed_at:
-            fields["reviewed_at"] = decoded.reviewed_at.isoformat().replace("+00:00", "Z")
-        return {"outcome": "review", **fields}
-    post = decoded.post
-    line: dict[str, Any] = {"outcome": "delete" if post.deleted else "post", "id": post.id}
-    if not post.deleted:
-        line |= {"text": post.text, "images": post.images}
-        line |= {name: found for name, found in post.model_dump(include={"videos", "context"}).items() if found}
-    if details:
-        unseen = [problem.model_dump() for problem in decoded.unseen]
-        line |= {"author": post.author, "version": post.version, "unseen": unseen}
-    return line
-
-
-_SLOT = re.compile(r"\{([^{}]*)\}")
-
-
 class UrlTemplate:
     """Raises UsageError unless the template is a URL that has the slot `needs`, and no slot but those it `may_use`."""
 
@@ -141,3 +114,28 @@ class UrlTemplate:
             return key
         inline = self._template.startswith("data:")
         return self.fill(key=key if inline else quote(key, safe="/", errors="surrogatepass"))
+
+
+def plain_form(word: str) -> str:
+    """An address or hashtag without what clients trim from it, or writers put around it."""
+    return _SCHEME.sub("", word.strip("()<>\"'.,;:!?")).rstrip("/").casefold()
+
+
+def outcome(decoded: PostEvent | Review | Skip, *, details: bool = False) -> dict[str, Any]:
+    """The line that `patmd decode` prints. Write it with `jsontext.dumps`: text may hold lone surrogates."""
+    if isinstance(decoded, Skip):
+        return {"outcome": "skip", "reason": decoded.reason} if details else {"outcome": "skip"}
+    if isinstance(decoded, Review):
+        fields = decoded.model_dump(exclude_defaults=not details)
+        if decoded.reviewed_at:
+            fields["reviewed_at"] = time_text(decoded.reviewed_at)
+        return {"outcome": "review", **fields}
+    post = decoded.post
+    line: dict[str, Any] = {"outcome": "delete" if post.deleted else "post", "id": post.id}
+    if not post.deleted:
+        line |= {"text": post.text, "images": post.images}
+        line |= {name: found for name, found in post.model_dump(include={"videos", "context"}).items() if found}
+    if details:
+        unseen = [problem.model_dump() for problem in decoded.unseen]
+        line |= {"author": post.author, "version": post.version, "unseen": unseen}
+    return line

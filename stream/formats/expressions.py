@@ -13,12 +13,52 @@ from stream.formats.draft import PostDraft
 from stream.formats.markup import read_html, read_markdown
 from stream.formats.values import decoded
 
+_PASS_VALUES_ON = ("not_null", "to_array", "map")
+_READ_WHOLE_OBJECTS = ("values", "to_string")
+
 
 class Body(dict[str, Any]):
     """What `from_html` and `from_markdown` give: an object of `text`, `images`, `videos` and `unseen`."""
 
     def __init__(self, parts: PostDraft) -> None:
         super().__init__(text=parts.text, images=parts.images, videos=parts.videos, unseen=parts.unseen)
+
+
+class Expression:
+    """Raises ValueError if `source` isn't JMESPath, or calls a function wrongly."""
+
+    def __init__(self, source: str, *, reads_words: bool = False) -> None:
+        self._options = jmespath.Options(custom_functions=_Functions(reads_words=reads_words))
+        try:
+            self._compiled = jmespath.compile(source)
+        except (exceptions.JMESPathError, RecursionError) as error:
+            cause = " ".join(str(error).splitlines()[0].split()).removesuffix(", for expression:").rstrip(":")
+            raise ValueError(f"is not a JMESPath expression ({cause})") from None
+        nodes = list(_nodes(self._compiled.parsed))
+        calls = [node for node in nodes if node["type"] == "function_expression"]
+        for call in calls:
+            _check_call(call["value"], len(call["children"]))
+        self._fields = {node["value"] for node in nodes if node["type"] == "field"}
+        has_star = any(node["type"] == "value_projection" for node in nodes)
+        self._has_wildcard = has_star or any(call["value"] in _READ_WHOLE_OBJECTS for call in calls)
+
+    def names(self, field: str) -> bool:
+        """Whether it names a field so called, at any depth."""
+        return field in self._fields
+
+    def may_read(self, field: str) -> bool:
+        return self._has_wildcard or self.names(field)
+
+    def search(self, root: object) -> Any:
+        """Raises BadInput, without the event's values, if they don't suit the expression."""
+        try:
+            return self._compiled.search(root, self._options)
+        except exceptions.JMESPathTypeError as error:
+            wanted = " or ".join(error.expected_types)
+            raise BadInput(f"{error.function_name}() takes {wanted}, but got {error.actual_type}") from None
+        except (TypeError, ValueError, ArithmeticError):
+            # jmespath lets Python's own errors through, as for `'a' < 1` or contains('a', null).
+            raise BadInput("it compares or combines values of types that don't go together") from None
 
 
 class _Functions(functions.Functions):
@@ -59,48 +99,6 @@ def _unmarked(value: Any, convert: Callable[[Binary], str]) -> Any:
     if isinstance(value, list):
         return [_unmarked(item, convert) for item in value]
     return convert(value) if isinstance(value, Binary) else value
-
-
-_PASS_VALUES_ON = ("not_null", "to_array", "map")
-_READ_WHOLE_OBJECTS = ("values", "to_string")
-
-
-class Expression:
-    """Raises ValueError if `source` isn't JMESPath, or calls a function wrongly."""
-
-    def __init__(self, source: str, *, reads_words: bool = False) -> None:
-        self._options = jmespath.Options(custom_functions=_Functions(reads_words=reads_words))
-        try:
-            self._compiled = jmespath.compile(source)
-        except (exceptions.JMESPathError, RecursionError) as error:
-            cause = " ".join(str(error).splitlines()[0].split()).removesuffix(", for expression:").rstrip(":")
-            raise ValueError(f"is not a JMESPath expression ({cause})") from None
-        nodes = list(_nodes(self._compiled.parsed))
-        calls = [node for node in nodes if node["type"] == "function_expression"]
-        for call in calls:
-            _check_call(call["value"], len(call["children"]))
-        self._fields = {node["value"] for node in nodes if node["type"] == "field"}
-        self._has_wildcard = any(node["type"] == "value_projection" for node in nodes) or any(
-            call["value"] in _READ_WHOLE_OBJECTS for call in calls
-        )
-
-    def names(self, field: str) -> bool:
-        """Whether it names a field so called, at any depth."""
-        return field in self._fields
-
-    def may_read(self, field: str) -> bool:
-        return self._has_wildcard or self.names(field)
-
-    def search(self, root: object) -> Any:
-        """Raises BadInput, without the event's values, if they don't suit the expression."""
-        try:
-            return self._compiled.search(root, self._options)
-        except exceptions.JMESPathTypeError as error:
-            wanted = " or ".join(error.expected_types)
-            raise BadInput(f"{error.function_name}() takes {wanted}, but got {error.actual_type}") from None
-        except (TypeError, ValueError, ArithmeticError):
-            # jmespath lets Python's own errors through, as for `'a' < 1` or contains('a', null).
-            raise BadInput("it compares or combines values of types that don't go together") from None
 
 
 def _nodes(node: Any) -> Iterator[dict[str, Any]]:

@@ -1,24 +1,37 @@
-"""Posts and reviews from the formats whose fields the operator names."""
+"""Posts and reviews from the formats whose fields the operator names, each by an expression."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, get_args
 
 from detector import jsontext, post_fields
 from detector.bytetext import is_byte_list, seems_encoded
 from detector.errors import BadInput, UsageError
-from detector.messages import Post, Relation, Review
+from detector.messages import Post, Problem, Relation, Review
 from detector.post_fields import ENCODED_TEXT, MAX_CONTEXT_ENTRIES, TOO_MUCH_CONTEXT
 from stream.formats import cloudevents, debezium
-from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate, names_video
-from stream.formats.expressions import Body
-from stream.formats.field_map import Event, FieldMap
+from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate
+from stream.formats.expressions import Body, Expression
 from stream.formats.payloads import PayloadReader
-from stream.formats.settings import Decision, InputSettings, ReviewInputSettings
+from stream.formats.settings import ContentMap, Decision, InputSettings, PostMap, ReviewInputSettings, ReviewMap
 from stream.formats.values import as_flag, as_parts, as_text, as_texts, as_time, as_version, as_word, unless_empty
 from stream.records import Payload
+
+T = TypeVar("T")
+
+
+_CONTENT = ("text", "images", "videos", "unseen")
+_ENTRY_FIELDS = ("relation", "id", *_CONTENT)
+
+_WORDS = ("text", "context", "note")
+_DEFAULTS = {
+    ("input.map", "debezium"): debezium.POST_DEFAULTS,
+    ("input.map", "cloudevents"): cloudevents.POST_DEFAULTS,
+    ("reviews.map", "cloudevents"): cloudevents.REVIEW_DEFAULTS,
+}
 
 _VIDEO_FIELD = re.compile(r"(?i)(has_?|is_?)?videos?(_?(url|uri|id|key|file|path|src)s?)?")
 _KIND_FIELD = re.compile(r"(?i).*(type|kind|mime|format|category)")
@@ -26,188 +39,123 @@ _VIDEO_KIND = re.compile(r"(?i)(\w{1,40}_)?(video|gifv)([/_]\S+)?")
 _MAX_ADDRESS_CHARS = 4096
 
 
-def notice(event: Event, parts: PostDraft, plain_texts: list[str]) -> Iterator[str]:
-    """The unseen parts, each worded to say which setting would take it."""
-    table, format, value = event.mapping.table, event.mapping.format, event.root["value"]
-    if any(post_fields.INLINE_MEDIA.search(text) for text in plain_texts):
-        yield f"media inside its text, which {table}.text can read with from_markdown() or from_html()"
-    row = value.get("after") if format == "debezium" else value
-    if not parts.videos and _has_video(row, "", in_json=False):
-        yield f"a video that {table}.videos doesn't take"
-    elif missed := next(post_fields.Shown(parts.fields()).misses("", row, partial(_is_no_sign, event)), None):
-        yield f"{post_fields.describe(*missed)}, which {table} doesn't take"
-    if format == "cloudevents" and value.get("data") is None:
-        if value.get("dataref"):
-            yield "data that is kept elsewhere, at the event's `dataref`"
-        elif value.get("data_base64") and not event.mapping.names("data_base64"):
-            yield f"binary data, which {table} can read as `data_base64`"
+class FieldMap:
+    """The expressions of `input.map` or `reviews.map` (the `table`), over the format's own defaults."""
 
+    def __init__(self, table: str, format: str, settings: PostMap | ReviewMap) -> None:
+        self.table = table
+        self.format = format
+        sources = _DEFAULTS.get((table, format), {}) | settings.model_dump(exclude_none=True)
+        self.expressions = {name: Expression(source, reads_words=name in _WORDS) for name, source in sources.items()}
+        self._reads_key = self.names("key")
 
-def _is_no_sign(event: Event, name: str, value: object) -> bool:
-    """Whether a field may be left out without a word."""
-    if name == "data_base64" or post_fields.relation_of(name):  # The mapping chooses how much context to give.
-        return True
-    kind = post_fields.kind_of_field(name)
-    if kind == "text" and isinstance(value, str):
-        # Events often hold the body twice, as source and as HTML. A title is never a copy of it.
-        return event.mapping.names(name) or not post_fields.is_heading(name)
-    # An expression may turn what it names into anything, such as a key into a URL.
-    return kind != "text" and event.mapping.names(name) and (kind is not None or isinstance(value, str))
+    def names(self, field: str) -> bool:
+        return any(expression.names(field) for expression in self.expressions.values())
 
+    def require(self, *any_of: str) -> None:
+        if not any(name in self.expressions for name in any_of):
+            names = " or ".join(f"{self.table}.{name}" for name in any_of)
+            raise UsageError(f"the format `{self.format}` needs {names}: set it to a JMESPath expression")
 
-def _has_video(value: object, name: str, *, in_json: bool) -> bool:
-    if isinstance(value, list):
-        return any(_has_video(item, name, in_json=in_json) for item in value)
-    if isinstance(value, dict):
-        return (bool(_VIDEO_FIELD.fullmatch(name)) and any(map(as_flag, value.values()))) or any(
-            _has_video(item, field[-100:], in_json=in_json) for field, item in value.items()
-        )
-    if isinstance(value, str) and value.startswith(("{", "[")) and not in_json:
-        with suppress(BadInput):  # A database's JSON column arrives as a string.
-            return _has_video(jsontext.loads(value), name, in_json=True)
-    if _VIDEO_FIELD.fullmatch(name):
-        return as_flag(value)
-    if not isinstance(value, str):
-        return False
-    start = value[:_MAX_ADDRESS_CHARS]
-    if _KIND_FIELD.fullmatch(name) and _VIDEO_KIND.fullmatch(start):
-        return True
-    return names_video(start) and len(start.split()) == 1
-
-
-_CONTENT = ("text", "images", "videos", "unseen")
-_ENTRY_FIELDS = ("relation", "id", *_CONTENT)
-
-
-class ContentReader:
-    """Raises UsageError if a URL template doesn't suit keys."""
-
-    def __init__(self, settings: InputSettings) -> None:
-        self._notices = settings.notice_unmapped
-        self._image_urls = self._video_urls = None
-        if settings.format == "bluesky":  # Its templates take blobs, so a review's keys stay as they are.
-            return
-        if settings.image_url_template:
-            template = UrlTemplate(settings.image_url_template, "image_url_template", needs="key")
-            self._image_urls = self._video_urls = template
-        if settings.video_url_template:
-            self._video_urls = UrlTemplate(settings.video_url_template, "video_url_template", needs="key")
-
-    def read(self, event: Event, parts: PostDraft) -> None:
-        """Adds the event's content to `parts`. What can't be read is an unseen part."""
-        table = event.mapping.table
-        plain_texts: list[str] = []
-        with parts.attempt():
-            event.read("text", partial(self._add_text, parts, plain_texts))
-        for name in ("images", "videos", "unseen"):
-            with parts.attempt():
-                event.read(name, partial(self._add, parts, name))
-        with parts.attempt():
-            event.read("context", partial(self._add_context, parts))
-        with parts.attempt():
-            if event.read("unseen_when", as_flag):
-                parts.unseen.append(f"a part that {table}.unseen_when marks as left out")
-        if any(map(seems_encoded, parts.texts)):
-            parts.unseen.append(f"{ENCODED_TEXT}, which {table}.text can read with from_base64()")
-        if self._notices and not parts.unseen:
-            parts.unseen += notice(event, parts, plain_texts)
-
-    def _add(self, parts: PostDraft, name: str, found: object) -> None:
-        if name == "text":
-            self._add_text(parts, [], found)
-        elif name == "images":
-            _each(found, lambda keys: parts.images.extend(_addresses(keys, self._image_urls)))
-        elif name == "videos":
-            _each(found, partial(self._add_videos, parts))
+    async def open(self, record: Payload, payloads: PayloadReader) -> "Event | Skip":
+        """The record's event, unless the format says to skip it."""
+        if self.format == "cloudevents":
+            value: Any = await cloudevents.read_event(record.value, _headers(record), payloads)
         else:
-            parts.unseen += as_parts(found)
+            value = await payloads.read_value(record.value)
+        if self.format == "debezium":
+            value = debezium.read_change(value)
+        if value is None or isinstance(value, Skip):
+            return value or Skip("tombstone")
+        return self._event(record, value, await self._key(record, value, payloads))
 
-    def _add_videos(self, parts: PostDraft, found: object) -> None:
-        for address in _addresses(found, self._video_urls):
-            parts.add_video(address)
+    async def salvage(self, record: Payload, payloads: PayloadReader) -> "Event":
+        """As much as can be read of a record that `open` refuses."""
+        value = await payloads.salvage(record.value or b"")
+        if self.format == "cloudevents":
+            value = cloudevents.salvage(value, _headers(record))
+        if self.format == "debezium":
+            value = debezium.salvage(value)
+        key = None
+        with suppress(BadInput):
+            key = await self._key(record, value, payloads)
+        return self._event(record, value, key)
 
-    def _add_text(self, parts: PostDraft, plain_texts: list[str], found: object) -> None:
-        """`plain_texts` gets the pieces that weren't read as Markdown or HTML."""
+    async def _key(self, record: Payload, value: Any, payloads: PayloadReader) -> Any:
+        """Keys come in any encoding. One that no expression asks for must not be a fault."""
+        is_needed = self._reads_key or (self.format == "debezium" and debezium.names_document_by_key(value))
+        return await payloads.read_key(record.key) if is_needed else None
 
-        def add(piece: object) -> None:
-            if isinstance(piece, Body):
-                parts.texts.append(piece["text"].strip())
-                for name in ("images", "videos", "unseen"):
-                    self._add(parts, name, piece[name])
-            else:
-                texts = as_texts(piece)
-                plain_texts.extend(texts)
-                parts.texts += texts
-
-        _each(found, add)
-
-    def _add_context(self, parts: PostDraft, found: object) -> None:
-        entries = [item for item in _flattened(found) if item is not None and item is not False]
-        if len(entries) > MAX_CONTEXT_ENTRIES:
-            parts.unseen.append(TOO_MUCH_CONTEXT)
-        _each(entries[:MAX_CONTEXT_ENTRIES], partial(self._add_entry, parts))
-
-    def _add_entry(self, parts: PostDraft, item: object) -> None:
-        entry = {"text": item} if isinstance(item, str | Body) else item
-        if not isinstance(entry, dict) or entry.keys() - _ENTRY_FIELDS:
-            raise BadInput(f"each entry must be the parent's text, or an object of {', '.join(_ENTRY_FIELDS)}")
-        relation: Any = entry.get("relation") or "parent"
-        if relation not in get_args(Relation):
-            raise BadInput("an entry's relation must be 'parent', 'quoted' or 'topic'")
-        other = PostDraft()
-        for name in _CONTENT:
-            self._add(other, name, entry.get(name))
-        parts.add_context(relation, entry.get("id"), other)
+    def _event(self, record: Payload, value: Any, key: Any) -> "Event":
+        if self.format == "debezium":
+            key = debezium.unwrap(key)
+            if debezium.names_document_by_key(value):
+                value = debezium.with_document_of(key, value)
+        # In every format, as Debezium's rows also arrive flattened or inside CloudEvents.
+        value, lost = debezium.remove_placeholders(value, "value")
+        root = {**(value if isinstance(value, dict) else {}), "value": value, "key": key, "headers": _headers(record)}
+        return Event(self, root, lost, is_tombstone=record.value is None)
 
 
-def _each(found: object, add: Callable[[Any], None]) -> None:
-    """Adds each piece of a nested list. If some can't be read, raises the first BadInput once the rest are in."""
-    first_fault = None
-    for piece in _flattened(found):
+@dataclass(frozen=True)
+class Event:
+    mapping: FieldMap
+    root: dict[str, Any]
+    lost: set[str]
+    """The fields that held Debezium's placeholder."""
+    is_tombstone: bool
+    """A binary CloudEvent with no data may say "deleted", but it is no post."""
+
+    @property
+    def deletes_row(self) -> bool:
+        return self.mapping.format == "debezium" and self.root["op"] == "d"
+
+    def find(self, name: str) -> Any:
+        """What an expression finds. None if it is unset, or finds only an empty string."""
+        return self.read(name, unless_empty)
+
+    def read(self, name: str, convert: Callable[[Any], T]) -> T:
+        expression = self.mapping.expressions.get(name)
         try:
-            add(piece)
+            return convert(expression.search(self.root) if expression else None)
         except BadInput as error:
-            first_fault = first_fault or error
-    if first_fault:
-        raise first_fault
+            raise BadInput(f"{self.mapping.table}.{name}: {error}") from None
 
+    def require(self, name: str) -> Any:
+        if (found := self.find(name)) is not None:
+            return found
+        if self.mapping.format == "debezium" and self.root.get("after") is None and self.root.get("before"):
+            # `after.id` is what people write, and a delete has no `after`.
+            row = {"after": self.root["before"]}
+            return replace(self, root=self.root | row | {"value": self.root["value"] | row}).require(name)
+        table, value = self.mapping.table, self.root["value"]
+        advice = f"Correct it, or leave such events out with {table}.skip_when"
+        for part in ("value", "key", "headers"):
+            if isinstance(value, dict) and part in value and self.mapping.expressions[name].names(part):
+                advice = f"`{part}` means the Kafka record's; the event's own field is `value.{part}`"
+        raise BadInput(f"{table}.{name} found nothing. {advice}")
 
-def _addresses(found: object, urls: UrlTemplate | None) -> list[str]:
-    return [urls.for_key(key) if urls else key for key in as_parts(found)]
-
-
-def _flattened(value: Any) -> Iterator[Any]:
-    if isinstance(value, list) and not is_byte_list(value):
-        for item in value:
-            yield from _flattened(item)
-    else:
-        yield value
-
-
-T = TypeVar("T")
-
-_POST_DEFAULTS = {"debezium": debezium.POST_DEFAULTS, "cloudevents": cloudevents.POST_DEFAULTS}
-_REVIEW_DEFAULTS = {"cloudevents": cloudevents.REVIEW_DEFAULTS}
+    def unseen(self) -> tuple[Problem, ...]:
+        """A problem for each expression of the content that reads a value that the event left out."""
+        expressions = self.mapping.expressions
+        return tuple(
+            debezium.unavailable(f"{self.mapping.table}.{name}")
+            for name in ContentMap.model_fields
+            if name in expressions and any(expressions[name].may_read(field) for field in self.lost)
+        )
 
 
 class MappedPosts:
     def __init__(self, settings: InputSettings) -> None:
-        self._mapping = FieldMap("input.map", settings.format, settings.map, _POST_DEFAULTS.get(settings.format, {}))
-        self._mapping.require("id")
-        self._mapping.require("text", "images", "videos")
-        self._content = ContentReader(settings)
+        self.mapping = FieldMap("input.map", settings.format, settings.map)
+        self.mapping.require("id")
+        self.mapping.require("text", "images", "videos")
+        self._content = _ContentReader(settings)
 
-    async def read(self, record: Payload, payloads: PayloadReader) -> PostEvent | Skip:
-        event = await self._mapping.open(record, payloads)
-        # A binary CloudEvent with no data may say "deleted", but it is no post.
-        return event if isinstance(event, Skip) else self._post(event, has_value=record.value is not None)
-
-    async def salvage(self, record: Payload, payloads: PayloadReader) -> PostEvent | Skip:
-        """What can be read of a record that `read` refuses."""
-        return self._post(await self._mapping.salvage(record, payloads), has_value=record.value is not None)
-
-    def _post(self, event: Event, *, has_value: bool) -> PostEvent | Skip:
+    def read(self, event: Event | Skip) -> PostEvent | Skip:
         """Raises BadInput only for want of an id. Any other expression that fails is an unseen part."""
+        if isinstance(event, Skip):
+            return event
         parts = PostDraft()
 
         def read(name: str, convert: Callable[[Any], T]) -> T | None:
@@ -218,7 +166,7 @@ class MappedPosts:
         if read("skip_when", as_flag):
             return Skip("skip_when")
         deleted = event.deletes_row or read("delete_when", as_flag)
-        if not has_value and not deleted:
+        if event.is_tombstone and not deleted:
             return Skip("tombstone")
         fields = {
             "id": event.require("id"),
@@ -234,19 +182,17 @@ class MappedPosts:
 
 class MappedReviews:
     def __init__(self, settings: ReviewInputSettings, input: InputSettings) -> None:
-        defaults = _REVIEW_DEFAULTS.get(settings.format, {})
-        self._mapping = FieldMap("reviews.map", settings.format, settings.map, defaults)
-        self._mapping.require("post_id")
-        self._mapping.require("decision")
+        self.mapping = FieldMap("reviews.map", settings.format, settings.map)
+        self.mapping.require("post_id")
+        self.mapping.require("decision")
         if bool(settings.map.reason) != bool(settings.reasons):
             raise UsageError("reviews.map.reason and reviews.reasons go together: set both or neither")
         self._decisions = settings.decisions or {word: word for word in get_args(Decision)}
         self._reasons = settings.reasons
         carries_posts = settings.map.text or settings.map.images or settings.map.videos
-        self._content = ContentReader(input) if carries_posts else None
+        self._content = _ContentReader(input) if carries_posts else None
 
-    async def read(self, record: Payload, payloads: PayloadReader) -> Review | Skip:
-        event = await self._mapping.open(record, payloads)
+    def read(self, event: Event | Skip) -> Review | Skip:
         if isinstance(event, Skip):
             return event
         if event.read("skip_when", as_flag):
@@ -293,3 +239,139 @@ class MappedReviews:
             return Skip("row_deleted")
         word = event.read("decision", as_word)
         return Skip("no_decision") if word is None else self._decisions.get(word) or Skip("unmapped_decision")
+
+
+class _ContentReader:
+    """Reads a post's content, for a post or a review. Raises UsageError if a URL template doesn't suit keys."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        self._notices = settings.notice_unmapped
+        self._image_url: Callable[[str], str] = str
+        self._video_url: Callable[[str], str] = str
+        if settings.format == "bluesky":  # Its templates take blobs, so a review's keys stay as they are.
+            return
+        if template := settings.image_url_template:
+            self._image_url = self._video_url = UrlTemplate(template, "image_url_template", needs="key").for_key
+        if template := settings.video_url_template:
+            self._video_url = UrlTemplate(template, "video_url_template", needs="key").for_key
+
+    def read(self, event: Event, parts: PostDraft) -> None:
+        """Adds the event's content to `parts`. What can't be read is an unseen part."""
+        table = event.mapping.table
+        for name in (*_CONTENT, "context"):
+            with parts.attempt():
+                event.read(name, partial(self._add, parts, name))
+        with parts.attempt():
+            if event.read("unseen_when", as_flag):
+                parts.unseen.append(f"a part that {table}.unseen_when marks as left out")
+        if any(map(seems_encoded, parts.texts)):
+            parts.unseen.append(f"{ENCODED_TEXT}, which {table}.text can read with from_base64()")
+        if self._notices and not parts.unseen:
+            parts.unseen += _left_out(event, parts)
+
+    def _add(self, parts: PostDraft, name: str, found: object) -> None:
+        """Adds each piece of a nested list. If some can't be read, raises the first BadInput once the rest are in."""
+        pieces = [piece for piece in _flattened(found) if piece is not None and piece is not False]
+        if name == "context" and len(pieces) > MAX_CONTEXT_ENTRIES:
+            parts.unseen.append(TOO_MUCH_CONTEXT)
+            pieces = pieces[:MAX_CONTEXT_ENTRIES]
+        first_fault = None
+        for piece in pieces:
+            try:
+                self._add_piece(parts, name, piece)
+            except BadInput as error:
+                first_fault = first_fault or error
+        if first_fault:
+            raise first_fault
+
+    def _add_piece(self, parts: PostDraft, name: str, piece: object) -> None:
+        match name:
+            case "text" if isinstance(piece, Body):
+                parts.texts.append(piece["text"].strip())
+                for inner in ("images", "videos", "unseen"):
+                    self._add(parts, inner, piece[inner])
+            case "text":
+                texts = as_texts(piece)
+                parts.texts += texts
+                parts.plain_texts += texts
+            case "images":
+                parts.images += map(self._image_url, as_parts(piece))
+            case "videos":
+                for key in as_parts(piece):
+                    parts.add_video(self._video_url(key))
+            case "unseen":
+                parts.unseen += as_parts(piece)
+            case "context":
+                self._add_entry(parts, piece)
+
+    def _add_entry(self, parts: PostDraft, item: object) -> None:
+        entry = {"text": item} if isinstance(item, str | Body) else item
+        if not isinstance(entry, dict) or entry.keys() - _ENTRY_FIELDS:
+            raise BadInput(f"each entry must be the parent's text, or an object of {', '.join(_ENTRY_FIELDS)}")
+        relation: Any = entry.get("relation") or "parent"
+        if relation not in get_args(Relation):
+            raise BadInput("an entry's relation must be 'parent', 'quoted' or 'topic'")
+        other = PostDraft()
+        for name in _CONTENT:
+            self._add(other, name, entry.get(name))
+        parts.add_context(relation, entry.get("id"), other)
+
+
+def _left_out(event: Event, parts: PostDraft) -> Iterator[str]:
+    """The parts that the mapping misses, each worded to say which setting would take it."""
+    table, format, value = event.mapping.table, event.mapping.format, event.root["value"]
+    if any(post_fields.INLINE_MEDIA.search(text) for text in parts.plain_texts):
+        yield f"media inside its text, which {table}.text can read with from_markdown() or from_html()"
+    row = value.get("after") if format == "debezium" else value
+    if not parts.videos and _has_video(row, "", in_json=False):
+        yield f"a video that {table}.videos doesn't take"
+    elif missed := next(post_fields.Shown(parts.fields()).misses("", row, partial(_may_be_left_out, event)), None):
+        yield f"{post_fields.describe(*missed)}, which {table} doesn't take"
+    if format == "cloudevents" and value.get("data") is None:
+        if value.get("dataref"):
+            yield "data that is kept elsewhere, at the event's `dataref`"
+        elif value.get("data_base64") and not event.mapping.names("data_base64"):
+            yield f"binary data, which {table} can read as `data_base64`"
+
+
+def _may_be_left_out(event: Event, name: str, value: object) -> bool:
+    if name == "data_base64" or post_fields.relation_of(name):  # The mapping chooses how much context to give.
+        return True
+    kind = post_fields.kind_of_field(name)
+    if kind == "text" and isinstance(value, str):
+        # Events often hold the body twice, as source and as HTML. A title is never a copy of it.
+        return event.mapping.names(name) or not post_fields.is_heading(name)
+    # An expression may turn what it names into anything, such as a key into a URL.
+    return kind != "text" and event.mapping.names(name) and (kind is not None or isinstance(value, str))
+
+
+def _has_video(value: object, name: str, *, in_json: bool) -> bool:
+    if isinstance(value, list):
+        return any(_has_video(item, name, in_json=in_json) for item in value)
+    if isinstance(value, dict):
+        if _VIDEO_FIELD.fullmatch(name) and any(map(as_flag, value.values())):
+            return True
+        return any(_has_video(item, field[-100:], in_json=in_json) for field, item in value.items())
+    if isinstance(value, str) and value.startswith(("{", "[")) and not in_json:
+        with suppress(BadInput):  # A database's JSON column arrives as a string.
+            return _has_video(jsontext.loads(value), name, in_json=True)
+    if _VIDEO_FIELD.fullmatch(name):
+        return as_flag(value)
+    if not isinstance(value, str):
+        return False
+    start = value[:_MAX_ADDRESS_CHARS]
+    if _KIND_FIELD.fullmatch(name) and _VIDEO_KIND.fullmatch(start):
+        return True
+    return post_fields.kind_of_file(start) == "video" and len(start.split()) == 1
+
+
+def _flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, list) and not is_byte_list(value):
+        for item in value:
+            yield from _flattened(item)
+    else:
+        yield value
+
+
+def _headers(record: Payload) -> dict[str, str | None]:
+    return {name: None if data is None else data.decode(errors="replace") for name, data in record.headers}

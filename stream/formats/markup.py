@@ -3,16 +3,14 @@
 import re
 import uuid
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import unquote
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 from detector.jsontext import well_formed
-from stream.formats.draft import PostDraft, names_video, plain_form
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
+from detector.post_fields import kind_of_file
+from stream.formats.draft import PostDraft, plain_form
 
 # The parsers run on the event loop. HTML5's takes time by the square of the nesting, and of one tag's attributes.
 MAX_TAGS = 10_000
@@ -64,8 +62,7 @@ def read_html(markup: str) -> PostDraft:
     # selectolax has a fragment's first node stand for all of it, so that is a comment.
     fragment = LexborHTMLParser(f"<!---->{source}", is_fragment=True, options=LexborDocumentOptions.WO_EVENTS)
     reader = _Reader()
-    reader.walk(fragment.root)
-    parts = reader.finish()
+    parts = reader.read(fragment.root)
     if not reader.reached_end:
         # What a reader sees of it depends on the page around it.
         parts.texts = [markup]
@@ -100,7 +97,7 @@ def _render(source: str, *, obeys_html: bool) -> PostDraft:
 
 
 @cache
-def _markdown_parser(obeys_html: bool) -> "MarkdownIt":
+def _markdown_parser(obeys_html: bool) -> Any:
     from markdown_it import MarkdownIt
 
     return MarkdownIt("commonmark", {"html": obeys_html})
@@ -121,9 +118,8 @@ class _Reader:
         """`video` or `audio`, while inside one."""
         self._has_source = False
 
-    def walk(self, first: LexborNode | None) -> None:
+    def read(self, node: LexborNode | None) -> PostDraft:
         """Reads a node and those after it. Elements may nest deeper than Python's calls can."""
-        node = first
         open_elements: list[LexborNode] = []
         while node is not None or open_elements:
             if node is None:
@@ -140,8 +136,6 @@ class _Reader:
                 self.reached_end |= _END in text
                 self._add_text(_unmarked(text))
                 node = node.next
-
-    def finish(self) -> PostDraft:
         self._parts.texts.insert(0, "".join(self._pieces))
         self._parts.images = list(dict.fromkeys(self._parts.images))
         return self._parts
@@ -221,7 +215,7 @@ class _Reader:
 
     def _add_picture(self, address: str) -> None:
         # Markdown has no syntax for a video, so forums use a picture's.
-        if names_video(address):
+        if kind_of_file(address) == "video":
             self._parts.add_video(_with_scheme(address))
         elif address:
             self._parts.images.append(_with_scheme(address))

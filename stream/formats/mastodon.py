@@ -51,40 +51,27 @@ def _own_parts(status: dict[str, Any]) -> PostDraft:
     parts = PostDraft()
     with parts.attempt():
         parts = read_html(optional(status.get("content"), str, "content"))
-    for add in (_add_warning_and_poll, _add_cards, _add_attachments, _add_tags, _add_emojis):
-        with parts.attempt():
-            add(parts, status)
+    with parts.attempt():
+        parts.texts += as_parts(status.get("spoiler_text"))
+        options = objects(optional(status.get("poll"), dict, "poll").get("options"), "poll.options")
+        parts.texts += as_parts([option.get("title") for option in options])
+    with parts.attempt():
+        _add_card(parts, optional(status.get("card"), dict, "card"))
+        for collection in objects(status.get("tagged_collections"), "tagged_collections"):
+            parts.texts += as_parts([collection.get("name"), collection.get("description")])
+    with parts.attempt():
+        for attachment in objects(status.get("media_attachments"), "media_attachments"):
+            with parts.attempt():
+                _add_attachment(parts, attachment)
+    with parts.attempt():
+        # Another server may tag a status with words that aren't in it, and clients list them below it.
+        tags = as_parts([tag.get("name") for tag in objects(status.get("tags"), "tags")])
+        parts.add_unless_written(f"#{tag}" for tag in tags)
+    with parts.attempt():
+        poll = optional(status.get("poll"), dict, "poll")
+        emojis = objects(status.get("emojis"), "emojis") + objects(poll.get("emojis"), "poll.emojis")
+        parts.images += dict.fromkeys(as_parts([emoji.get("url") for emoji in emojis]))
     return parts
-
-
-def _add_warning_and_poll(parts: PostDraft, status: dict[str, Any]) -> None:
-    parts.texts += as_parts(status.get("spoiler_text"))
-    options = objects(optional(status.get("poll"), dict, "poll").get("options"), "poll.options")
-    parts.texts += as_parts([option.get("title") for option in options])
-
-
-def _add_cards(parts: PostDraft, status: dict[str, Any]) -> None:
-    _add_card(parts, optional(status.get("card"), dict, "card"))
-    for collection in objects(status.get("tagged_collections"), "tagged_collections"):
-        parts.texts += as_parts([collection.get("name"), collection.get("description")])
-
-
-def _add_attachments(parts: PostDraft, status: dict[str, Any]) -> None:
-    for attachment in objects(status.get("media_attachments"), "media_attachments"):
-        with parts.attempt():
-            _add_attachment(parts, attachment)
-
-
-def _add_tags(parts: PostDraft, status: dict[str, Any]) -> None:
-    # Another server may tag a status with words that aren't in it, and clients list them below it.
-    tags = as_parts([tag.get("name") for tag in objects(status.get("tags"), "tags")])
-    parts.add_unless_written(f"#{tag}" for tag in tags)
-
-
-def _add_emojis(parts: PostDraft, status: dict[str, Any]) -> None:
-    poll = optional(status.get("poll"), dict, "poll")
-    emojis = objects(status.get("emojis"), "emojis") + objects(poll.get("emojis"), "poll.emojis")
-    parts.images += dict.fromkeys(as_parts([emoji.get("url") for emoji in emojis]))
 
 
 def _add_card(parts: PostDraft, card: dict[str, Any]) -> None:

@@ -22,23 +22,28 @@ def _compiles(source: str) -> str:
 JmesPath = Annotated[str, AfterValidator(_compiles)]
 
 
-class PostMap(Section):
-    """Where a post's fields are in an event. Each is a JMESPath expression."""
+class ContentMap(Section):
+    """Where a post's content is: in its own event, or in a review of a post that the ledger doesn't have."""
 
-    id: JmesPath | None = None
-    """The post's id. Required for `mapped`; `debezium` reads the `id` column, `cloudevents` `data.id` or `subject`."""
     text: JmesPath | None = None
-    """The text: a string, or a nested list of parts, joined by line breaks. See `from_markdown` and `from_html`."""
+    """The post's text: a string, or a nested list of parts, joined by line breaks. See `from_markdown`, `from_html`."""
     images: JmesPath | None = None
-    """The images: a URL, data URI or key for `input.image_url_template`, or a nested list of them."""
+    """The post's images: a URL, data URI or key for `input.image_url_template`, or a nested list of them."""
     videos: JmesPath | None = None
-    """The video files, each named as an image is."""
+    """Its video files, each named as an image is."""
     context: JmesPath | None = None
     """What it answers or quotes: the parent's text, an object of `relation`, `id`, `text` and `images`, or a list."""
     unseen: JmesPath | None = None
     """Words for each part that readers see and the mapping can't carry, such as `a poll`. Such a post isn't allowed."""
     unseen_when: JmesPath | None = None
     """True for an event that has such a part."""
+
+
+class PostMap(ContentMap):
+    """Where a post's fields are in an event. Each is a JMESPath expression."""
+
+    id: JmesPath | None = None
+    """The post's id. Required for `mapped`; `debezium` reads the `id` column, `cloudevents` `data.id` or `subject`."""
     author: JmesPath | None = None
     """The author's id."""
     version: JmesPath | None = None
@@ -53,7 +58,7 @@ class PostMap(Section):
     """True for an event that isn't about a post. Tried before all the others."""
 
 
-class ReviewMap(Section):
+class ReviewMap(ContentMap):
     """Where a review's fields are in an event. Each is a JMESPath expression."""
 
     post_id: JmesPath | None = None
@@ -74,18 +79,6 @@ class ReviewMap(Section):
     """An integer: the review with the higher one wins, as an appeal should."""
     verdict_id: JmesPath | None = None
     """The id of the verdict that the moderator saw."""
-    text: JmesPath | None = None
-    """The post's text, for a post that the ledger doesn't have."""
-    images: JmesPath | None = None
-    """The post's images, for a post that the ledger doesn't have."""
-    videos: JmesPath | None = None
-    """That post's videos."""
-    context: JmesPath | None = None
-    """What that post answers or quotes, as in `input.map.context`."""
-    unseen: JmesPath | None = None
-    """Words for each part of that post that the mapping can't carry."""
-    unseen_when: JmesPath | None = None
-    """True for an event whose post has such a part."""
     precedent: JmesPath | None = None
     """False for a decision that must not settle other posts with the same content. Finding nothing means true."""
     retract_when: JmesPath | None = None
@@ -147,7 +140,6 @@ class InputSettings(Section):
     format: PostFormat = "native"
     """The shape of the events. `debezium`, `cloudevents` and `mapped` take their fields from `input.map`."""
     map: PostMap = PostMap()
-    """Where a post's fields are in an event."""
     image_url_template: str | None = None
     """Makes an image's URL from its `{key}`, or for `bluesky` from `{did}` and `{cid}` (default: Bluesky's CDN)."""
     video_url_template: str | None = None
@@ -168,12 +160,11 @@ class ReviewInputSettings(Section):
     format: ReviewFormat = "native"
     """The shape of the events. All but `native` take their fields from `reviews.map`."""
     map: ReviewMap = ReviewMap()
-    """Where a review's fields are in an event."""
     protobuf: ProtobufSettings = ProtobufSettings()
     """The schema of reviews in Protobuf, if it doesn't come from the registry."""
-    decisions: dict[str, Decision] = Field(default={})
+    decisions: dict[str, Decision] = {}
     """From the platform's decisions to `benign`, `harmful` or `retract`. Any other decision is skipped."""
-    reasons: dict[str, str] = Field(default={})
+    reasons: dict[str, str] = {}
     """From the platform's reasons to policy names. Any other reason gives a review with no policy."""
 
     @field_validator("decisions", "reasons")

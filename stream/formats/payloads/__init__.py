@@ -11,8 +11,8 @@ from stream.formats.settings import InputSettings, ProtobufSettings
 from stream.records import Payload
 
 if TYPE_CHECKING:
-    from stream.formats.protobuf import ProtobufReader
-    from stream.formats.registry import SchemaRegistry
+    from stream.formats.payloads.protobuf import ProtobufReader
+    from stream.formats.payloads.registry import SchemaRegistry
 
 # Confluent's framing is a zero, which starts no JSON text, and then a 32-bit schema id.
 _MAGIC = b"\0"
@@ -29,7 +29,7 @@ class PayloadReader:
         self._message = schema.message or ""
         self._protobuf: ProtobufReader | None = None
         if schema.descriptor_file:
-            from stream.formats import protobuf
+            from stream.formats.payloads import protobuf
 
             try:
                 self._protobuf = protobuf.ProtobufReader.from_file(schema.descriptor_file, self._message)
@@ -39,7 +39,7 @@ class PayloadReader:
         self._registry: SchemaRegistry | None = None
         if url := settings.schema_registry.url:
             # Every command imports this package for its settings, and few need httpx or fastavro.
-            from stream.formats import registry
+            from stream.formats.payloads import registry
 
             self._registry = registry.SchemaRegistry(url, settings.schema_registry)
 
@@ -72,15 +72,6 @@ class PayloadReader:
             value = jsontext.salvage(data[: min(self._max_bytes, MAX_SALVAGED_BYTES)])
         return value if isinstance(value, dict) else {}
 
-    async def _read_framed(self, data: bytes) -> Any:
-        schema_id = int.from_bytes(data[1:_FRAME_BYTES], signed=True)
-        if len(data) < _FRAME_BYTES or schema_id < 0:
-            raise BadInput("it starts with a zero byte, but no schema id follows")
-        if self._registry is None:
-            raise BadInput(f"it starts with a schema id ({schema_id}), but input.schema_registry.url isn't set")
-        read = await self._registry.reader(schema_id)
-        return read(data[_FRAME_BYTES:])
-
     async def read_key(self, data: bytes | None) -> Any:
         """As a value, except that a key such as `000417` or `1e5` is the string that it looks like."""
         if data is None:
@@ -100,6 +91,15 @@ class PayloadReader:
     async def aclose(self) -> None:
         if self._registry:
             await self._registry.aclose()
+
+    async def _read_framed(self, data: bytes) -> Any:
+        schema_id = int.from_bytes(data[1:_FRAME_BYTES], signed=True)
+        if len(data) < _FRAME_BYTES or schema_id < 0:
+            raise BadInput("it starts with a zero byte, but no schema id follows")
+        if self._registry is None:
+            raise BadInput(f"it starts with a schema id ({schema_id}), but input.schema_registry.url isn't set")
+        read = await self._registry.reader(schema_id)
+        return read(data[_FRAME_BYTES:])
 
 
 def has_connect_schema(value: object) -> bool:

@@ -23,6 +23,7 @@ from detector.errors import BadInput
 MAX_ITEMS = 200_000
 """The most array and map items in one record."""
 MAX_DECIMAL_BYTES = 512
+_TOO_DEEP = f"Avro nested deeper than {jsontext.MAX_DEPTH} levels"
 
 
 class AvroReader:
@@ -44,7 +45,7 @@ class AvroReader:
         except BadInput:
             raise
         except RecursionError:
-            raise _too_deep() from None
+            raise BadInput(_TOO_DEEP) from None
         except Exception as error:  # Nor for a bad body. Its messages may quote the content.
             raise BadInput(f"the Avro body doesn't match its schema ({type(error).__name__})") from None
         if stream.tell() != len(body):
@@ -110,7 +111,7 @@ def _with_bounded_decimals(schema: Any) -> Any:
 
 def _as_json(value: Any, depth: int) -> Any:
     if depth > jsontext.MAX_DEPTH:
-        raise _too_deep()
+        raise BadInput(_TOO_DEEP)
     match value:
         case dict():
             return {name: _as_json(item, depth + 1) for name, item in value.items()}
@@ -119,7 +120,7 @@ def _as_json(value: Any, depth: int) -> Any:
         case bytes():
             return Binary.of(value)
         case date() | time():
-            return value.isoformat().replace("+00:00", "Z")
+            return jsontext.time_text(value)
         case timedelta():
             return value.total_seconds()
         case UUID():
@@ -127,7 +128,3 @@ def _as_json(value: Any, depth: int) -> Any:
         case float() if not math.isfinite(value):
             return None
     return value
-
-
-def _too_deep() -> BadInput:
-    return BadInput(f"Avro nested deeper than {jsontext.MAX_DEPTH} levels")

@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError, Message
 from detector import jsontext
 from detector.bytetext import Binary
 from detector.errors import BadInput
-from stream.formats.avro import MAX_ITEMS
+from stream.formats.payloads.avro import MAX_ITEMS
 
 _GOOGLE_FILE = re.compile(r"google/(protobuf|type)/\w+\.proto")
 _DECIMAL = """package: "confluent.type" syntax: "proto3" message_type { name: "Decimal"
@@ -46,14 +46,12 @@ class ProtobufReader:
     @classmethod
     def from_registry(cls, schemas: Sequence[tuple[str, str]]) -> Self:
         """`schemas` are names with descriptors in base64. The last is the writer's."""
+        parse = FileDescriptorProto.FromString
         try:
-            files = {
-                name: FileDescriptorProto.FromString(base64.b64decode(text, validate=True)) for name, text in schemas
-            }
+            files = {name: parse(base64.b64decode(text, validate=True)) for name, text in schemas}
         except (ValueError, DecodeError):
-            raise BadInput(
-                "the registry doesn't serve it compiled (format=serialized): use a descriptor file"
-            ) from None
+            fault = "the registry doesn't serve it compiled (format=serialized)"
+            raise BadInput(f"{fault}: use a descriptor file") from None
         return cls(files, schemas[-1][0])
 
     @classmethod
@@ -84,8 +82,6 @@ class ProtobufReader:
                 preserving_proto_field_name=True,
                 descriptor_pool=self._pool,
             )
-        except BadInput:
-            raise
         except (DecodeError, json_format.Error, TypeError, ValueError, RecursionError) as error:
             # The messages may quote the content.
             raise BadInput(f"the Protobuf body doesn't match {message} ({type(error).__name__})") from None

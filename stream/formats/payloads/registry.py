@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -12,8 +13,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from detector import jsontext
 from detector.errors import BadInput, Unavailable, UsageError
-from stream.formats.avro import AvroReader
-from stream.formats.protobuf import ProtobufReader
+from stream.formats.payloads.avro import AvroReader
+from stream.formats.payloads.protobuf import ProtobufReader
 from stream.formats.settings import SchemaRegistrySettings
 
 Reader = Callable[[bytes], Any]
@@ -115,13 +116,11 @@ class SchemaRegistry:
         status = response.status_code
         if status in (401, 403):
             raise Unavailable(f"{self._name} answered {status}: check input.schema_registry.username and password")
-        try:
+        with suppress(ValidationError):
             if status == 200:
                 return _Schema.model_validate_json(response.content)
             if status == 404 and _Refusal.model_validate_json(response.content).error_code in _NOT_REGISTERED:
                 raise BadInput(f"{self._name} has no {wanted}")
-        except ValidationError:
-            pass
         advice = "" if status == 429 or status >= 500 else ": check input.schema_registry.url"
         raise Unavailable(f"{self._name} answered {status} with no schema{advice}")
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from detector import jsontext
 from detector.errors import BadInput
-from stream.formats.avro import AvroReader
+from stream.formats.payloads.avro import AvroReader
 
 DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 40}
 NODE = {"type": "record", "name": "Node", "fields": [{"name": "next", "type": ["null", "Node"]}]}

@@ -10,8 +10,8 @@ from google.protobuf import text_format
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from detector.messages import Post
-from stream.formats.avro import AvroReader
-from stream.formats.protobuf import ProtobufReader
+from stream.formats.payloads.avro import AvroReader
+from stream.formats.payloads.protobuf import ProtobufReader
 from stream.formats.values import as_text
 
 WORDS = "a nasty remark about the neighbours"

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from detector.errors import BadInput, UsageError
 from stream.formats import InputSettings, PostDecoder, ReviewDecoder, ReviewInputSettings, Skip
-from stream.formats.avro import MAX_ITEMS
-from stream.formats.protobuf import ProtobufReader
+from stream.formats.payloads.avro import MAX_ITEMS
+from stream.formats.payloads.protobuf import ProtobufReader
 from stream.records import Record
 
 MEDIA = text_format.Parse(
