@@ -110,6 +110,12 @@ class KafkaSettings(Section):
     topics: Topics = Topics()
     security: Security = Security()
 
+    @model_validator(mode="after")
+    def _brokers_have_no_scheme(self) -> Self:
+        if any("://" in broker for broker in self.brokers):  # It would pass for an outage, and be tried for ever.
+            raise ValueError("write each of `brokers` as host:port, with no prefix such as kafka://")
+        return self
+
     @property
     def sync_group(self) -> str:
         return f"{self.group}-sync"

@@ -61,6 +61,7 @@ def test_an_unknown_variable_is_named_with_the_nearest(monkeypatch):
     ("text", "words"),
     [
         ("[kafka]\nbroker = 'x'", "kafka.brokers"),
+        ("kafka.brokers = 'kafka://a:9092'", "host:port"),
         ("top_k = 1", "method.top_k"),
         ("[judge", "TOML"),
         ("judge = 3", "judge"),
