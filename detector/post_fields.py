@@ -268,11 +268,10 @@ class _OtherContent:
     def __init__(self, post: dict[str, Any], unseen: list[str], *, takes_context: bool) -> None:
         self._post, self._unseen = post, unseen
         self._own = Shown(post | {"context": []})
-        self._context_room = MAX_CONTEXT_ENTRIES - len(post.get("context", [])) if takes_context else 0
         self._headings: list[str] = []
         self._texts: list[str] = []
-        self._lists: dict[str, list[Any]] = {name: [*post.get(name, [])] for name in ("images", "videos")}
-        self._context: list[dict[str, str]] = []
+        self._lists: dict[str, list[Any]] = {name: [*post.get(name, [])] for name in ("images", "videos", "context")}
+        self._takes_context = takes_context
 
     def take(self, name: str, value: object) -> bool:
         """Whether all of the field was taken."""
@@ -294,8 +293,8 @@ class _OtherContent:
         elif INLINE_MEDIA.search(text):
             self._unseen.append(f"media in the field {name[:60]!r}")
         relation = relation_of(name)
-        if relation and len(self._context) < self._context_room:
-            self._context.append({"relation": relation, "text": text})
+        if relation and self._takes_context and len(self._lists["context"]) < MAX_CONTEXT_ENTRIES:
+            self._lists["context"].append({"relation": relation, "text": text})
         elif not self._own.has_text(text):
             self._own.add_text(text)
             (self._headings if is_heading(name) else self._texts).append(text)
@@ -315,11 +314,9 @@ class _OtherContent:
 
     def fields(self) -> dict[str, Any]:
         """The post's fields that have grown."""
-        grown: dict[str, Any] = {name: files for name, files in self._lists.items() if files}
+        grown: dict[str, Any] = {name: items for name, items in self._lists.items() if items}
         if self._headings or self._texts:
             grown["text"] = "\n".join(filter(None, [*self._headings, self._post.get("text"), *self._texts]))
-        if self._context:
-            grown["context"] = [*self._post.get("context", []), *self._context]
         return grown
 
 

@@ -114,7 +114,8 @@ class _File(TomlConfigSettingsSource):
             table = read_toml(files)
         except ValueError as error:
             raise UsageError(f"can't read the settings file {files}: {error}") from None
-        return _anchored(_checked(table, f"in {files}"), files.parent)
+        _check_keys(table, f"in {files}")
+        return {key: _anchored(value, files.parent, key) for key, value in table.items()}
 
 
 class _Variables(EnvSettingsSource):
@@ -133,7 +134,7 @@ def load(file: Path | None = None, assignments: Sequence[str] = (), environment_
 def resolve(given: Settings | str | Path | None, overrides: dict[str, Any]) -> Settings:
     """The settings themselves or their file, with some of them overridden. Raises UsageError."""
     base = given if isinstance(given, Settings) else load(Path(given) if given else None)
-    _checked(overrides, "in the arguments")
+    _check_keys(overrides, "in the arguments")
     return _validated(base.model_dump(exclude_unset=True), overrides) if overrides else base
 
 
@@ -177,24 +178,22 @@ def _validated(*layers: dict[str, Any]) -> Settings:
         raise UsageError(f"wrong setting {describe_invalid(error)}") from None
 
 
-def _anchored(value: Any, folder: Path, key: str = "") -> Any:
+def _anchored(value: Any, folder: Path, key: str) -> Any:
     """Makes the file's paths relative to the file, wherever the command runs."""
     if isinstance(value, dict) and not _is_free_table(key):
-        return {name: _anchored(each, folder, f"{key}.{name}".lstrip(".")) for name, each in value.items()}
+        return {name: _anchored(each, folder, f"{key}.{name}") for name, each in value.items()}
     if key == "policies" and isinstance(names := split_names(value), list):
         return [_anchored(name, folder, "policy") for name in names]
     is_path = key.endswith(("_dir", "_file")) or (key in ("policy", "quick.format") and is_toml_path(str(value)))
     return str(folder / Path(value).expanduser()) if is_path and isinstance(value, str) else value
 
 
-def _checked(table: dict[str, Any], where: str, prefix: str = "") -> dict[str, Any]:
-    """The table, if all its keys are known."""
+def _check_keys(table: dict[str, Any], where: str, prefix: str = "") -> None:
     for name, value in table.items():
         if isinstance(value, dict) and value:
-            _checked(value, where, f"{prefix}{name}.")
+            _check_keys(value, where, f"{prefix}{name}.")
         else:
             _check_known(prefix + name, where)
-    return table
 
 
 def _check_known(key: str, where: str) -> None:

@@ -64,11 +64,12 @@ async def _serve(parts: Parts, route: Route, script: Script) -> None:
 def _settings(given: Settings, script: Script, folder: Path, broker: str) -> Settings:
     """The user's models, but never their store, index or topics."""
     models = {name: getattr(given, name) for name in ("judge", "teacher", "quick", "encoders", "rerank", "http")}
-    brief = {} if given.judge.url else {"answer_chars": 240, "max_paths": 1}  # A CPU writes a few words a second.
+    # A CPU writes a few words a second.
+    short_answers = {} if given.judge.url else {"answer_chars": 240, "max_paths": 1}
     return Settings(
         data_dir=folder,
         policies=[script.policy],
-        method=given.method.model_copy(update=brief),
+        method=given.method.model_copy(update=short_answers),
         checks=CheckSettings(cases=0),
         kafka=KafkaSettings(brokers=[broker], partitions=1),
         worker=WorkerSettings(drain_seconds=0, preload=False),

@@ -1,4 +1,7 @@
-"""One role's consumer: it fetches what there is room for, commits what is finished, and outlives Kafka's outages."""
+"""One role's consumer: it fetches what there is room for, commits what is finished, and outlives Kafka's outages.
+
+`watch` and `enforce` end a worker that is stuck.
+"""
 
 import asyncio
 import math

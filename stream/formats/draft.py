@@ -37,7 +37,7 @@ class PostEvent:
 
 @dataclass
 class PostDraft:
-    """Each list is named for the field of `Post` that it fills."""
+    """What a reader sees of a post. `fields` gives it under the names of `Post`."""
 
     texts: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
