@@ -1,24 +1,35 @@
 """Writes the pages that come from the code: `python docs/generate.py`. A test fails when they are out of date."""
 
 import json
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import typer
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from detector.messages import Post, Review, Verdict
+from detector.settings import ModelSettings
+from ops.cli import app
 from ops.settings import fields
 
 DOCS = Path(__file__).parent
 
-_OPENING = """\
+_SETTINGS_OPENING = """\
 # Settings
 
 <!-- Written by docs/generate.py from the settings' docstrings. -->
 
-patmd runs with no settings at all. To change one, write it in `patmd.toml` in the current folder, or in a file that you
-name with `--config` or `PATMD_CONFIG`. Paths in the file are relative to the file.
+patmd runs with no settings at all. Most teams set only some of these. The `judge` is the model that reads posts, and
+the [glossary](glossary.md) explains the other terms.
+
+{common}
+## Where to write them
+
+Write a setting in `patmd.toml` in the current folder, or in a file that you name with `--config` or `PATMD_CONFIG`.
+Save the file as UTF-8. Paths in it are relative to the file.
 
 ```toml
 policies = ["hateful", "policies/spam.toml"]
@@ -34,23 +45,35 @@ Environment variables override the file. A variable's name is `PATMD_` and the k
 `judge.url` is `PATMD_JUDGE__URL`. In a variable, write a list as JSON or with commas, and a table as JSON. An unknown
 key is an error that names the nearest known one.
 
-The `judge` is the model that reads posts, and the `teacher` is the model that writes cases' harm trees and patterns.
-What `teacher` leaves unset comes from `judge`, unless it names another server. The [glossary](glossary.md) explains the
-other terms in these tables.
+The `teacher` is the model that writes cases' harm trees and patterns, and `quick` is the [quick look](quick.md)'s.
+What they leave unset comes from `judge`. One that names another server in its `url` takes nothing from `judge`, and has
+the defaults in the judge's table. The quick look's `entailment` format has a model of its own.
+"""
+
+
+_COMMON_SETTINGS = (
+    "policies", "judge.url", "judge.model", "judge.api_key", "kafka.brokers", "input.format", "thresholds.block",
+    "database_url", "milvus.uri", "http.host", "http.token", "ledger.retention_days",
+)  # fmt: skip
+_COMMANDS_OPENING = """\
+# Commands
+
+<!-- Written by docs/generate.py from the commands' help. -->
+
+What `--help` prints for each command. The [tutorial](tutorial.md) shows the main ones at work.
 """
 
 
 def settings_page() -> str:
-    lines = [_OPENING]
-    for table, entries in groupby(fields(), lambda entry: entry[0].partition(".")[0] if "." in entry[0] else "General"):
-        lines += [f"## {table}\n", "| key | default | meaning |", "|---|---|---|"]
-        for key, field in entries:
-            default = to_jsonable_python(field.get_default(call_default_factory=True))
-            shown = "" if default in (None, [], {}) else f"`{json.dumps(default, ensure_ascii=False)}`"
-            meaning = " ".join((field.description or "").split())
-            lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{key}`", shown, meaning)) + " |")
-        lines.append("")
-    return "\n".join(lines)
+    settings = dict(fields())
+    sections = [_SETTINGS_OPENING.format(common=_table(_COMMON_SETTINGS, settings))]
+    for table, keys in groupby(settings, lambda key: key.partition(".")[0] if "." in key else "General"):
+        sections.append(f"## {table}\n\n{_table(keys, settings)}")
+    return "\n".join(sections)
+
+
+def commands_page() -> str:
+    return "\n".join([_COMMANDS_OPENING, *_help_sections(typer.main.get_command(app), "patmd")])
 
 
 def schemas() -> dict[str, dict[str, Any]]:
@@ -68,7 +91,32 @@ def schemas() -> dict[str, dict[str, Any]]:
 def pages() -> dict[Path, str]:
     draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     written = {f"schemas/{name}.json": json.dumps(draft | each, indent=2) + "\n" for name, each in schemas().items()}
-    return {DOCS / name: text for name, text in {**written, "settings.md": settings_page()}.items()}
+    written |= {"settings.md": settings_page(), "commands.md": commands_page()}
+    return {DOCS / name: text for name, text in written.items()}
+
+
+def _table(keys: Iterable[str], settings: dict[str, FieldInfo]) -> str:
+    lines = ["| key | default | meaning |", "|---|---|---|"]
+    for key in keys:
+        table, _, name = key.partition(".")
+        value = to_jsonable_python(settings[key].get_default(call_default_factory=True))
+        default = "" if value in (None, [], {}) else f"`{json.dumps(value, ensure_ascii=False)}`"
+        meaning = " ".join((settings[key].description or "").split())
+        if table in ("teacher", "quick") and name in ModelSettings.model_fields:
+            default, meaning = "the judge's", f"As `judge.{name}`."
+        cells = (cell.replace("|", "\\|") for cell in (f"`{key}`", default, meaning))
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def _help_sections(command: Any, name: str, parent: Any = None) -> Iterator[str]:
+    """The width is fixed, so that the page doesn't depend on the terminal."""
+    context = command.context_class(command, parent, name, terminal_width=110, **command.context_settings)
+    level = "###" if parent and parent.parent else "##"
+    yield f"{level} {context.command_path}\n\n```text\n{command.get_help(context)}\n```\n"
+    for inner_name, inner in getattr(command, "commands", {}).items():
+        if not inner.hidden:
+            yield from _help_sections(inner, inner_name, context)
 
 
 if __name__ == "__main__":
