@@ -113,7 +113,8 @@ def test_the_demo_runs_the_whole_loop_and_leaves_nothing_behind(patmd, kafka, tm
     command = [sys.executable, "-m", "ops", "demo"]
     for path, opening in ((None, "Apache Kafka is running"), (str(ROOT / "docs"), "Running without a broker")):
         hidden = {"PATH": path, "JAVA_HOME": ""} if path else {}
-        environment = patmd.environment(encoders__url=None) | hidden | {"TMPDIR": str(scratch)}
+        own_encoders = {} if path else {"encoders__url": None}  # Loading them is slow, and once is enough.
+        environment = patmd.environment(**own_encoders) | hidden | {"TMPDIR": str(scratch)}
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         for words in (opening, "ALLOW", "REVIEW", "decided by moderator", "NEW", "decided by precedent"):

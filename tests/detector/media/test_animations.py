@@ -94,9 +94,9 @@ async def test_frames_past_the_budget_are_unseen(load, animate, limit):
 async def test_work_is_bounded_on_half_a_million_frames(load):
     head = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff"
     frame = b",\0\0\0\0\1\0\1\0\0\2\2\x44\1\0"
-    content = await load(head + frame * 500_000 + b";")
+    content = await load(head + frame * 500_000 + b";", max_scanned_frames=200)
     assert len(content.pictures) == 1
-    assert "from frame 2,001 on" in content.unseen[0].message
+    assert "from frame 201 on" in content.unseen[0].message
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG"])
