@@ -22,6 +22,12 @@ from detector.quick.look import Cut
 from detector.settings import ThresholdSettings
 from detector.store.cases import WHOLE_POST
 
+_MOST_HOLDS = 20
+_MOST_IN_AN_ERROR = 5
+_EMPTY = Problem(code="empty", message="the post has no text and no image")
+_EDITED = Hold(EDITED_AFTER_REMOVAL, "the post has changed since it was removed, and no harm was found in it now")
+_EVIDENCE = ("judge", "tree", "patterns", "guidance_id", "error")
+
 
 def decide(ruling: Ruling | None, score: Score | None, holds: Sequence[Hold]) -> Action:
     """`holds` leaves out those that the ruling's person was shown. A post with no ruling and no score is held."""
@@ -37,13 +43,6 @@ def decide(ruling: Ruling | None, score: Score | None, holds: Sequence[Hold]) ->
     if score and score.label == "benign" and not holds:
         return "allow"
     return "review"
-
-
-_MOST_HOLDS = 20
-_MOST_IN_AN_ERROR = 5
-_EMPTY = Problem(code="empty", message="the post has no text and no image")
-_EDITED = Hold(EDITED_AFTER_REMOVAL, "the post has changed since it was removed, and no harm was found in it now")
-_EVIDENCE = ("judge", "tree", "patterns", "guidance_id", "error")
 
 
 def unknown_fields(post: Post) -> list[str]:
@@ -62,6 +61,14 @@ class VerdictBuilder:
     """What was loaded, but the judge can't read."""
     noticed: tuple[Hold, ...] = ()
     """The holds that aren't an unseen part."""
+
+    @property
+    def policy_name(self) -> str:
+        return self.policy if isinstance(self.policy, str) else self.policy.name
+
+    @property
+    def policy_version(self) -> str:
+        return "" if isinstance(self.policy, str) else self.policy.version
 
     @property
     def holds(self) -> list[Hold]:
@@ -148,7 +155,7 @@ class VerdictBuilder:
         score, rationale, unseen = scored.score, scored.rationale, self._unseen()
         holds = [*self.holds, *scored.holds]
         for hold in self.noticed:
-            rationale = f"A moderator should look, as {hold.message}. {rationale}"
+            rationale = _held(hold, rationale)
         if unseen and score.label == "benign":  # That says nothing of the whole post, so it gets no label.
             rationale = f"Part of the post went unseen ({unseen.message}). Of the rest: {rationale}"
             return self._verdict(None, score, holds, "error", rationale, revision).model_copy(update={"error": unseen})
@@ -179,15 +186,13 @@ class VerdictBuilder:
         rationale: str,
         revision: int,
     ) -> Verdict:
-        policy = self.policy
-        name, version = (policy, "") if isinstance(policy, str) else (policy.name, policy.version)
         return Verdict(
             id=uuid.uuid4().hex,
             post_id=self.post.id,
             author=self.post.author,
             content_hash=self.content.hash,
-            policy=name,
-            policy_version=version,
+            policy=self.policy_name,
+            policy_version=self.policy_version,
             action=decide(ruling, score, holds),
             holds=_listed(holds),
             decided_by=decided_by,
@@ -196,6 +201,24 @@ class VerdictBuilder:
             warnings=[*unknown_fields(self.post), *self.content.warnings],
             meta=self.post.meta,
         )
+
+
+def with_hold(verdict: Verdict, hold: Hold) -> Verdict:
+    """For a hold that is noticed after the post was judged. It doubts nothing, so a block stays as it is."""
+    if verdict.action == "block":
+        return verdict
+    score = Score(verdict.label, verdict.score) if verdict.label else None
+    holds = [hold, *map(Hold.of, verdict.holds)]
+    changes = {
+        "action": decide(None, score, holds),
+        "holds": _listed(holds),
+        "rationale": _held(hold, verdict.rationale),
+    }
+    return verdict.model_copy(update=changes)
+
+
+def _held(hold: Hold, rationale: str) -> str:
+    return f"A moderator should look, as {hold.message}. {rationale}"
 
 
 def _finds_harm(verdict: Verdict) -> bool:

@@ -85,7 +85,7 @@ class Walk:
         taken = await review(self.parts, label, post_id, **said)
         if label == "benign":
             self.removals.pop(post_id, None)
-        elif reviewer == "lea" or not await self.was_approved_by_a_lead(post_id):
+        elif taken.case.label == "harmful":  # Otherwise a lead has approved that very edit, and outranks it.
             self.removals[post_id] = reviewer, taken.case.policy
 
     async def was_approved_by_a_lead(self, post_id):

@@ -5,12 +5,14 @@
 3. Of the cases of identical posts: the same two rules. A benign one that has a harmful one of its own rank against it
    is disputed, and allows nothing. Of an earlier version of the policy only a removal counts, and only if the present
    version has no case.
-4. On a post: a removal of any of its edits, until an approval outranks it. Then an approval of the edit as it is.
+4. On a post: a removal of any of its edits, until a later approval of as high an authority. Then an approval of the
+   edit as it is.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 from detector.holds import DISPUTED, POLICY_CHANGED, Hold
@@ -70,10 +72,6 @@ class OwnRuling:
     @property
     def is_removal(self) -> bool:
         return self.case.label == "harmful"
-
-    @property
-    def rank(self) -> tuple[int, datetime]:
-        return self.review.authority, self.review.reviewed_at
 
 
 def upheld(reviews: Iterable[StoredReview]) -> list[StoredReview]:
@@ -147,8 +145,9 @@ class PostReviews:
         removals = [each for each in said if each.is_removal]
         standing = [each for each in removals if not any(_overturns(approval, each) for approval in approvals)]
         if standing:
-            removal = max(standing, key=lambda each: (each.edit_was_seen, each.case.policy == policy, each.rank))
-            seen_since = any(each.edit_was_seen and each.rank[1] >= removal.rank[1] for each in said)
+            removal = max(standing, key=partial(_closeness, policy))
+            removed_at = removal.review.reviewed_at
+            seen_since = any(each.edit_was_seen and each.review.reviewed_at >= removed_at for each in said)
             return replace(removal, edit_was_seen=seen_since)
         for each in approvals:
             if each.edit_was_seen and each.case.policy == policy and policy_version in (None, each.case.policy_version):
@@ -174,9 +173,15 @@ class PostReviews:
         return words
 
 
+def _closeness(policy: str, removal: OwnRuling) -> tuple[bool, bool, int, datetime]:
+    """Of several removals that stand, the verdict cites the one that is most about this edit and this policy."""
+    return removal.edit_was_seen, removal.case.policy == policy, removal.review.authority, removal.review.reviewed_at
+
+
 def _overturns(approval: OwnRuling, removal: OwnRuling) -> bool:
     """Approving an edit that is long gone says nothing of the post, and no edit's approval covers the removed words."""
-    if approval.rank <= removal.rank:
+    is_later = approval.review.reviewed_at > removal.review.reviewed_at
+    if not is_later or approval.review.authority < removal.review.authority:
         return False
     if approval.case.policy == WHOLE_POST and removal.case.policy != WHOLE_POST:
         return False

@@ -2,10 +2,9 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -15,15 +14,12 @@ from detector import telemetry
 from detector.concurrency import SharedWork
 from detector.content import Content
 from detector.decision import VerdictBuilder, unknown_fields
-from detector.evidence import precedent
-from detector.evidence.authority import OwnRuling, PostReviews, Precedent
 from detector.live import rulings
 from detector.live.threads import Threads
 from detector.media import failures
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
-from detector.policies import Policy
-from detector.store import contents, precedents, refetch, replies, revisions, statistics, tombstones
+from detector.store import contents, refetch, replies, revisions, statistics, tombstones
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
@@ -55,7 +51,6 @@ class RepeatedPosts:
 
 
 FIRST_REFETCH = timedelta(seconds=15)
-_Search = Callable[[Policy, Content], precedent.Search]
 _ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
 
 
@@ -109,9 +104,7 @@ class _Past:
     outdated: bool
     given: list[Verdict]
     erased_at: datetime | None
-    said: PostReviews
-    latest: dict[str, Verdict]
-    """By policy, its last verdict. Looked up only if it has been reviewed."""
+    reviewed: rulings.Reviewed
 
 
 class Recorder:
@@ -148,7 +141,7 @@ class Recorder:
         verdicts, open_names = [], []
         for name in self.detector.policies.names_for(post.policies):
             builder = self._builder(post, content, name)
-            own = _ruling(builder, past)
+            own = past.reviewed.ruling(builder)
             if own and own.edit_was_seen:
                 verdicts.append(builder.by_moderator(own))
             else:
@@ -186,7 +179,7 @@ class Recorder:
         erased = tombstones.times(
             connection, [(each.post.id, each.post.author, each.arrival.time) for each in deliveries]
         )
-        reviewed = rulings.of_posts(connection, states)
+        reviewed = rulings.of_arrivals(connection, self.ledger, states)
         pasts = []
         for each, erased_at in zip(deliveries, erased, strict=True):
             post, state = each.post, states[each.post.id]
@@ -196,9 +189,7 @@ class Recorder:
                 outdated = any(time and time > each.arrival.time for time in edited)
             if each.replaces:
                 outdated = not each.replaces <= {v.id for v in rulings.replaceable(connection, self.ledger, post.id)}
-            said = reviewed[post.id]
-            latest = rulings.latest(connection, self.ledger, post.id) if said.reviews else {}
-            pasts.append(_Past(state, outdated, given[post.id], erased_at, said, latest))
+            pasts.append(_Past(state, outdated, given[post.id], erased_at, reviewed[post.id]))
         return pasts
 
     def _check(
@@ -234,14 +225,18 @@ class Recorder:
         # While the model ran, another worker, a moderator or an erasure may have got there first.
         # With an unknown parent locked too, either it finds this reply stored, or this reply finds it.
         parents = {post_id for each in batch for post_id in each.content.unknown_context}
-        checks = self._check(connection, [each.delivery for each in batch], parents)
-        revision, search = revisions.head(connection).revision, cache(partial(precedent.search, connection))
+        deliveries = [each.delivery for each in batch]
+        checks = self._check(connection, deliveries, parents)
+        last_look = rulings.LastLook(
+            connection, self.ledger, self.detector.policies, [each.post.id for each in deliveries]
+        )
 
         outcomes, entries, kept = [], [], {}
         for each, (settled, past) in zip(batch, checks, strict=True):
-            verdicts = [] if settled else self._with_own_rulings(each, past)
-            if verdicts and each.revision != revision:
-                verdicts = self._with_precedents(connection, each, verdicts, search)
+            verdicts: list[Verdict] | None = []
+            if not settled:
+                post, again = each.delivery.post, bool(each.delivery.replaces)
+                verdicts = last_look.apply(post, each.content, each.verdicts, past.reviewed, each.revision, again)
             outcomes.append(_FALLEN if verdicts is None else settled)
             for verdict in replies.fit_to_store(connection, each.content, verdicts or []):
                 entries.append(_entry(verdict, each.delivery))
@@ -251,11 +246,11 @@ class Recorder:
         contents.save(connection, *kept.values())
         statistics.add(connection, self.ledger.name, (call for each in batch for call in each.calls))
         stored = defaultdict(list)
-        again = {each.delivery.post.id for each in batch if each.delivery.replaces}
-        deleted = [each.delivery.post.id for each in batch if each.delivery.post.deleted]
+        judged_again = {each.post.id for each in deliveries if each.replaces}
+        deleted = [each.post.id for each in deliveries if each.post.deleted]
         for verdict in self.ledger.append(connection, *entries, deleted=deleted):
             stored[verdict.post_id].append(verdict)
-            if verdict.post_id in again:
+            if verdict.post_id in judged_again:
                 self.ledger.publish_later(connection, verdict)
             elif verdict.source is None:
                 self.ledger.follow_up(connection, verdict)
@@ -264,42 +259,6 @@ class Recorder:
             known or Outcome(stored[each.delivery.post.id], replies=tuple(due[each.delivery.post.id]))
             for each, known in zip(batch, outcomes, strict=True)
         ]
-
-    def _with_own_rulings(self, judged: _Judged, past: _Past) -> list[Verdict] | None:
-        """The verdicts, as the post's own reviews now have them. None if one that it rests on was withdrawn."""
-        post, content = judged.delivery.post, judged.content
-        found: dict[str, Verdict | None] = {verdict.policy: verdict for verdict in judged.verdicts}
-        if found and not judged.delivery.replaces:  # Asking for other policies doesn't shake a removal off.
-            found = found | {name: found.get(name) for name in past.said.removed_under(content.hash)}
-        verdicts = []
-        for name, verdict in found.items():
-            builder = self._builder(post, content, name)
-            own = _ruling(builder, past)
-            was_ruled = verdict is not None and verdict.decided_by == "moderator"
-            if own and (own.edit_was_seen or not was_ruled):
-                verdicts.append(builder.by_moderator(own, verdict))
-            elif verdict and not was_ruled:
-                verdicts.append(verdict)
-            else:
-                return None
-        return verdicts
-
-    def _with_precedents(
-        self, connection: Connection, judged: _Judged, verdicts: list[Verdict], search: _Search
-    ) -> list[Verdict] | None:
-        """The same for reviews of its copies, which came while it was judged. None if it has to be judged again."""
-        current = []
-        for verdict in verdicts:
-            policy = self.detector.policies.find(verdict.policy)
-            if policy and verdict.decided_by != "moderator":
-                found = search(policy, judged.content).found
-                if isinstance(found, Precedent):
-                    ruled = VerdictBuilder(judged.delivery.post, judged.content, policy).by_precedent(found)
-                    verdict = ruled.model_copy(update={"audit": verdict.audit})
-                elif (found and verdict.action == "allow") or _precedent_changed(connection, verdict):
-                    return None
-            current.append(verdict)
-        return current
 
     def _replies_due(self, connection: Connection, post_ids: Collection[str]) -> defaultdict[str, list[str]]:
         """Queues the replies that were judged without one of those posts. Lists each under itself and its parent."""
@@ -326,16 +285,6 @@ class Recorder:
     def _errors(self, post: Post, content: Content) -> list[Verdict]:
         names = self.detector.policies.names_for(post.policies)
         return [self._builder(post, content, name).by_error(None, 0) for name in names]
-
-
-def _ruling(builder: VerdictBuilder, past: _Past) -> OwnRuling | None:
-    name = builder.policy if isinstance(builder.policy, str) else builder.policy.name
-    return rulings.on_arrival(past.said, builder.policy, builder.content, past.latest.get(name))
-
-
-def _precedent_changed(connection: Connection, verdict: Verdict) -> bool:
-    case_id = verdict.precedent_case_id
-    return case_id is not None and precedents.case_changed_since(connection, case_id, verdict.kb_revision)
 
 
 def _entry(verdict: Verdict, delivery: Delivery) -> tuple[Verdict, Arrival]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from detector.concurrency import together
 from detector.content import Content
 from detector.live.recorder import FIRST_REFETCH, Delivery, Recorder
-from detector.live.rulings import replaceable
+from detector.live.rulings import of_post, replaceable
 from detector.media.failures import any_temporary
 from detector.messages import Post, Verdict
 from detector.store import contents, refetch, tasks
@@ -25,6 +25,8 @@ class _Stored:
     content: Content
     message: refetch.KeptPost | None
     posted_at: datetime
+    is_removed: bool
+    """Under another policy. It then stays as it was seen, so that an appeal is about one edit under all."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Rejudger:
 
     @staticmethod
     def _may_yet_load(stored: _Stored, content: Content) -> bool:
-        return stored.message is not None and any_temporary(content.unseen)
+        return stored.message is not None and not stored.is_removed and any_temporary(content.unseen)
 
     async def _refetch(self, task: tasks.Task) -> None:
         if not await self.if_more_is_seen(str(task.post_id)):
@@ -97,9 +99,12 @@ class Rejudger:
         entries = sorted(self.ledger.entries(connection, post_id), key=lambda entry: entry.verdict.judged_at)
         times = [each.posted_at for each in entries if each.posted_at and each.verdict.content_hash == content.hash]
         message = refetch.kept(connection, self.ledger.name, post_id, content.hash)
-        return _Stored(verdicts, content, message, times[-1] if times else datetime.now(UTC))
+        is_removed = bool(of_post(connection, post_id).removed_under(content.hash))
+        return _Stored(verdicts, content, message, times[-1] if times else datetime.now(UTC), is_removed)
 
     async def _fetched(self, stored: _Stored) -> Content:
+        if stored.is_removed:
+            return stored.content
         if not stored.message:
             return await self.recorder.threads.with_context(stored.content)
         return await self.recorder.threads.load(stored.message.post, None, stored.message.left_out)

@@ -1,27 +1,25 @@
-"""What people have decided on the posts in the ledger themselves, and what that leaves open to a new judgment."""
+"""Applying people's decisions to the posts in the ledger, and what those leave open to a new judgment."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 from detector.content import Content
-from detector.evidence.authority import OwnRuling, PostReviews
-from detector.messages import Verdict
-from detector.policies import Policy
-from detector.store import cases, reviews
+from detector.decision import VerdictBuilder, with_hold
+from detector.evidence import precedent
+from detector.evidence.authority import OwnRuling, PostReviews, Precedent
+from detector.holds import EDITED_AFTER_REMOVAL, Hold
+from detector.messages import Post, Verdict
+from detector.policies import Policies, Policy
+from detector.store import cases, precedents, reviews, revisions
 from detector.store.database import Connection
 from detector.store.ledger import Ledger
 
-
-def of_posts(connection: Connection, post_ids: Collection[str]) -> dict[str, PostReviews]:
-    found = dict.fromkeys(post_ids, PostReviews())
-    known = cases.of_posts(connection, post_ids)
-    for post_id in {case.post_id for case in known}:
-        own = [case for case in known if case.post_id == post_id]
-        found[post_id] = PostReviews(own, reviews.of_post(connection, post_id))
-    return found
+_EDITED_COPY = Hold(EDITED_AFTER_REMOVAL, "it has changed since it was blocked as a copy of a removed post")
 
 
 def of_post(connection: Connection, post_id: str) -> PostReviews:
-    return of_posts(connection, [post_id])[post_id]
+    return PostReviews(cases.of_posts(connection, [post_id]), reviews.of_post(connection, post_id))
 
 
 def latest(connection: Connection, ledger: Ledger, post_id: str) -> dict[str, Verdict]:
@@ -34,17 +32,84 @@ def current_edit(verdicts: Collection[Verdict]) -> str | None:
     return max(verdicts, key=lambda verdict: verdict.judged_at).content_hash if verdicts else None
 
 
-def on_arrival(said: PostReviews, policy: Policy | str, content: Content, last: Verdict | None) -> OwnRuling | None:
-    """The ruling that applies to a post that comes, or comes again. `last` is its verdict so far.
+@dataclass(frozen=True)
+class Reviewed:
+    """What people have said of a post that comes, or comes again."""
 
-    An approval covers no unseen part, which may have changed, and no hold that has yet to be answered.
-    """
-    name, version = (policy, "") if isinstance(policy, str) else (policy.name, policy.version)
-    own = said.ruling(name, content.hash, version)
-    if own is None or own.is_removal:
-        return own
-    still_held = last is not None and last.content_hash == content.hash and bool(last.holds)
-    return None if content.unseen or still_held else own
+    said: PostReviews = field(default_factory=PostReviews)
+    latest: Mapping[str, Verdict] = field(default_factory=dict)
+
+    def ruling(self, builder: VerdictBuilder) -> OwnRuling | None:
+        """An approval covers no unseen part, which may have changed, and no hold that has yet to be answered."""
+        content, last = builder.content, self.latest.get(builder.policy_name)
+        own = self.said.ruling(builder.policy_name, content.hash, builder.policy_version)
+        if own is None or own.is_removal:
+            return own
+        still_held = last is not None and last.content_hash == content.hash and bool(last.holds)
+        return None if content.unseen or still_held else own
+
+
+def of_arrivals(connection: Connection, ledger: Ledger, post_ids: Collection[str]) -> dict[str, Reviewed]:
+    """One query, unless some of the posts have been reviewed."""
+    found = dict.fromkeys(post_ids, Reviewed())
+    for post_id in {case.post_id for case in cases.of_posts(connection, post_ids)}:
+        found[post_id] = Reviewed(of_post(connection, post_id), latest(connection, ledger, post_id))
+    return found
+
+
+class LastLook:
+    """Brings judged posts' verdicts into line with people's decisions, in the transaction that stores them."""
+
+    def __init__(self, connection: Connection, ledger: Ledger, policies: Policies, post_ids: Collection[str]) -> None:
+        self._connection, self._policies = connection, policies
+        self._revision = revisions.head(connection).revision
+        self._copies = precedents.removed_as_copies(connection, ledger.name, post_ids)
+        self._search = cache(partial(precedent.search, connection))  # In a raid, a batch is all one content.
+
+    def apply(
+        self,
+        post: Post,
+        content: Content,
+        judged: Sequence[Verdict],
+        reviewed: Reviewed,
+        revision: int | None,
+        again: bool,
+    ) -> list[Verdict] | None:
+        """None if a decision that a verdict rests on has changed since `revision`, so that it must be judged anew.
+
+        A post that is judged `again` keeps to the policies that were chosen for that.
+        """
+        found: dict[str, Verdict | None] = {verdict.policy: verdict for verdict in judged}
+        if found and not again:  # Asking for other policies doesn't shake a removal off.
+            found |= {name: found.get(name) for name in reviewed.said.removed_under(content.hash)}
+        verdicts = []
+        for name, verdict in found.items():
+            builder = VerdictBuilder(post, content, self._policies.find(name) or name)
+            own = reviewed.ruling(builder)
+            if verdict and verdict.decided_by == "moderator":
+                verdict = builder.by_moderator(own) if own and own.edit_was_seen else None
+            elif own:
+                verdict = builder.by_moderator(own, verdict)
+            elif verdict:
+                verdict = self._as_a_copy(builder, verdict, revision)
+            if verdict is None:
+                return None
+            verdicts.append(verdict)
+        return verdicts
+
+    def _as_a_copy(self, builder: VerdictBuilder, verdict: Verdict, revision: int | None) -> Verdict | None:
+        if revision != self._revision and isinstance(builder.policy, Policy):
+            found = self._search(builder.policy, builder.content).found
+            if isinstance(found, Precedent):
+                verdict = builder.by_precedent(found).model_copy(update={"audit": verdict.audit})
+            elif (found and verdict.action == "allow") or self._precedent_changed(verdict):
+                return None
+        was_blocked_as = self._copies.get((verdict.post_id, verdict.policy), verdict.content_hash)
+        return verdict if was_blocked_as == verdict.content_hash else with_hold(verdict, _EDITED_COPY)
+
+    def _precedent_changed(self, verdict: Verdict) -> bool:
+        case_id = verdict.precedent_case_id
+        return case_id is not None and precedents.case_changed_since(self._connection, case_id, verdict.kb_revision)
 
 
 def replaceable(connection: Connection, ledger: Ledger, post_id: str) -> list[Verdict]:

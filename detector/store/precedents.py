@@ -8,7 +8,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from detector.content import Content
-from detector.holds import RESEMBLES_REMOVED
+from detector.holds import EDITED_AFTER_REMOVAL, RESEMBLES_REMOVED
 from detector.messages import Action, Label, Verdict
 from detector.store import cases, tables
 from detector.store.cases import Case
@@ -157,6 +157,17 @@ def stale_verdicts(connection: sa.Connection, ledger: str, policy: str, content_
         wrong = (by_precedent & ~upheld) | (verdict.action != due)
     query = sa.select(verdict.id).where(_replaceable(ledger), verdict.policy == policy)
     return list(connection.scalars(query.where(verdict.content_hash == content_hash, wrong)))
+
+
+def removed_as_copies(
+    connection: sa.Connection, ledger: str, ids: Collection[str]
+) -> dict[tuple[str, str], str | None]:
+    """By post id and policy, the hash that precedent last blocked. None if it has been edited since, and waits."""
+    is_blocked = sa.and_(verdict.decided_by == "precedent", verdict.action == "block")
+    query = sa.select(verdict.post_id, verdict.policy, sa.case((is_blocked, verdict.content_hash)))
+    query = query.where(verdict.post_id.in_(ids), verdict.ledger == ledger, is_latest())
+    rows = connection.execute(query.where(is_blocked | has_hold(EDITED_AFTER_REMOVAL)))
+    return {(post_id, policy): content_hash for post_id, policy, content_hash in rows}
 
 
 def post_ids(connection: sa.Connection, verdict_ids: Collection[str]) -> list[str]:

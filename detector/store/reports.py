@@ -12,7 +12,10 @@ from detector.store.database import upsert
 from detector.store.ledger import Ledger
 
 _report = tables.reports.c
-WAITS_FOR_ITS_POST = "the ledger has no such post yet: the report is kept, and counts once the post comes"
+WAITS_FOR_ITS_POST = (
+    "the ledger has no such post: the report is kept, and counts once the post comes. "
+    "If the post is older than ledger.retention_days, send it again"
+)
 PATMD = "patmd"
 """The reporter of an escalation that no person made."""
 
@@ -62,14 +65,15 @@ def add(
 
 
 def questions_about(connection: sa.Connection, ledger: str, wording: str) -> list[Question]:
-    """Those on posts with that wording."""
+    """Those on posts with that wording. One whose card went unanswered, as its post was deleted, doesn't count."""
     stored, waiting = tables.contents.c, tables.waiting.c
     worded = sa.select(tables.verdicts.c.post_id).join(tables.contents, stored.hash == tables.verdicts.c.content_hash)
     worded = worded.where(stored.wording == wording)
     is_open = sa.exists().where(waiting.post_id == _report.post_id, waiting.lane == int(cards.Lane.ESCALATED))
     ours = (_report.ledger == ledger, _report.kind == "escalation", _report.reporter == PATMD)
     query = sa.select(_report.post_id, is_open).where(_report.post_id.in_(worded), *ours)
-    return [Question(*row) for row in connection.execute(query)]
+    is_answered = sa.exists().where(tables.reviews.c.post_id == _report.post_id)
+    return [Question(*row) for row in connection.execute(query.where(is_open | is_answered))]
 
 
 def forget_reporters(connection: sa.Connection, reporters: list[str]) -> None:

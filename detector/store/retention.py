@@ -43,25 +43,23 @@ async def sweep(database: Database, ledger: str, kept: timedelta, unsent_too: bo
     if unsent_too:
         for chunk in chunks(await database.read(_awaited_by_no_one, ledger, before)):
             await database.write(mark_published, *chunk)
-    while await database.write(expire, ledger, before):
-        pass
+    # Each batch is chosen with no lock, as the search passes over every old post that still waits.
+    while post_ids := await database.read(_with_old_verdicts, ledger, before):
+        await database.write(_expire_verdicts, ledger, before, post_ids)
+    while post_ids := await database.read(_idle_posts, ledger, before):
+        await database.write(_expire_posts, ledger, before, post_ids)
+    await database.write(_expire_the_rest, ledger, before)
+    while hashes := await database.read(_unused_contents, before):
+        await database.write(contents.drop_unused, hashes)
 
 
-def expire(connection: sa.Connection, ledger: str, before: datetime) -> int:
-    """Deletes one batch of what is older, and returns how many rows that took. Call it until that is 0."""
-    return (
-        _expire_verdicts(connection, ledger, before)
-        or _expire_posts(connection, ledger, before)
-        or _expire_the_rest(connection, ledger, before)
-    )
+def _with_old_verdicts(connection: sa.Connection, ledger: str, before: datetime) -> list[str]:
+    oldest = sa.select(verdict.post_id).where(_is_due(ledger, before)).order_by(verdict.judged_at).limit(_BATCH)
+    return list(set(connection.scalars(oldest)))
 
 
-def _expire_verdicts(connection: sa.Connection, ledger: str, before: datetime) -> int:
+def _expire_verdicts(connection: sa.Connection, ledger: str, before: datetime, post_ids: list[str]) -> None:
     due = _is_due(ledger, before)
-    oldest = sa.select(verdict.post_id).where(due).order_by(verdict.judged_at).limit(_BATCH)
-    post_ids = set(connection.scalars(oldest))
-    if not post_ids:
-        return 0
     # A report may be putting one of them in the queue. Once the locks are ours, the second look sees that.
     theirs = sa.select(post.post_id).where(post.ledger == ledger, post.post_id.in_(post_ids))
     connection.execute(theirs.order_by(post.post_id).with_for_update(key_share=True)).all()
@@ -72,15 +70,18 @@ def _expire_verdicts(connection: sa.Connection, ledger: str, before: datetime) -
     for chunk in chunks(verdict_ids):
         connection.execute(sa.delete(tables.verdicts).where(verdict.id.in_(chunk)))
     cards.recount(connection, touched)
-    return len(post_ids)
 
 
 def _is_due(ledger: str, before: datetime) -> Condition:
     """Of a verdict. A post that waits for more than an audit keeps all of its own, as the moderator needs its story."""
     waiting, earlier = tables.waiting.c, tables.verdicts.alias().c
-    waits = sa.exists().where(
-        waiting.post_id == verdict.post_id, waiting.ledger == verdict.ledger, waiting.lane != int(Lane.AUDIT)
+    flag = tables.verdicts.alias().c
+    # No review can answer a verdict under a policy that doesn't exist, or one on an erased post.
+    can_be_decided = sa.exists().where(
+        flag.id == waiting.verdict_id, ~flag.holds.startswith("unknown_policy"), flag.holds != "erased"
     )
+    own = (waiting.post_id == verdict.post_id, waiting.ledger == verdict.ledger)
+    waits = sa.exists().where(*own, waiting.lane != int(Lane.AUDIT), can_be_decided)
     unsent = sa.exists().where(tables.outbox.c.verdict_id == verdict.id)
     # An earlier verdict that outlived this one would pass for the post's latest.
     same = (earlier.post_id == verdict.post_id, earlier.ledger == verdict.ledger, earlier.policy == verdict.policy)
@@ -89,19 +90,23 @@ def _is_due(ledger: str, before: datetime) -> Condition:
     return sa.and_(verdict.ledger == ledger, verdict.judged_at < before, ~waits, ~unsent, ~follows_a_kept_one)
 
 
-def _expire_posts(connection: sa.Connection, ledger: str, before: datetime) -> int:
-    """Their reports go with them."""
-    idle = sa.and_(post.ledger == ledger, post.seen_at < before)
+def _is_idle(ledger: str, before: datetime) -> Condition:
     judged = sa.exists().where(verdict.post_id == post.post_id, verdict.ledger == ledger)
     # While a reply keeps it as context, erasing its author has to find it.
     is_context = sa.exists().where(tables.contexts.c.post_id == post.post_id, tables.contexts.c.shown.is_not(None))
-    ids = connection.scalars(sa.select(post.post_id).where(idle, ~judged, ~is_context).limit(_BATCH)).all()
-    if not ids:
-        return 0
-    return connection.execute(sa.delete(tables.posts).where(idle, post.post_id.in_(ids))).rowcount
+    return sa.and_(post.ledger == ledger, post.seen_at < before, ~judged, ~is_context)
 
 
-def _expire_the_rest(connection: sa.Connection, ledger: str, before: datetime) -> int:
+def _idle_posts(connection: sa.Connection, ledger: str, before: datetime) -> list[str]:
+    return list(connection.scalars(sa.select(post.post_id).where(_is_idle(ledger, before)).limit(_BATCH)))
+
+
+def _expire_posts(connection: sa.Connection, ledger: str, before: datetime, post_ids: list[str]) -> None:
+    """Their reports go with them."""
+    connection.execute(sa.delete(tables.posts).where(post.post_id.in_(post_ids), _is_idle(ledger, before)))
+
+
+def _expire_the_rest(connection: sa.Connection, ledger: str, before: datetime) -> None:
     attempt, task, calls = tables.attempts.c, tables.tasks.c, tables.model_calls.c
     # These count crashes for any consumer, so a group with a very short retention mustn't reset another's count.
     abandoned = min(before, datetime.now(UTC) - timedelta(days=1))
@@ -109,8 +114,11 @@ def _expire_the_rest(connection: sa.Connection, ledger: str, before: datetime) -
     own_tasks = sa.and_(task.kind.in_(["handed", "fetch"]), task.scope == ledger)
     connection.execute(sa.delete(tables.tasks).where(own_tasks, task.added_at < before))
     connection.execute(sa.delete(tables.model_calls).where(calls.ledger == ledger, calls.made_at < before))
+
+
+def _unused_contents(connection: sa.Connection, before: datetime) -> list[str]:
     stale = sa.select(content.hash).where(content.used_at < before, contents.unused()).limit(_BATCH)
-    return contents.drop_unused(connection, connection.scalars(stale).all())
+    return list(connection.scalars(stale))
 
 
 def _awaited_by_no_one(connection: sa.Connection, ledger: str, before: datetime) -> list[str]:

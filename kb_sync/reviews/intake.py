@@ -30,6 +30,7 @@ log = telemetry.logger(__name__)
 
 _NO_POLICY = Policy.model_construct(name=WHOLE_POST, version="", definition="")
 _EVERYDAY = "other authors' copies of these few words have stood for over a day, so a lead decides on those"
+_FOR_EVER = timedelta(days=36_500)
 
 
 @dataclass(frozen=True)
@@ -102,16 +103,16 @@ class ReviewIntake:
     ) -> ReviewOutcome:
         """The one transaction that checks the review and stores it, under each policy that it is about."""
         content = material.content
-        settling.lock(connection, review.post_id, self.ledger)
+        ledgers = settling.lock(connection, review.post_id, self.ledger)
         current = rulings.current_edit(rulings.latest(connection, self.ledger, review.post_id).values())
         review = replace(review, of_current_edit=current in (None, content.hash))
-        first, *others = self._by_policy(connection, review, content, has_reason)
-        everyday = None
+        first, *others = self._by_policy(connection, ledgers, review, content, has_reason)
+        everyday = []
         if first.label == "harmful" and first.precedent:
             about = (first.policy, first.post_id, content, first.authority)
-            everyday = lookup.everyday_text(connection, self.ledger, *about)
-        if everyday:
-            self.ledger.lock(connection, everyday.copy)
+            everyday = [*filter(None, (lookup.everyday_text(connection, ledger, *about) for ledger in ledgers))]
+        for text in everyday:
+            text.ledger.lock(connection, text.copy)
         revisions.lock(connection)  # After the posts, as every writer does.
         if self.check and review.label:
             for each in (first, *others):
@@ -121,24 +122,34 @@ class ReviewIntake:
             first = replace(first, precedent=False, teaches=False)
         outcomes = [self.store(connection, each, author, material) for each in (first, *others)]
         taken = next((each for each in outcomes if each.outcome == "learned"), outcomes[0])
-        if everyday and taken.outcome == "learned":
-            lookup.ask_a_lead(connection, self.ledger, first.policy, everyday)
-            return replace(taken, reason=_EVERYDAY)
-        return taken
+        if not everyday or taken.outcome != "learned":
+            return taken
+        for text in everyday:
+            lookup.ask_a_lead(connection, first.policy, text)
+        return replace(taken, reason=_EVERYDAY)
 
     def _by_policy(
-        self, connection: Connection, review: StoredReview, content: Content, has_reason: bool
+        self, connection: Connection, ledgers: list[Ledger], review: StoredReview, content: Content, has_reason: bool
     ) -> list[StoredReview]:
+        """A review that names no policy, as one for each that it answers."""
         if review.policy != WHOLE_POST:
             return [review]
-        under_each = []
-        for name in lookup.policies_answered(connection, self.ledger, review, content.hash, has_reason):
-            if name != WHOLE_POST and self.policies.find(name):
-                case_id = cases.case_id(name, review.post_id, content.hash)
-                under_each.append(replace(review, id=digest(review.id, name), case_id=case_id, policy=name))
-            elif name == WHOLE_POST or review.label == "harmful":  # This worker may lack the policy that flagged it.
-                return [*under_each, replace(review, precedent=False, teaches=False)]
-        return under_each
+        names = lookup.policies_answered(connection, ledgers, review, content.hash, has_reason)
+        if not names:  # A retraction that has overtaken what it withdraws.
+            names = {WHOLE_POST, *(policy.name for policy in self.policies.enabled)}
+        known = sorted(name for name in names if self.policies.find(name))
+        under_each = [
+            replace(
+                review,
+                id=digest(review.id, name),
+                case_id=cases.case_id(name, review.post_id, content.hash),
+                policy=name,
+            )
+            for name in known
+        ]
+        if len(known) < len(names):  # Also for a policy that only another worker has.
+            return [*under_each, replace(review, precedent=False, teaches=False)]
+        return [replace(under_each[0], id=review.id), *under_each[1:]]  # A redelivery is known by that id.
 
     def store(
         self,
@@ -159,7 +170,7 @@ class ReviewIntake:
         if case := taken.case:
             bears_on = self.policies.enabled if policy is _NO_POLICY else [policy]
             # A shadow group that shares the store may be the first to read a review of production's.
-            issued = {each: settling.follow(connection, each, case, bears_on) for each in ledgers}
+            issued = {each: settling.follow(connection, each, case, bears_on, review.id) for each in ledgers}
             if verdicts := issued[self.ledger]:
                 settles = taken.settles or int(case.review_id is not None)
                 taken = replace(taken, outcome="learned", verdict=verdicts[0], settles=settles)
@@ -266,9 +277,6 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
         wants_pattern=case.wants_pattern or contradicts,
         audited=case.audited or any(verdict.audit for verdict in verdicts),
     )
-
-
-_FOR_EVER = timedelta(days=36_500)
 
 
 @dataclass(frozen=True)

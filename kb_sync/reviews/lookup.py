@@ -11,6 +11,7 @@ from detector.evidence import authority
 from detector.evidence.authority import Ruling
 from detector.holds import waits
 from detector.letters import normalised
+from detector.live import rulings
 from detector.messages import LABELS, Label, Post, Review, Verdict
 from detector.policies import Policies, Policy
 from detector.store import cards, cases, contents, precedents, reports, reviews, revisions
@@ -23,6 +24,7 @@ from detector.store.tombstones import EARLIEST_TRUE_TIME
 from kb_sync.reviews import settling
 
 _CLOCK_SLACK = timedelta(seconds=2)
+_HAS_STOOD = timedelta(days=1)
 
 
 class PostNotFound(BadInput):
@@ -121,45 +123,52 @@ def _is_ahead(post: Post, known: PostState) -> bool:
 
 
 def _last_reviewed(connection: Connection, review: Review, policy: str) -> str | None:
-    earlier = [each for each in reviews.of_post(connection, review.post_id) if policy in (each.policy, WHOLE_POST)]
-    earlier = [each for each in earlier if each.reviewer == review.reviewer] or earlier
-    case = cases.get(connection, earlier[-1].case_id) if earlier else None
-    return case.content_hash if case else None
-
-
-_HAS_STOOD = timedelta(days=1)
+    """The edit that a retraction is about: the last on which its reviewer has a decision, if there is one."""
+    said = rulings.of_post(connection, review.post_id)
+    edits = {case.id: case.content_hash for case in said.cases if policy in (case.policy, WHOLE_POST)}
+    earlier = [each for each in said.reviews if each.case_id in edits]
+    upheld = [each for each in earlier if each in authority.upheld(said.of_case(each.case_id))]
+    theirs = [each for each in upheld if review.reviewer in (None, each.reviewer)]
+    chosen = theirs or [each for each in earlier if each.reviewer == review.reviewer] or earlier
+    return edits[chosen[-1].case_id] if chosen else None
 
 
 def policies_answered(
-    connection: Connection, ledger: Ledger, review: StoredReview, content_hash: str, has_reason: bool
-) -> list[str]:
-    """The policies under which a review that names none is stored. WHOLE_POST, if it is among them, comes last."""
+    connection: Connection, ledgers: list[Ledger], review: StoredReview, content_hash: str, has_reason: bool
+) -> set[str]:
+    """The policies under which a review that names none is stored. It counts for every ledger that has the post."""
+    said = rulings.of_post(connection, review.post_id)
     if review.label is None:
-        earlier = reviews.of_post(connection, review.post_id)
-        theirs = {each.policy for each in earlier if review.reviewer in (None, each.reviewer)}
-        return [*sorted(theirs - {WHOLE_POST}), WHOLE_POST]
-    verdicts = settling.verdicts_under(connection, ledger, review.post_id, WHOLE_POST)
-    verdicts = [each for each in verdicts if each.content_hash == content_hash]
-
+        return {each.policy for each in said.reviews if review.reviewer in (None, each.reviewer)}
+    verdicts = [
+        (ledger.name, each)
+        for ledger in ledgers
+        for each in settling.verdicts_under(connection, ledger, review.post_id, WHOLE_POST)
+        if each.content_hash == content_hash
+    ]
     if review.label == "benign":
-        latest = {each.policy: each for each in verdicts}.values()
-        waiting = [each for each in latest if waits(each) or cards.place(connection, each.id) is not None]
-        # An approval on a ground of the platform's own says nothing of harm that was found under a policy.
-        blocked = [each for each in latest if each.action == "block" and not (has_reason and each.label)]
-        return [*sorted({each.policy for each in (*waiting, *blocked)}), WHOLE_POST]
+        latest = {(ledger, each.policy): each for ledger, each in verdicts}.values()
+        on_a_card = {each.policy for each in latest if cards.place(connection, each.id) is not None}
+        answered = on_a_card | {each.policy for each in latest if each.action != "allow"}
+        if has_reason:  # A ground of the platform's own says nothing of harm that was found under a policy.
+            answered -= {each.policy for each in latest if each.action == "block" and each.label}
+        else:
+            answered.update(said.removed_under(content_hash))
+        return answered | {WHOLE_POST}
 
-    ours = {each.policy: each for each in verdicts if each.decided_by != "moderator"}.values()
-    flags = [each for each in ours if each.label == "harmful"]
-    if has_reason or len(flags) != 1:
-        return [WHOLE_POST]
-    others_wait = any(waits(each) or each.audit for each in ours if each not in flags)
-    return [flags[0].policy, WHOLE_POST] if others_wait else [flags[0].policy]
+    ours = {(ledger, each.policy): each for ledger, each in verdicts if each.decided_by != "moderator"}.values()
+    flagged = {each.policy for each in ours if each.label == "harmful"}
+    if has_reason or len(flagged) != 1:
+        return {WHOLE_POST}
+    others_wait = any(waits(each) or each.audit for each in ours if each.policy not in flagged)
+    return flagged | {WHOLE_POST} if others_wait else flagged
 
 
 @dataclass(frozen=True)
 class EverydayText:
     """A few words that many have posted, such as "ok". Removing one such post says nothing of the others."""
 
+    ledger: Ledger
     copy: str
     """The id of another author's post, which has stood for over a day."""
     lead_was_asked: bool
@@ -180,17 +189,17 @@ def everyday_text(
         return None
     since = datetime.now(UTC) - _HAS_STOOD
     copy = precedents.allowed_copy(connection, ledger.name, policy, content, (post_id, ours[-1].author), since)
-    return EverydayText(copy, lead_was_asked=bool(questions)) if copy else None
+    return EverydayText(ledger, copy, lead_was_asked=bool(questions)) if copy else None
 
 
-def ask_a_lead(connection: Connection, ledger: Ledger, policy: str, everyday: EverydayText) -> None:
+def ask_a_lead(connection: Connection, policy: str, everyday: EverydayText) -> None:
     """One copy gets a card for the leads. Whatever they decide on it settles the rest."""
     if not everyday.lead_was_asked:
         reason = (
             f"A moderator removed a post with these words under {policy}, but other authors' copies have stood for "
             "over a day. Harmful blocks every copy, and benign lets them stay."
         )
-        reports.add(connection, ledger, everyday.copy, "escalation", reports.PATMD, reason)
+        reports.add(connection, everyday.ledger, everyday.copy, "escalation", reports.PATMD, reason)
 
 
 def reach(connection: Connection, ledger: Ledger, policy: Policy, verdict: Verdict, rank: int) -> dict[Label, int]:

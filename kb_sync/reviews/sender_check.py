@@ -40,33 +40,27 @@ class SenderCheck:
     def __call__(self, connection: Connection, review: StoredReview, content: Content) -> None:
         verdicts = settling.verdicts_under(connection, self.ledger, review.post_id, WHOLE_POST)
         said = rulings.of_post(connection, review.post_id)
-        concerned = self._policies_concerned(review, verdicts, said)
-        verdicts = [each for each in verdicts if each.policy in concerned]
-        if rulings.current_edit(verdicts) not in (None, content.hash):
+        latest = {each.policy: each for each in verdicts}
+        lanes = {name: cards.place(connection, verdict.id) for name, verdict in latest.items()}
+        concerned = _policies_concerned(review, verdicts, said)
+        if rulings.current_edit([latest[name] for name in concerned if name in latest]) not in (None, content.hash):
             raise Conflict("edited", f"{EDITED}: look at it again")
         if self.from_card and self.ledger.states(connection, [review.post_id])[review.post_id].deleted:
             raise Conflict("deleted", "the post has been deleted since")
-
-        latest = {each.policy: each for each in verdicts}
-        lanes = {name: cards.place(connection, verdict.id) for name, verdict in latest.items()}
+        escalated = any(lanes.get(name) is Lane.ESCALATED for name in concerned)
         for_a_lead = cards.copies_wait_for_a_lead(connection, self.ledger.name, content.fingerprint)
-        if (Lane.ESCALATED in lanes.values() or for_a_lead) and not self.leads:
+        if (escalated or for_a_lead) and not self.leads:
             raise Conflict("escalated", "the post waits for a lead")
+
+        # A decision on the post as a whole has no card of its own: any card asks for a new look at it.
+        has_a_card = any(lane is not None for lane in lanes.values())
+        if not has_a_card and (review.label == "harmful" or review.policy == WHOLE_POST):
+            concerned.append(WHOLE_POST)
         for name in concerned:
             under = [each for each in verdicts if each.policy == name and each.content_hash == content.hash]
             standing = _Standing(connection, self.policies, said, name, review.post_id, content, under)
             if lanes.get(name) is None or standing.is_about_to_settle():
                 self._require_agreement(review, standing)
-
-    def _policies_concerned(self, review: StoredReview, verdicts: list[Verdict], said: PostReviews) -> list[str]:
-        """A removal under a policy that the post wasn't judged by overturns its approval under any."""
-        if review.policy == WHOLE_POST and review.label == "benign":
-            return []  # It comes with an approval under each policy that it changes, and those are checked.
-        was_judged = any(each.policy == review.policy and each.decided_by != "moderator" for each in verdicts)
-        if was_judged or review.label == "benign":
-            return [review.policy]
-        others = [*(each.policy for each in verdicts), *(case.policy for case in said.cases)]
-        return list(dict.fromkeys([review.policy, *others]))
 
     def _require_agreement(self, review: StoredReview, standing: "_Standing") -> None:
         for earlier in standing.decisions():
@@ -126,6 +120,15 @@ class _Standing:
             return []
         case = self._own.case
         return [each for each in authority.upheld(self._said.of_case(case.id)) if each.label == case.label]
+
+
+def _policies_concerned(review: StoredReview, verdicts: list[Verdict], said: PostReviews) -> list[str]:
+    """A removal under a policy that the post wasn't judged by, or under none, overturns its approval under any."""
+    names = [review.policy]
+    was_judged = any(each.policy == review.policy and each.decided_by != "moderator" for each in verdicts)
+    if review.label == "harmful" and not was_judged:
+        names += [*(each.policy for each in verdicts), *(case.policy for case in said.cases)]
+    return [name for name in dict.fromkeys(names) if name != WHOLE_POST]
 
 
 def _who_decided(review: StoredReview, post_id: str) -> str:

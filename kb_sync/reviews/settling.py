@@ -19,8 +19,12 @@ from detector.store import cases, contents, precedents, refetch, reviews, revisi
 from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database, chunks
 from detector.store.ledger import Ledger
+from detector.store.reviews import StoredReview
 
 _WITHDRAWN = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
+# A re-encoded copy that was being judged while the change committed shows up only afterwards.
+_SECOND_LOOK = timedelta(seconds=5)
+_OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keeps of its old one.
 
 
 def lock(connection: Connection, post_id: str, *also: Ledger) -> list[Ledger]:
@@ -40,10 +44,12 @@ def verdicts_under(connection: Connection, ledger: Ledger, post_id: str, policy:
     return [verdict for verdict in verdicts if verdict.policy == policy]
 
 
-def follow(connection: Connection, ledger: Ledger, case: Case, policies: Sequence[Policy] = ()) -> list[Verdict]:
+def follow(
+    connection: Connection, ledger: Ledger, case: Case, policies: Sequence[Policy] = (), new_review: str | None = None
+) -> list[Verdict]:
     """Puts the post's new verdicts in the outbox, if it needs any. Needs the post's lock.
 
-    `policies` are those that the case bears on, where they are at hand.
+    `policies` are those that the case bears on, where they are at hand. `new_review` is the id of one just stored.
     """
     known = {policy.name: policy for policy in policies}
     names = [case.policy]
@@ -55,9 +61,16 @@ def follow(connection: Connection, ledger: Ledger, case: Case, policies: Sequenc
     for name in names:
         verdicts = verdicts_under(connection, ledger, case.post_id, name)
         content = contents.load(connection, verdicts[-1].content_hash if verdicts else case.content_hash)
-        verdict = content and _new_verdict(connection, case, said, known.get(name, name), content, verdicts)
-        if not (content and verdict) or (deleted and verdict.action != "block"):  # A consumer might bring it back.
+        if content is None:
             continue
+        last = verdicts[-1] if verdicts else None
+        post = Post(id=case.post_id, text="", author=case.author, meta=last.meta if last else {})
+        builder = VerdictBuilder(post, content, known.get(name, name))
+        verdict = _new_verdict(connection, builder, said, verdicts, new_review, case.revision)
+        if verdict is None or (deleted and verdict.action != "block"):  # A consumer might bring it back.
+            continue
+        version = verdict.policy_version or (last.policy_version if last else case.policy_version)
+        verdict = verdict.model_copy(update={"source": last and last.source, "policy_version": version})
         # While it was blocked, nothing was done about its hosts or its parent.
         if verdict.action != "block" and (any_temporary(content.unseen) or content.unknown_context):
             refetch.schedule(connection, ledger.name, [case.post_id])
@@ -67,58 +80,51 @@ def follow(connection: Connection, ledger: Ledger, case: Case, policies: Sequenc
 
 def _new_verdict(
     connection: Connection,
-    case: Case,
+    builder: VerdictBuilder,
     said: PostReviews,
-    policy: Policy | str,
-    content: Content,
     verdicts: list[Verdict],
+    new_review: str | None,
+    revision: int,
 ) -> Verdict | None:
     """None if the post has the verdict that is due."""
-    last = verdicts[-1] if verdicts else None
-    post = Post(id=case.post_id, text="", author=case.author, meta=last.meta if last else {})
-    builder = VerdictBuilder(post, content, policy)
-    on_this_edit = [each for each in verdicts if each.content_hash == content.hash]
+    last, content_hash = verdicts[-1] if verdicts else None, builder.content.hash
+    on_this_edit = [each for each in verdicts if each.content_hash == content_hash]
     ours = next((each for each in reversed(on_this_edit) if each.decided_by != "moderator"), None)
-
-    if isinstance(policy, Policy):
-        own = said.ruling(policy.name, content.hash, policy.version)
-    else:
-        own = said.ruling(policy, content.hash)
-    if own:
-        verdict = builder.held(*_unanswered(own, verdicts)).by_moderator(own, ours or last)
-        if last and _is_as_good(last, verdict, own):
-            return None
-    elif last and last.decided_by == "moderator":
-        verdict = _without_a_ruling(connection, builder, ours, case.revision)
-    else:
-        return None
-    version = verdict.policy_version or (last.policy_version if last else case.policy_version)
-    return verdict.model_copy(update={"source": last and last.source, "policy_version": version})
+    own = said.ruling(builder.policy_name, content_hash, builder.policy_version or None)
+    if own is None:
+        was_ruled = last is not None and last.decided_by == "moderator"
+        return _without_a_ruling(connection, builder, ours, revision) if was_ruled else None
+    if last and last.action != "allow" and not own.is_removal:
+        builder = builder.held(*map(Hold.of, _unanswered(own.review, new_review, verdicts, ours)))
+    verdict = builder.by_moderator(own, ours or last)
+    return None if last and _can_stay(last, verdict, own) else verdict
 
 
-def _unanswered(own: OwnRuling, verdicts: list[Verdict]) -> list[Hold]:
-    """An approval that names a verdict answers that verdict's holds, and none that came later."""
-    if own.is_removal or not (verdicts and own.review.verdict_id):
+def _unanswered(
+    approval: StoredReview, new_review: str | None, verdicts: list[Verdict], ours: Verdict | None
+) -> list[Problem]:
+    """An approval answers no hold that came after it or, if it names a verdict, after that."""
+    if approval.id != new_review and ours and ours.judged_at > approval.reviewed_at:
+        return ours.holds
+    if not approval.verdict_id:
         return []
-    shown = {hold.code for each in verdicts if each.id == own.review.verdict_id for hold in each.holds}
-    return [Hold.of(hold) for hold in verdicts[-1].holds if hold.code not in shown]
+    shown = {hold.code for each in verdicts if each.id == approval.verdict_id for hold in each.holds}
+    return [hold for hold in verdicts[-1].holds if hold.code not in shown]
 
 
-def _is_as_good(last: Verdict, due: Verdict, own: OwnRuling) -> bool:
-    """Whether the last verdict can stay. One that a ruling on something else keeps in place must say so."""
+def _can_stay(last: Verdict, due: Verdict, own: OwnRuling) -> bool:
+    """A verdict that a ruling on another edit, or on the whole post, keeps in place must say so."""
     if last.action != due.action or waits(last) != waits(due):
         return False
-    return last.decided_by == "moderator" or (own.case.policy, own.case.content_hash) == (
-        last.policy,
-        last.content_hash,
-    )
+    is_about_it = own.case.policy == last.policy and own.case.content_hash == last.content_hash
+    return is_about_it or last.decided_by == "moderator"
 
 
 def _without_a_ruling(connection: Connection, builder: VerdictBuilder, ours: Verdict | None, revision: int) -> Verdict:
     """The post is a copy like any other again, or else has its earlier verdict."""
     policy, content = builder.policy, builder.content
     # What was decided on its copies meanwhile has passed it by.
-    tasks.add(connection, "copies", content.fingerprint, policy if isinstance(policy, str) else policy.name)
+    tasks.add(connection, "copies", content.fingerprint, builder.policy_name)
     found = precedent.search(connection, policy, content).found if isinstance(policy, Policy) else None
     if isinstance(found, Precedent):
         return builder.by_precedent(found)
@@ -126,11 +132,6 @@ def _without_a_ruling(connection: Connection, builder: VerdictBuilder, ours: Ver
         return (builder.held(found) if found else builder).by_error(_WITHDRAWN, revision)
     warnings = [*dict.fromkeys([*ours.warnings, "given again, as a moderator's review was withdrawn"])]
     return ours.again(warnings=warnings)
-
-
-# A re-encoded copy that was being judged while the change committed shows up only afterwards.
-_SECOND_LOOK = timedelta(seconds=5)
-_OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keeps of its old one.
 
 
 def put_case(connection: Connection, old: Case | None, new: Case) -> Case:

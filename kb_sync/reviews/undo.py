@@ -96,7 +96,8 @@ class ReviewUndoer:
 
 def _plan(connection: Connection, last: StoredReview, selection: Selection) -> _Plan | None:
     """None if the reviewer has since said something else, or had said the same before the range."""
-    of_case = [each for each in reviews.of_post(connection, last.post_id) if each.case_id == last.case_id]
+    of_post = reviews.of_post(connection, last.post_id)
+    of_case = [each for each in of_post if each.case_id == last.case_id]
     own = [each for each in of_case if each.reviewer == last.reviewer]
     selected = list(takewhile(selection.has, reversed(own)))
     if last not in selected or not selected[0].label:
@@ -105,5 +106,8 @@ def _plan(connection: Connection, last: StoredReview, selection: Selection) -> _
     if not (earlier and earlier.reviewer == last.reviewer):
         return _Plan(own, None)
     if earlier.label != last.label:
-        return _Plan(own, earlier)
+        # It is stored again with the present time, which mustn't make it lift a removal that came after it.
+        others = (each for each in of_post if each.case_id != last.case_id and each.label == "harmful")
+        overtaken = any(each.reviewed_at > earlier.reviewed_at for each in others)
+        return _Plan(own, replace(earlier, of_current_edit=earlier.of_current_edit and not overtaken))
     return _Plan(own, None) if selection.post_id else None

@@ -296,3 +296,118 @@ async def test_a_card_counts_reports_up_to_a_limit(store, monkeypatch):
     assert await counted("abcde") == 3
     await review(store, "benign")
     assert await counted("f") == 1
+
+
+async def test_an_earlier_approval_lifts_no_removal_whatever_its_authority(parts):
+    await deliver(parts, text="a nasty quotation")
+    await review(parts, "benign", authority=1)
+    await deliver(parts, text=SLY)
+    await review(parts, "harmful")
+    assert (await sent(parts, "Soup is on"))[0] == "block"
+
+
+async def test_an_approval_that_an_undo_brings_back_lifts_no_later_removal(parts):
+    await deliver(parts, text="a nasty quotation")
+    await review(parts, "benign", reviewer="ann")
+    since = datetime.now(UTC)
+    await review(parts, "harmful", reviewer="ann")
+    await deliver(parts, text=SLY)
+    await review(parts, "harmful", reviewer="bob")
+    await Moderator(parts).undo_reviews("ann", since=since)
+    assert (await sent(parts, "Soup is on"))[0] == "block"
+
+
+@pytest.mark.parametrize("other", [{"label": "harmful"}, {"retract": True, "reviewer": "nobody"}])
+async def test_another_review_revives_no_approval_that_a_hold_has_overtaken(parts, other):
+    await deliver(parts, text="Soup is on", unseen=["a poll"])
+    await review(parts, "benign", reviewer="lea", authority=1)
+    await deliver(parts, text="Soup is on", unseen=["a poll"])
+    await review(parts, **other)
+    assert await now(parts) == {"hateful": "review"}
+
+
+async def test_an_edit_of_a_blocked_copy_is_held_until_it_is_reviewed(store):
+    for post_id in ("p1", "copy"):
+        await deliver(store, post_id, SLY)
+    await review(store, "harmful")
+    await settle(store)
+    for text in ("Soup is on", "Bread is on"):
+        assert await sent(store, text, "copy") == ("review", ["edited_after_removal"])
+    await review(store, "benign", "copy")
+    assert await sent(store, "Tea is on", "copy") == ("allow", [])
+
+
+async def test_an_approval_for_another_reason_lifts_no_policys_removal(parts):
+    await deliver(parts, text="nasty")
+    await review(parts, "harmful")
+    await Moderator(parts).report("p1", reporter="r")
+    await review(parts, "benign", reason="copyright")
+    assert await now(parts) == {"hateful": "block"}
+
+
+async def test_a_shadow_group_that_reads_a_review_first_takes_it_as_production_would(make_parts, model):
+    live = await make_parts(policies=TWO, **NO_AUDITS)
+    shadow = await make_parts(policies=TWO, kafka={"group": "shadow"}, **NO_AUDITS)
+    await deliver(live, "old", "ok", arrival(datetime.now(UTC) - timedelta(hours=30)))
+    for parts, score in ((live, 0.9), (shadow, 0.1)):
+        model.score = lambda call, score=score: score if "edge" in call.text else 0.1
+        await deliver(parts, "p1", "ok")
+        await deliver(parts, "p2", "an edge case")
+    await review(shadow, "harmful", policy="hateful")
+    await review(shadow, "benign", "p2")
+    await settle(live)
+    assert await now(live, "old") == await now(live, "p2") == dict.fromkeys(TWO, "allow")
+    assert await queue(live) == [("old", True)]
+
+
+async def test_an_appeal_with_no_policy_outlasts_retention_and_a_redelivery(two):
+    await deliver(two, text="nasty")
+    await review(two, "harmful", came=(removal := arrival()))
+    await retention.sweep(two.database, two.ledger.name, timedelta(0), unsent_too=True)
+    assert (await review(two, "benign")).verdict.action == "allow"
+    assert (await review(two, "harmful", came=removal)).outcome == "unchanged"
+    assert {each.action for each in (await deliver(two, text="nasty")).verdicts} == {"allow"}
+
+
+async def test_a_removed_reply_can_be_restored_after_its_parent_has_come(two):
+    await deliver(two, text="nasty", context=[{"id": "parent"}])
+    await review(two, "harmful", policy="hateful")
+    await Moderator(two).judge(Post(id="parent", text="Hello there"))
+    await review(two, "benign")
+    assert await now(two) == dict.fromkeys(TWO, "allow")
+
+
+async def test_a_retraction_may_overtake_its_review(parts):
+    await deliver(parts, text="nasty")
+    made = datetime.now(UTC)
+    await review(parts, retract=True, reviewer="ann")
+    await review(parts, "benign", reviewer="ann", reviewed_at=made)
+    assert await now(parts) == {"hateful": "review"}
+
+
+async def test_each_retraction_withdraws_the_next_edits_removal(parts):
+    for text in (SLY, "Soup is on"):
+        await deliver(parts, text=text)
+        await review(parts, "harmful", reviewer="ann")
+    for due in ("block", "allow"):
+        await review(parts, retract=True, reviewer="ann")
+        await settle(parts)
+        await deliver(parts, text="Soup is on")
+        assert await now(parts) == {"hateful": due}
+
+
+async def test_a_lead_is_asked_again_if_the_copy_on_the_card_is_deleted(make_parts):
+    parts = await make_parts(**NO_AUDITS)
+    await everyday(parts)
+    await deliver(parts, "old0", "", deleted=True)
+    await deliver(parts, "p2", "ok")
+    await review(parts, "harmful", "p2")
+    assert await queue(parts) == [("old1", True)]
+
+
+async def test_what_no_one_can_decide_still_expires(store):
+    await deliver(store, text="Private words", policies=["typo"])
+    await Moderator(store).erase(posts=["gone"])
+    await deliver(store, "gone", "Back again")
+    await retention.sweep(store.database, store.ledger.name, timedelta(0))
+    assert await now(store) == await now(store, "gone") == {}

@@ -146,8 +146,7 @@ async def test_a_review_needs_its_post_from_the_ledger_a_case_or_itself(store):
     with pytest.raises(PostNotFound, match="no verdict 'typo'"):
         await review(store, "harmful", "old", verdict_id="typo")
     await store.database.write(lambda connection: connection.exec_driver_sql("DELETE FROM outbox"))
-    while await store.database.write(retention.expire, store.ledger.name, datetime.now(UTC)):
-        pass
+    await retention.sweep(store.database, store.ledger.name, timedelta(0))
     appeal = await review(store, "harmful", "old", authority=1)
     assert (appeal.verdict.action, appeal.verdict.seq) == ("block", 3)
 

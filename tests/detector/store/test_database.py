@@ -105,9 +105,9 @@ async def test_retention_keeps_cases_and_seq_still_rises(store):
     await deliver(store, "gone", "forgotten too")
     await deliver(store, "kept", "fine")
     await review(store, "harmful", "kept")
-    assert await store.database.write(retention.expire, store.ledger.name, datetime.now(UTC) - timedelta(days=1)) == 0
-    while await store.database.write(retention.expire, store.ledger.name, datetime.now(UTC)):
-        pass
+    await retention.sweep(store.database, store.ledger.name, timedelta(days=1))
+    assert await store.database.read(count, tables.contents) == 3
+    await retention.sweep(store.database, store.ledger.name, timedelta(0))
     left = [await store.database.read(count, table) for table in (tables.contents, tables.pictures, tables.cases)]
     assert left == [1, 0, 1]
     assert [verdict.action for verdict in await store.database.read(store.ledger.unpublished, 9)] == ["block"]
