@@ -2,10 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,46 +18,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(shell.command(run.demo))
-for _service in (run.run, run.broker):
-    app.command()(shell.command(_service, service=True))
-app.command("eval")(shell.command(evaluate.evaluate))
-for _work in (
-    posts.judge,
-    posts.rejudge,
-    posts.decode,
-    evaluate.replay,
-    calibrate.calibrate,
-    evaluate.report,
-    posts.explain,
-    posts.erase,
-    run.doctor,
-):
-    app.command()(shell.command(_work))
-
-
-def _group(name: str, summary: str, *works: Callable[..., Any]) -> None:
-    """A subcommand is named by its function's first word."""
-    app.add_typer(group := typer.Typer(help=summary, no_args_is_help=True), name=name)
-    for work in works:
-        group.command(work.__name__.partition("_")[0])(shell.command(work))
-
-
-_group(
-    "kb",
-    "Teach, look into and curate the knowledge base.",
-    *(kb.import_file, kb.learn, kb.elicit),
-    *(kb.list_cases, kb.show, kb.edit, kb.approve, kb.retire, kb.stats, kb.reindex),
-    *(kb.export, kb.restore),
-)
-_group(
-    "policy",
-    "Look at policies, and draft, approve and roll back their guidance.",
-    *(policy.list_policies, policy.show, policy.suggest, policy.approve, policy.rollback),
-)
-_group("users", "Add, list and remove the people who may sign in.", team.add, team.list_users, team.remove)
-_group("reviews", "Take moderators' decisions back.", team.undo)
-_group("dlq", "Look at dead letters, and send them again.", run.list_letters, run.redrive)
+for _commands in (run, posts, evaluate, calibrate):
+    app.add_typer(_commands.app)
+app.add_typer(kb.app, name="kb")
+app.add_typer(policy.app, name="policy")
+app.add_typer(team.users_app, name="users")
+app.add_typer(team.reviews_app, name="reviews")
+app.add_typer(run.dlq_app, name="dlq")
 
 
 @app.callback()

@@ -11,6 +11,10 @@ from ops.cli import shell, terminal
 if TYPE_CHECKING:
     from detector.policies import Policy
     from ops.results import Calibrated
+    from ops.settings import Settings
+    from ops.wiring import Parts
+
+app = typer.Typer()
 
 _CHANGES = {
     "threshold": "the label's threshold",
@@ -23,10 +27,9 @@ _CHANGES = {
 }
 
 
+@shell.with_store(app)
 async def calibrate(
-    moderator: "shell.Moderator",
-    parts: "shell.Parts",
-    /,
+    parts: "Parts",
     file: Annotated[
         Path | None, typer.Argument(help="A labelled random sample. Default: the imported and audited cases.")
     ] = None,
@@ -71,7 +74,7 @@ async def calibrate(
 
     options = FileOptions.from_flags(maps or [], labels or [], images, chosen.name, encoding)
     with inputs.RejectLog(file or Path("-"), rejects) as log:
-        done = await moderator.calibrate(
+        done = await shell.moderator(parts).calibrate(
             file,
             policy=chosen.name,
             limit=limit,
@@ -99,7 +102,7 @@ async def calibrate(
     return not log.count
 
 
-async def _turn_off(parts: "shell.Parts", policy: "Policy", dry_run: bool, as_json: bool) -> None:
+async def _turn_off(parts: "Parts", policy: "Policy", dry_run: bool, as_json: bool) -> None:
     if dry_run:
         fitted = (await parts.policy_views.summary(policy))["calibration_id"]
         return terminal.report({"policy": policy.name, "would_turn_off": fitted}, as_json)
@@ -253,7 +256,7 @@ def _shortcuts(done: "Calibrated") -> Iterator[str]:
         )
 
 
-def _notes(done: "Calibrated", policy: "Policy", settings: "shell.Settings") -> Iterator[str]:
+def _notes(done: "Calibrated", policy: "Policy", settings: "Settings") -> Iterator[str]:
     """On the settings that outrank the calibration, or were chosen for other scores."""
     thresholds = policy.thresholds_over(settings.thresholds)
     if thresholds.review is not None:

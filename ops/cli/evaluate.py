@@ -1,13 +1,18 @@
 """`patmd eval`, `replay` and `report`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from detector.jsontext import printable
 from ops.cli import shell, terminal
 from ops.words import counted
+
+if TYPE_CHECKING:
+    from ops.wiring import Parts
+
+app = typer.Typer()
 
 Variants = Annotated[
     list[str] | None,
@@ -26,9 +31,9 @@ Out = Annotated[Path | None, typer.Option(help="A folder for the verdicts and th
 Floors = Annotated[list[str] | None, typer.Option(help="Exit 1 if a variant is below this, as in macro_f1=0.7.")]
 
 
+@shell.with_store(app, "eval")
 async def evaluate(
-    parts: "shell.Parts",
-    /,
+    parts: "Parts",
     file: Annotated[Path, typer.Argument(help="A file of labelled posts.")],
     policy: shell.Policy = None,
     variant: Variants = None,
@@ -67,9 +72,9 @@ async def evaluate(
     return _print(await runner.evaluate(parts, plan, revision, examples, floors, out), out, as_json) and not log.count
 
 
+@shell.with_store(app)
 async def replay(
-    parts: "shell.Parts",
-    /,
+    parts: "Parts",
     start: Annotated[
         str | None,
         typer.Option("--from", help="A time (2026-01-31T12:00Z), an age (6h, 7d), an offset, or 0:120,1:80."),
@@ -160,11 +165,9 @@ def _revision(kb: str, *words: str) -> int | None:
     return int(kb) if kb.isdecimal() else None
 
 
+@shell.with_store(app)
 async def report(
-    database: "shell.Database",
-    ledger: "shell.Ledger",
-    policies: "shell.Policies",
-    /,
+    parts: "Parts",
     since: Annotated[str, typer.Option(help="A time (2026-01-31T12:00Z) or an age (6h, 7d).")] = "7d",
     policy: Annotated[str | None, typer.Option(help="Only this policy.")] = None,
     as_json: shell.Json = False,
@@ -173,8 +176,8 @@ async def report(
     from detector.store import statistics
 
     start = shell.time_given("--since", since)
-    name = policy and policies.choose(policy).name
-    found = await database.read(statistics.gather, ledger.name, start, name)
+    name = policy and parts.policies.choose(policy).name
+    found = await parts.database.read(statistics.gather, parts.ledger.name, start, name)
     terminal.emit(found) if as_json else _print_report(found)
 
 

@@ -3,17 +3,22 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from ops.cli import shell, terminal
 
+if TYPE_CHECKING:
+    from ops.wiring import Parts
 
+app = typer.Typer(help="Teach, look into and curate the knowledge base.", no_args_is_help=True)
+CaseName = Annotated[str, typer.Argument(metavar="CASE", help="A case's id, or its post's.")]
+
+
+@shell.with_store(app, "import")
 async def import_file(
-    moderator: "shell.Moderator",
-    policies: "shell.Policies",
-    /,
+    parts: "Parts",
     file: Annotated[Path, typer.Argument(help="A file of labelled posts; - is standard input.")],
     policy: shell.Policy = None,
     no_patterns: Annotated[bool, typer.Option("--no-patterns", help="Leave them to `patmd kb elicit`.")] = False,
@@ -37,8 +42,8 @@ async def import_file(
     options = FileOptions.from_flags(maps or [], labels or [], images, None, encoding)
     with inputs.RejectLog(file, rejects) as log:
         if dry_run:
-            return inputs.dry_run(DecisionFile(file, options, policies, policy), log, as_json, limit)
-        done = await moderator.import_cases(
+            return inputs.dry_run(DecisionFile(file, options, parts.policies, policy), log, as_json, limit)
+        done = await shell.moderator(parts).import_cases(
             file,
             policy=policy,
             patterns=not no_patterns,
@@ -47,16 +52,14 @@ async def import_file(
             options=options,
             on_reject=log.add,
         )
-    if policy and (name := policies.one(policy).name) not in [each.name for each in policies.enabled]:
+    if policy and (name := parts.policies.one(policy).name) not in [each.name for each in parts.policies.enabled]:
         terminal.note(f"To judge by {name!r}, add it to the setting `policies`, or pass --policy.")
     return _report(vars(done) | {"rejected": log.count}, done.patterns_written, done.patterns_failed, as_json)
 
 
+@shell.with_store(app)
 async def learn(
-    settings: "shell.Settings",
-    intake: "shell.ReviewIntake",
-    pattern_writer: "shell.PatternWriter",
-    /,
+    parts: "Parts",
     file: Annotated[Path, typer.Argument(help="Reviews, in JSON Lines; - is standard input.")],
     encoding: shell.Encoding = None,
     rejects: shell.Rejects = None,
@@ -74,7 +77,7 @@ async def learn(
     from stream.formats import ReviewDecoder, Skip
     from stream.records import Payload
 
-    decoder = ReviewDecoder(settings.reviews, settings.input)
+    decoder = ReviewDecoder(parts.settings.reviews, parts.settings.input)
     counts, unwritten = Counter(dict.fromkeys(("learned", "unchanged", "skipped", "erased"), 0)), []
     # A line is known by all that comes before it, so a file that is read again, or has grown, repeats nothing.
     so_far, start = "", datetime.now(UTC)
@@ -90,21 +93,19 @@ async def learn(
                         counts["skipped"] += 1
                     else:
                         arrival = Arrival(so_far, start + timedelta(microseconds=number))
-                        taken = await intake.take(review, arrival, file.parent)
+                        taken = await parts.intake.take(review, arrival, file.parent)
                         counts[taken.outcome] += 1
                         unwritten += [taken.case.id] if taken.case and taken.case.lacks_pattern else []
                 except BadInput as error:
                     log.add(Reject(number, str(error), fields))
                 step()
     await decoder.aclose()
-    return _report({**counts, "rejected": log.count}, *await pattern_writer.write_all(unwritten), as_json)
+    return _report({**counts, "rejected": log.count}, *await parts.pattern_writer.write_all(unwritten), as_json)
 
 
+@shell.with_store(app)
 async def elicit(
-    database: "shell.Database",
-    policies: "shell.Policies",
-    pattern_writer: "shell.PatternWriter",
-    /,
+    parts: "Parts",
     policy: Annotated[str | None, typer.Option(help="Only this policy's cases.")] = None,
     limit: shell.Limit = None,
     rewrite: Annotated[
@@ -116,10 +117,10 @@ async def elicit(
     from detector.store import cases
     from kb_sync.patterns.writer import BY_PERSON
 
-    name = policies.choose(policy).name if policy else None
-    kept_writers = [await pattern_writer.teacher.name(), BY_PERSON] if rewrite else []
-    case_ids = await database.read(cases.unwritten, name, kept_writers)
-    return _report({}, *await pattern_writer.write_all(case_ids[:limit], rewrite), as_json)
+    name = parts.policies.choose(policy).name if policy else None
+    kept_writers = [await parts.pattern_writer.teacher.name(), BY_PERSON] if rewrite else []
+    case_ids = await parts.database.read(cases.unwritten, name, kept_writers)
+    return _report({}, *await parts.pattern_writer.write_all(case_ids[:limit], rewrite), as_json)
 
 
 def _report(counts: dict[str, object], written: int, failed: dict[str, str], as_json: bool) -> bool:
@@ -130,13 +131,9 @@ def _report(counts: dict[str, object], written: int, failed: dict[str, str], as_
     return not (counts.get("rejected") or failed)
 
 
-CaseName = Annotated[str, typer.Argument(metavar="CASE", help="A case's id, or its post's.")]
-
-
+@shell.with_store(app, "list")
 async def list_cases(
-    database: "shell.Database",
-    policies: "shell.Policies",
-    /,
+    parts: "Parts",
     policy: Annotated[str | None, typer.Option(help="Only this policy's cases.")] = None,
     label: Annotated[Literal["benign", "harmful"] | None, typer.Option(help="Only cases with this label.")] = None,
     status: Annotated[
@@ -148,11 +145,11 @@ async def list_cases(
     """List the cases, the least recently changed first."""
     from detector.store import catalogue
 
-    stored = (await database.read(catalogue.stats))["policies"]
-    name = policy if not policy or policy in stored else policies.choose(policy).name
+    stored = (await parts.database.read(catalogue.stats))["policies"]
+    name = policy if not policy or policy in stored else parts.policies.choose(policy).name
     wanted = {"policy": name, "label": label, "status": status}
     after, left, rows = 0, limit or 2**62, []
-    while left and (page := await database.read(catalogue.page, after, min(left, 500), wanted)):
+    while left and (page := await parts.database.read(catalogue.page, after, min(left, 500), wanted)):
         after, left = page[-1]["revision"], left - len(page)
         for case in page:
             if as_json:
@@ -167,16 +164,17 @@ async def list_cases(
         terminal.note("No such cases. Add some with `patmd kb import`, or by sending reviews.")
 
 
-async def show(database: "shell.Database", /, case: CaseName, as_json: shell.Json = False) -> None:
+@shell.with_store(app)
+async def show(parts: "Parts", case: CaseName, as_json: shell.Json = False) -> None:
     """Show a case with its tree, reviews and earlier states."""
     from kb_sync.cases import curation
 
-    _print_case(await database.read(curation.show, case), as_json)
+    _print_case(await parts.database.read(curation.show, case), as_json)
 
 
+@shell.with_store(app)
 async def edit(
-    database: "shell.Database",
-    /,
+    parts: "Parts",
     case: CaseName,
     pattern: Annotated[str, typer.Option(help="The new pattern: one or two general sentences.")],
     by: shell.By = None,
@@ -185,38 +183,37 @@ async def edit(
     """Replace a case's pattern with your own words."""
     from kb_sync.cases import curation
 
-    _print_case(await database.write(curation.edit, case, pattern, by), as_json)
+    _print_case(await parts.database.write(curation.edit, case, pattern, by), as_json)
 
 
-async def approve(
-    database: "shell.Database", /, case: CaseName, by: shell.By = None, as_json: shell.Json = False
-) -> None:
+@shell.with_store(app)
+async def approve(parts: "Parts", case: CaseName, by: shell.By = None, as_json: shell.Json = False) -> None:
     """Release a held pattern, or put a retired case back to use."""
     from kb_sync.cases import curation
 
-    _print_case(await database.write(curation.approve, case, by), as_json)
+    _print_case(await parts.database.write(curation.approve, case, by), as_json)
 
 
-async def retire(
-    database: "shell.Database", /, case: CaseName, by: shell.By = None, as_json: shell.Json = False
-) -> None:
+@shell.with_store(app)
+async def retire(parts: "Parts", case: CaseName, by: shell.By = None, as_json: shell.Json = False) -> None:
     """Stop using a case, at once. Its history is kept. On a terminal, it asks first if copies rest on the case."""
     from kb_sync.cases import curation
 
-    found = await database.read(curation.show, case)
+    found = await parts.database.read(curation.show, case)
     if found["settled"] and found["status"] != "retired":
         state = "blocked" if found["label"] == "harmful" else "allowed"
         terminal.note(f"Posts that are {state} as copies of this case, and will be judged anew: {found['settled']}.")
         if sys.stdin.isatty() and not as_json:
             typer.confirm("Retire it?", abort=True, err=True)
-    _print_case(await database.write(curation.retire, case, by), as_json)
+    _print_case(await parts.database.write(curation.retire, case, by), as_json)
 
 
-async def stats(database: "shell.Database", /, as_json: shell.Json = False) -> None:
+@shell.with_store(app)
+async def stats(parts: "Parts", as_json: shell.Json = False) -> None:
     """Count the cases and patterns of each policy."""
     from detector.store import catalogue
 
-    found = await database.read(catalogue.stats)
+    found = await parts.database.read(catalogue.stats)
     if as_json:
         return terminal.emit(found)
     terminal.report({name: found[name] for name in ("revision", "encoders", "cases", "waiting_reviews")}, False)
@@ -225,7 +222,8 @@ async def stats(database: "shell.Database", /, as_json: shell.Json = False) -> N
         terminal.table(["policy", *headings], ([name, *counts.values()] for name, counts in policies.items()))
 
 
-async def reindex(parts: "shell.Parts", /, as_json: shell.Json = False) -> None:
+@shell.with_store(app)
+async def reindex(parts: "Parts", as_json: shell.Json = False) -> None:
     """Rebuild the vector index from the store, embedding the cases again if the encoders have changed."""
     from kb_sync.cases.curation import switch_encoders
 
@@ -245,9 +243,9 @@ def _print_case(case: dict[str, Any], as_json: bool) -> None:
             terminal.table([heading.replace("_", " ") for heading in rows[0]], (list(row.values()) for row in rows))
 
 
+@shell.with_store(app)
 async def export(
-    database: "shell.Database",
-    /,
+    parts: "Parts",
     file: Annotated[Path, typer.Argument(help="Where to write; - is standard output.")] = Path("-"),
     no_ledger: Annotated[bool, typer.Option("--no-ledger", help="Leave out verdicts and their posts.")] = False,
     as_json: shell.Json = False,
@@ -256,21 +254,21 @@ async def export(
     from kb_sync.cases import backup
 
     if str(file) == "-":
-        await database.read(backup.export, sys.stdout.buffer.write, not no_ledger)
+        await parts.database.read(backup.export, sys.stdout.buffer.write, not no_ledger)
         return
     unfinished = file.with_name(f"{file.name}.partial")  # An earlier export of that name outlives a failure.
     try:
         with unfinished.open("wb") as output:
-            counts = await database.read(backup.export, output.write, not no_ledger)
+            counts = await parts.database.read(backup.export, output.write, not no_ledger)
         unfinished.replace(file)
     finally:
         unfinished.unlink(missing_ok=True)
     terminal.report({"file": str(file), **counts}, as_json)
 
 
+@shell.with_store(app)
 async def restore(
-    database: "shell.Database",
-    /,
+    parts: "Parts",
     file: Annotated[Path, typer.Argument(help="A file from `patmd kb export`; - is standard input.")],
     as_json: shell.Json = False,
 ) -> None:
@@ -278,6 +276,6 @@ async def restore(
     from kb_sync.cases import backup
 
     with sys.stdin.buffer if str(file) == "-" else file.open("rb") as lines:
-        counts = await database.write(backup.restore, lines)
-    await database.forget_deleted()
+        counts = await parts.database.write(backup.restore, lines)
+    await parts.database.forget_deleted()
     terminal.report({"file": str(file), "cases": 0, **counts}, as_json)

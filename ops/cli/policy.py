@@ -1,22 +1,26 @@
 """`patmd policy list`, `show`, `suggest`, `approve` and `rollback`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ops.cli import shell, terminal
 
+if TYPE_CHECKING:
+    from ops.wiring import Parts
+
+app = typer.Typer(help="Look at policies, and draft, approve and roll back their guidance.", no_args_is_help=True)
+
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A policy's name or .toml file.")]
 
 
-async def list_policies(policy_views: "shell.PolicyViews", /, as_json: shell.Json = False) -> None:
+@shell.with_store(app, "list")
+async def list_policies(parts: "Parts", as_json: shell.Json = False) -> None:
     """List the enabled, built-in and stored policies."""
-    found = await policy_views.listing()
+    found = await parts.policy_views.listing()
     if as_json:
-        for each in found:
-            terminal.emit(each)
-        return
+        return terminal.emit(*found)
     rows = []
     for each in found:
         state = ["yes" if each["enabled"] else "", len(each["rules"]), each["calibration_id"]]
@@ -24,9 +28,9 @@ async def list_policies(policy_views: "shell.PolicyViews", /, as_json: shell.Jso
     terminal.table(["policy", "version", "enabled", "rules", "calibration", "guidance", "drafts"], rows)
 
 
+@shell.with_store(app)
 async def show(
-    policy_views: "shell.PolicyViews",
-    /,
+    parts: "Parts",
     name: Name,
     version: Annotated[str | None, typer.Option(help="Print only that version's wording, as a policy file.")] = None,
     as_json: shell.Json = False,
@@ -34,8 +38,8 @@ async def show(
     """Show a policy's wording, guidance, drafts and history."""
     import tomli_w
 
-    policy = await policy_views.find(name, version)
-    story = await policy_views.story(policy)
+    policy = await parts.policy_views.find(name, version)
+    story = await parts.policy_views.story(policy)
     if as_json:
         return terminal.emit(story)
     terminal.say(tomli_w.dumps(policy.model_dump(exclude_defaults=True)).rstrip())
@@ -59,7 +63,8 @@ async def show(
     terminal.table(["time", "history"], sorted(events))
 
 
-async def suggest(parts: "shell.Parts", /, policy: shell.Policy = None, as_json: shell.Json = False) -> None:
+@shell.with_store(app)
+async def suggest(parts: "Parts", policy: shell.Policy = None, as_json: shell.Json = False) -> None:
     """Draft guidance from a policy's corrections, and test it on the newest decisions. Applies nothing."""
     from ops.desk.policies import describe_guidance
 
@@ -67,10 +72,9 @@ async def suggest(parts: "shell.Parts", /, policy: shell.Policy = None, as_json:
     terminal.emit(draft) if as_json else _print_draft(draft)
 
 
+@shell.with_store(app)
 async def approve(
-    database: "shell.Database",
-    policies: "shell.Policies",
-    /,
+    parts: "Parts",
     guidance_id: Annotated[str, typer.Argument(metavar="ID", help="A draft's id.")],
     text: Annotated[str | None, typer.Option(help="Your own wording instead, a clarification a line.")] = None,
     file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None,
@@ -85,17 +89,16 @@ async def approve(
     if file and text is not None:
         raise typer.BadParameter("give --text or --file, not both")
     edited = bytetext.decode(file.read_bytes()) if file else text
-    approved, revision = await database.write(approval.approve, policies, guidance_id, edited, by)
+    approved, revision = await parts.database.write(approval.approve, parts.policies, guidance_id, edited, by)
     if as_json:
         return terminal.emit(describe_guidance(approved) | {"revision": revision})
     terminal.say(f"Guidance {approved.id} is in force for {approved.policy} (revision {revision}).")
     terminal.say("A calibration stays in use. Calibrate again when you can, so that it measures the guided judge.")
 
 
+@shell.with_store(app)
 async def rollback(
-    database: "shell.Database",
-    policy_views: "shell.PolicyViews",
-    /,
+    parts: "Parts",
     name: Name,
     by: shell.By = None,
     as_json: shell.Json = False,
@@ -103,8 +106,8 @@ async def rollback(
     """Take back the guidance that was approved last. The one before it, if any, is in force again."""
     from kb_sync.patterns import approval
 
-    policy = await policy_views.find(name)
-    earlier, revision = await database.write(approval.roll_back, policy, by)
+    policy = await parts.policy_views.find(name)
+    earlier, revision = await parts.database.write(approval.roll_back, policy, by)
     terminal.report({"policy": policy.name, "guidance_id": earlier and earlier.id, "revision": revision}, as_json)
 
 

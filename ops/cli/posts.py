@@ -13,12 +13,17 @@ from detector.jsontext import printable
 from ops.cli import shell, terminal
 from ops.words import counted
 
+if TYPE_CHECKING:
+    from ops.api import Erased
+    from ops.settings import Settings
+    from ops.wiring import Parts
 
+app = typer.Typer()
+
+
+@shell.with_store(app)
 async def judge(
-    moderator: "shell.Moderator",
-    policies: "shell.Policies",
-    settings: "shell.Settings",
-    /,
+    parts: "Parts",
     file: Annotated[Path, typer.Argument(help="A file of posts; - is standard input.")],
     policy: Annotated[list[str] | None, typer.Option(help="A policy's name or .toml file. May be repeated.")] = None,
     maps: shell.Maps = None,
@@ -34,7 +39,7 @@ async def judge(
     from kb_sync.files import FileOptions, Reject, Row, read_posts
     from ops.cli import inputs
 
-    chosen = [policies.choose(choice).name for choice in policy or ()]
+    chosen = [parts.policies.choose(choice).name for choice in policy or ()]
     log = inputs.RejectLog(file, rejects)
     posts = read_posts(file, FileOptions.from_flags(maps or [], [], images, None, encoding), labelled=False)
 
@@ -42,12 +47,12 @@ async def judge(
         if isinstance(row, Reject) or row.post.deleted:
             return row, []
         post = row.post.model_copy(update={"policies": chosen}) if chosen else row.post
-        return row, await moderator.judge(post, record=False, folder=posts.folder)
+        return row, await shell.moderator(parts).judge(post, record=False, folder=posts.folder)
 
     with log:
         if dry_run:
             return inputs.dry_run(posts, log, as_json)
-        width = settings.judge.posts_at_once
+        width = parts.settings.judge.posts_at_once
         async for row, found in in_order(verdicts, off_loop(posts), width):
             for verdict in found:
                 terminal.emit(verdict.model_dump())
@@ -58,15 +63,12 @@ async def judge(
     return not log.count
 
 
-_WHEN = "a time (2026-01-31T12:00Z) or an age (6h, 7d)"
-
-
+@shell.with_store(app)
 async def rejudge(
-    parts: "shell.Parts",
-    /,
+    parts: "Parts",
     error: Annotated[list[str] | None, typer.Option(help="Only verdicts with this error code. Repeatable.")] = None,
     policy: Annotated[str | None, typer.Option(help="Only this policy.")] = None,
-    since: Annotated[str | None, typer.Option(help=f"Only verdicts from then on: {_WHEN}.")] = None,
+    since: Annotated[str | None, typer.Option(help=f"Only verdicts from then on: {shell.WHEN}.")] = None,
     until: Annotated[str | None, typer.Option(help="Only verdicts from before then.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the posts.")] = False,
     as_json: shell.Json = False,
@@ -96,16 +98,15 @@ async def rejudge(
     terminal.report(counts | changes, as_json)
 
 
+@shell.with_settings(app)
 async def decode(
-    settings: "shell.Settings",
-    /,
+    settings: "Settings",
     file: Annotated[Path, typer.Argument(help="One event a line; - is standard input.")],
     format: Annotated[str | None, typer.Option(help="Overrides input.format, or reviews.format.")] = None,
     reviews: Annotated[bool, typer.Option("--reviews", help="The events are reviews.")] = False,
     details: Annotated[bool, typer.Option("--details", help="Add unseen parts, authors and more.")] = False,
     in_base64: Annotated[bool, typer.Option("--base64", help="Lines are in base64, for Avro or Protobuf.")] = False,
     encoding: shell.Encoding = None,
-    as_json: Annotated[bool, typer.Option("--json", help="The output is always JSON.")] = False,
 ) -> bool:
     """Show what each of a platform's events maps to. Loads no model."""
     from contextlib import aclosing
@@ -144,9 +145,9 @@ def _from_base64(line: bytes) -> bytes:
         raise BadInput("the line is not base64") from None
 
 
+@shell.with_store(app)
 async def explain(
-    moderator: "shell.Moderator",
-    /,
+    parts: "Parts",
     post: Annotated[str, typer.Argument(metavar="POST", help="A post's id.")],
     statement: Annotated[
         bool, typer.Option("--statement", help="Only the reasons, fit to send to its author.")
@@ -155,9 +156,9 @@ async def explain(
 ) -> None:
     """Tell who decided what on a post, when and why."""
     if statement:
-        found = await moderator.statement(post)
+        found = await shell.moderator(parts).statement(post)
         return terminal.emit(found.model_dump()) if as_json else terminal.say(found.text)
-    story = await moderator.explain(post)
+    story = await shell.moderator(parts).explain(post)
     terminal.emit(story) if as_json else _print(story)
 
 
@@ -193,13 +194,9 @@ def _one_line(value: object) -> str:
     return " ".join(str(value).split())
 
 
-if TYPE_CHECKING:
-    from ops.api import Erased
-
-
+@shell.with_store(app)
 async def erase(
-    moderator: "shell.Moderator",
-    /,
+    parts: "Parts",
     post: Annotated[list[str] | None, typer.Option(help="A post's id. May be repeated.")] = None,
     author: Annotated[list[str] | None, typer.Option(help="An author's id. May be repeated.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
@@ -208,7 +205,7 @@ async def erase(
     """Remove a post, or all of an author's, from the ledger, the cases, the index and its replies, for good."""
     if not (post or author):
         raise typer.BadParameter("give --post ID or --author ID")
-    erased = await moderator.erase(posts=post or [], authors=author or [], dry_run=dry_run)
+    erased = await shell.moderator(parts).erase(posts=post or [], authors=author or [], dry_run=dry_run)
     if as_json:
         return terminal.emit(vars(erased))
     if erased.found:

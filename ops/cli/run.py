@@ -1,15 +1,21 @@
 """`patmd demo`, `run`, `broker`, `doctor` and `dlq`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ops.cli import shell, terminal
 
+if TYPE_CHECKING:
+    from ops.settings import Settings
 
+app = typer.Typer()
+dlq_app = typer.Typer(help="Look at dead letters, and send them again.", no_args_is_help=True)
+
+
+@shell.with_settings(app)
 async def demo(
-    settings: "shell.Settings",
-    /,
+    settings: "Settings",
     serve: Annotated[bool, typer.Option("--serve", help="Leave the review console running.")] = False,
 ) -> None:
     """Show the whole loop on bundled examples: posts, verdicts, a correction and what it teaches."""
@@ -18,9 +24,9 @@ async def demo(
     await run_demo(settings, serve)
 
 
+@shell.with_settings(app, service=True)
 async def run(
-    settings: "shell.Settings",
-    /,
+    settings: "Settings",
     role: Annotated[
         list[str] | None,
         typer.Option(help="detect (posts), sync (reviews) or http; several with commas. Default: all."),
@@ -42,9 +48,9 @@ async def run(
     enforcing.cancel()
 
 
+@shell.with_settings(app, service=True)
 async def broker(
-    settings: "shell.Settings",
-    /,
+    settings: "Settings",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on loopback.")] = 9092,
 ) -> None:
     """Run one Apache Kafka node for trials, until Ctrl-C. Needs Java 17 and Maven."""
@@ -62,7 +68,8 @@ async def broker(
     await until(sidecar.stop_on_signal(), asyncio.create_task(serve()))
 
 
-async def doctor(settings: "shell.Settings", /, as_json: shell.Json = False) -> bool:
+@shell.with_settings(app)
+async def doctor(settings: "Settings", as_json: shell.Json = False) -> bool:
     """Try the broker, topics, store, index, encoders, model and calibration, and say how to mend each."""
     from ops.monitoring.doctor import examine
     from ops.wiring import open_parts
@@ -79,9 +86,9 @@ async def doctor(settings: "shell.Settings", /, as_json: shell.Json = False) -> 
     return healthy
 
 
+@shell.with_settings(dlq_app, "list")
 async def list_letters(
-    settings: "shell.Settings",
-    /,
+    settings: "Settings",
     everything: Annotated[bool, typer.Option("--all", help="Also those already sent again.")] = False,
     as_json: shell.Json = False,
 ) -> None:
@@ -100,7 +107,8 @@ async def list_letters(
         terminal.table(["origin", "time", "cause", "value"], rows) if rows else terminal.note("No dead letters.")
 
 
-async def redrive(settings: "shell.Settings", /, as_json: shell.Json = False) -> None:
+@shell.with_settings(dlq_app)
+async def redrive(settings: "Settings", as_json: shell.Json = False) -> None:
     """Send each listed dead letter back to the topic that it came from."""
     from stream.dead_letters import redrive_letters
 

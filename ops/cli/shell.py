@@ -8,26 +8,27 @@ import platform
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Concatenate, ParamSpec, TypeVar
 
 import typer
 
 from ops.cli import terminal
 
 if TYPE_CHECKING:  # The types of what commands need. Importing them for real would slow `--help` down.
-    from detector.policies import Policies as Policies
-    from detector.store.database import Database as Database
-    from detector.store.ledger import Ledger as Ledger
-    from kb_sync.patterns.writer import PatternWriter as PatternWriter
-    from kb_sync.reviews.intake import ReviewIntake as ReviewIntake
-    from ops.api import Moderator as Moderator
-    from ops.desk.policies import PolicyViews as PolicyViews
-    from ops.settings import Settings as Settings
-    from ops.wiring import Parts as Parts
+    from ops.api import Moderator
+    from ops.settings import Settings
+    from ops.wiring import Parts
+
+Flags = ParamSpec("Flags")
+Needed = TypeVar("Needed")
+Work = Callable[Concatenate[Needed, Flags], Awaitable[bool | None]]
+"""A command: what it needs, then its arguments and flags. It returns False to exit with 1."""
 
 config_file: Path | None = None
 
+WHEN = "a time (2026-01-31T12:00Z) or an age (6h, 7d)"
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Policy = Annotated[str | None, typer.Option(help="A policy's name or .toml file. Default: the enabled one.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Only the first so many.")]
@@ -40,33 +41,56 @@ By = Annotated[str | None, typer.Option(envvar="USER", help="Your name, for the 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show how the file is read.")]
 
 
-def command(work: Callable[..., Awaitable[bool | None]], service: bool = False) -> Callable[..., None]:
-    """Makes a command of an async function.
+_ENVIRONMENT = {
+    # torch's threads otherwise spin while they wait, which makes it many times slower on cores that it shares.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # Milvus Lite is built on Arrow, whose own allocator keeps several times as much after each change to the index.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # On a CPU, torch has oneDNN compile kernels for each shape of batch. Two caches would each keep 1,024 of them.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
+}
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
-    The parameters before its `/` say what it needs: `moderator`, or any attribute of `Parts` by its name. The store is
-    opened for all but `settings`. The other parameters are the command's arguments and flags.
-    """
-    parameters = inspect.signature(work).parameters.values()
-    needs = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
-    flags = [each for each in parameters if each.name not in needs]
 
-    async def supplied(settings: "Settings", given: dict[str, Any]) -> bool | None:
-        if needs == ["settings"]:
-            return await work(settings, **given)
-        from ops.api import Moderator
-        from ops.wiring import open_parts
+def with_settings(
+    app: typer.Typer, name: str | None = None, service: bool = False
+) -> Callable[[Work["Settings", Flags]], None]:
+    """Adds a command that is given the settings, and opens nothing. A service handles signals itself."""
 
-        async with open_parts(settings) as parts:
-            special = {"moderator": Moderator(parts), "parts": parts}
-            return await work(*(special.get(name) or getattr(parts, name) for name in needs), **given)
+    def add(work: Work["Settings", Flags]) -> None:
+        def run(*arguments: Flags.args, **flags: Flags.kwargs) -> None:
+            _execute(lambda settings: work(settings, *arguments, **flags), service)
 
-    def run(**given: Any) -> None:
-        _execute(lambda settings: supplied(settings, given), service)
+        # Typer reads the flags from the signature, which has to leave out the first parameter.
+        _, *flags = inspect.signature(work).parameters.values()
+        run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        app.command(name or work.__name__, help=inspect.getdoc(work))(run)
 
-    run.__name__, run.__doc__ = work.__name__, work.__doc__
-    run.__annotations__ = {flag.name: flag.annotation for flag in flags}
-    run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-    return run
+    return add
+
+
+def with_store(app: typer.Typer, name: str | None = None) -> Callable[[Work["Parts", Flags]], None]:
+    """Adds a command that is given the parts, with the store opened."""
+
+    def add(work: Work["Parts", Flags]) -> None:
+        @wraps(work)
+        async def opened(settings: "Settings", /, *arguments: Flags.args, **flags: Flags.kwargs) -> bool | None:
+            from ops.wiring import open_parts
+
+            async with open_parts(settings) as parts:
+                return await work(parts, *arguments, **flags)
+
+        with_settings(app, name)(opened)
+
+    return add
+
+
+def moderator(parts: "Parts") -> "Moderator":
+    from ops.api import Moderator
+
+    return Moderator(parts)
 
 
 def _execute(work: "Callable[[Settings], Awaitable[bool | None]]", service: bool) -> None:
@@ -108,7 +132,7 @@ def time_given(flag: str, text: str) -> datetime:
     with suppress(UsageError):
         if isinstance(found := parse_bound(text), datetime):
             return found
-    raise UsageError(f"{flag} {text}: give a time (2026-01-31T12:00Z) or an age (6h, 7d)")
+    raise UsageError(f"{flag} {text}: give {WHEN}")
 
 
 def range_given(since: str | None, until: str | None) -> tuple[datetime | None, datetime | None]:
@@ -118,18 +142,6 @@ def range_given(since: str | None, until: str | None) -> tuple[datetime | None, 
     if start and end and start > end:
         raise typer.BadParameter("--since is later than --until")
     return start, end
-
-
-_ENVIRONMENT = {
-    # torch's threads otherwise spin while they wait, which makes it many times slower on cores that it shares.
-    "OMP_WAIT_POLICY": "PASSIVE",
-    # Milvus Lite is built on Arrow, whose own allocator keeps several times as much after each change to the index.
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    # On a CPU, torch has oneDNN compile kernels for each shape of batch. Two caches would each keep 1,024 of them.
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
-    "LRU_CACHE_CAPACITY": "64",
-}
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def tune() -> None:

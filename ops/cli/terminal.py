@@ -15,9 +15,10 @@ from detector import jsontext
 from detector.jsontext import printable
 
 
-def emit(value: object) -> None:
-    """One line of JSON."""
-    _write(jsontext.dumps(value))
+def emit(*values: object) -> None:
+    """A line of JSON for each."""
+    for value in values:
+        _write(jsontext.dumps(value))
 
 
 def say(text: str = "") -> None:
