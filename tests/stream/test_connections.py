@@ -49,17 +49,18 @@ def test_binary_cloudevents_and_mapped_reviews(platform):
         said = {"specversion": "1.0", "id": "e", "source": "s", "type": "post", "time": f"2026-01-31T12:0{minute}:00Z"}
         headers = [(f"ce_{name}", value.encode()) for name, value in said.items()]
         platform.send("posts", json.dumps({"id": "a", "text": text}).encode(), headers=headers)
-    platform.send("reviews", {"item": "a", "outcome": "removed", "rule": "spam"})
     worker = platform.worker()
     platform.settle()
+    platform.send("reviews", {"item": "a", "outcome": "removed", "rule": "spam"})
     platform.settle("reviews")
     worker.terminate()
     worker.wait()
-    assert [verdict["action"] for verdict in platform.verdicts()] == ["review", "allow"]
+    said = [(verdict["action"], verdict["label"]) for verdict in platform.verdicts()]
+    assert said == [("review", "harmful"), ("allow", "benign"), ("block", None)]
     totals = {
         line["topic"]: line for line in map(json.loads, worker.log().splitlines()) if line["event"] == "records so far"
     }
-    assert totals[platform.topics["reviews"]]["skipped_unmapped_reason"] == 1
+    assert totals[platform.topics["reviews"]]["learned"] == 1
     assert totals[platform.topics["posts"]]["skipped_outdated"] == 1
 
 
