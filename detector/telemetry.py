@@ -22,9 +22,8 @@ STAGE_SECONDS = Histogram("patmd_stage_seconds", "Time in each stage, waiting in
 VERDICTS = Counter("patmd_verdicts", "Verdicts given to posts.", ["policy", "action", "decided_by"])
 ERRORS = Counter("patmd_errors", "Verdicts on posts that weren't fully seen or judged.", ["code"])
 REVIEWS = Counter("patmd_reviews", "Reviews, by whether they agreed with the verdict.", ["policy", "outcome"])
-TOKENS = Counter("patmd_model_tokens", "Tokens that the models read and wrote.", ["kind"])
 CALLS = Counter("patmd_model_calls", "Answers that the models gave.", ["policy", "step"])
-STEP_TOKENS = Counter("patmd_step_tokens", "The same tokens, by what they served.", ["policy", "step", "kind"])
+TOKENS = Counter("patmd_step_tokens", "Tokens that the models read and wrote.", ["policy", "step", "kind"])
 LAG_SECONDS = Gauge("patmd_lag_seconds", "The age of the oldest record in this worker's hands.", ["topic"])
 INDEX_LAG = Gauge("patmd_index_lag_revisions", "Revisions of the knowledge base that the index has yet to take in.")
 OUTAGES = Counter("patmd_outage_retries", "Tries that failed because a dependency was unavailable.")
@@ -35,6 +34,9 @@ LAG = Gauge("patmd_consumer_lag", "Records that the whole consumer group has yet
 _tracer = trace.get_tracer("patmd")
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)  # Or the verdicts' consumers would drop their own spans.
 _seconds_in = cache(STAGE_SECONDS.labels)
+SHARED = "shared"
+"""In place of a policy's name, for a call that serves several."""
+_purpose: ContextVar[tuple[str, str]] = ContextVar("purpose", default=(SHARED, "other"))
 
 
 def logger(name: str) -> Any:
@@ -57,33 +59,11 @@ def stage(name: str, parent: context.Context | None = None, **attributes: str | 
         _seconds_in(name).observe(time.perf_counter() - started)
 
 
-@contextmanager
-def _span(name: str, parent: context.Context | None, attributes: dict[str, str | int]) -> Iterator[None]:
-    """A failure is marked with its type alone, as its message may quote the post."""
-    span = _tracer.start_span(name, parent, attributes=attributes)
-    if not span.get_span_context().is_valid:  # Nothing is exported, but logs and verdicts still get ids.
-        ids = random.getrandbits(128), random.getrandbits(64)
-        span = trace.NonRecordingSpan(trace.SpanContext(*ids, False, _SAMPLED))
-    token = context.attach(trace.set_span_in_context(span, parent))
-    try:
-        yield
-    except Exception as error:
-        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-        raise
-    finally:
-        context.detach(token)
-        span.end()
-
-
 def count(verdict: Verdict) -> None:
     policy = verdict.policy if verdict.policy_version else "unknown"  # A post can name any number of unknown ones.
     VERDICTS.labels(policy, verdict.action, verdict.decided_by).inc()
     if verdict.error:
         ERRORS.labels(verdict.error.code).inc()
-
-
-SHARED = "shared"
-"""In place of a policy's name, for a call that serves several."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +74,6 @@ class Call:
     output_tokens: int
 
 
-_purpose: ContextVar[tuple[str, str]] = ContextVar("purpose", default=(SHARED, "other"))
 _calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
 
 
@@ -122,7 +101,24 @@ def count_call(prompt_tokens: int, output_tokens: int) -> None:
     call = Call(*_purpose.get(), prompt_tokens, output_tokens)
     CALLS.labels(call.policy, call.step).inc()
     for kind, tokens in (("prompt", prompt_tokens), ("output", output_tokens)):
-        TOKENS.labels(kind).inc(tokens)
-        STEP_TOKENS.labels(call.policy, call.step, kind).inc(tokens)
+        TOKENS.labels(call.policy, call.step, kind).inc(tokens)
     if (calls := _calls.get()) is not None:
         calls.append(call)
+
+
+@contextmanager
+def _span(name: str, parent: context.Context | None, attributes: dict[str, str | int]) -> Iterator[None]:
+    """A failure is marked with its type alone, as its message may quote the post."""
+    span = _tracer.start_span(name, parent, attributes=attributes)
+    if not span.get_span_context().is_valid:  # Nothing is exported, but logs and verdicts still get ids.
+        ids = random.getrandbits(128), random.getrandbits(64)
+        span = trace.NonRecordingSpan(trace.SpanContext(*ids, False, _SAMPLED))
+    token = context.attach(trace.set_span_in_context(span, parent))
+    try:
+        yield
+    except Exception as error:
+        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+        raise
+    finally:
+        context.detach(token)
+        span.end()

@@ -54,7 +54,10 @@ def test_one_trace_runs_through_every_stage_and_every_watched_metric_exists(plat
     samples = scraped()
     assert samples["patmd_reviews_total", "overturned", "hateful"] == 1
     assert samples["patmd_dead_letters_total", platform.topics["posts"]] == 1
-    assert samples["patmd_model_tokens_total", "prompt"] == 100 * len(platform.model.calls)
+    tokens = [
+        value for (name, *labels), value in samples.items() if name == "patmd_step_tokens_total" and "prompt" in labels
+    ]
+    assert sum(tokens) == 100 * len(platform.model.calls)
     folder = ROOT / "ops/monitoring"
     queries = [
         target["expr"]
