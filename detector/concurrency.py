@@ -1,25 +1,30 @@
-"""Running work side by side, gathering many callers' work into batches, and showing its progress.
-
-Set a variable before starting a task, and it hears of that task's work alone.
-"""
+"""Running work side by side, sharing it, gathering many callers' work into batches, and showing its progress."""
 
 import asyncio
 import threading
 from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
+
+from cachetools import Cache
 
 from detector.errors import Unavailable
 
 Steps = AbstractContextManager[Callable[[], None]]
 
+# Set one of these variables before starting a task, and it hears of that task's work alone.
 listener: ContextVar[Callable[[], None]] = ContextVar("listener", default=lambda: None)
 """Hears of each model call that ends, so that a post which takes many isn't taken for stuck."""
 display: ContextVar[Callable[[str, int], Steps]] = ContextVar("display", default=lambda *_: nullcontext(lambda: None))
 """Shows a person how far a command has got."""
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+step_aside: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar("step_aside", default=nullcontext)
+"""Work enters it for a long wait, as on a slow host. Whoever limits the work in flight may then start other work."""
 
 
 def made() -> None:
@@ -29,13 +34,6 @@ def made() -> None:
 def steps(what: str, total: int) -> Steps:
     """Gives a function to call for each step that is done."""
     return display.get()(what, total)
-
-
-In = TypeVar("In")
-Out = TypeVar("Out")
-
-step_aside: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar("step_aside", default=nullcontext)
-"""Work enters it for a long wait, as on a slow host. Whoever limits the work in flight may then start other work."""
 
 
 async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
@@ -105,15 +103,22 @@ async def with_progress(what: str, work: Callable[[In], Awaitable[Out]], items: 
 
 
 class SharedWork(Generic[Out]):
-    """Callers with one key share one run. It is cancelled when the last of them is."""
+    """Callers with one key share one run. When the last of them is cancelled, it cancels the run and waits for its end.
 
-    def __init__(self) -> None:
+    Given a cache, it keeps each result there, but no failure. async-lru would leave a cancelled run to end by itself.
+    """
+
+    def __init__(self, kept: Cache[Hashable, Out] | None = None) -> None:
+        self.kept = kept
         self._running: dict[Hashable, asyncio.Task[Out]] = {}
         self._callers = Counter[asyncio.Task[Out]]()
 
-    async def run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, Out]]) -> Out:
+    async def run(self, key: Hashable, work: Callable[[], Awaitable[Out]]) -> Out:
+        if self.kept is not None:
+            with suppress(KeyError):
+                return self.kept[key]
         if (task := self._running.get(key)) is None or task.done():
-            task = self._running[key] = asyncio.create_task(work())
+            task = self._running[key] = asyncio.create_task(self._keep(key, work))
         self._callers[task] += 1
         try:
             return await asyncio.shield(task)
@@ -124,6 +129,12 @@ class SharedWork(Generic[Out]):
                 if self._running.get(key) is task:
                     del self._running[key]
                 await cancel([task])
+
+    async def _keep(self, key: Hashable, work: Callable[[], Awaitable[Out]]) -> Out:
+        result = await work()
+        if self.kept is not None:
+            self.kept[key] = result
+        return result
 
 
 class Batcher(Generic[In, Out]):

@@ -24,10 +24,18 @@ _FEWEST = 20  # Posts of a kind, or in a script, from which the sample is taken 
 # The shares of the sample itself that count as far from the cases, and as not typical. They were chosen on the training
 # splits of six text sets, by calibrating on one and probing with the others.
 _FAR, _NOT_TYPICAL = 0.06, 1 / 3
+SURE = 0.9
+"""The judge's own score from which it counts as sure of harm."""
+_MOST_LOG_ODDS = 6.0
+_LESSON_PULL = 1.5
 
 
-class Scope(BaseModel):
+class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Scope(_Frozen):
+    """What the sample's posts were like. The weights are trusted only for such posts."""
 
     kinds: list[str]
     scripts: list[str]
@@ -80,34 +88,12 @@ def nearness(posts: Features, cases: Features, twins: Array) -> dict[Modality, A
 def of_nearest(cosines: Array) -> Array:
     """The mean of the highest in each row."""
     padded = np.pad(cosines, ((0, 0), (_NEAREST, 0)), constant_values=-np.inf)
-    found: Array = np.partition(padded, -_NEAREST, axis=1)[:, -_NEAREST:].mean(axis=1)
-    return found
+    return np.asarray(np.partition(padded, -_NEAREST, axis=1)[:, -_NEAREST:].mean(axis=1))
 
 
 def scripts(text: str) -> set[str]:
     """A letter's Unicode name starts with its script or style: LATIN, CYRILLIC, CJK, FULLWIDTH, MATHEMATICAL."""
     return {unicodedata.name(letter, "UNKNOWN").split()[0] for letter in set(text) if letter.isalpha()}
-
-
-def _kind(posts: Features, row: int) -> str:
-    if not posts.has["image"][row]:
-        return "text alone"
-    return "a picture and text" if posts.has["text"][row] else "a picture alone"
-
-
-def _common(of_each_post: Iterable[Iterable[str]]) -> list[str]:
-    counts = Counter(name for names in of_each_post for name in names)
-    return sorted(name for name, count in counts.items() if count >= _FEWEST)
-
-
-SURE = 0.9
-"""The judge's own score from which it counts as sure of harm."""
-_MOST_LOG_ODDS = 6.0
-_LESSON_PULL = 1.5
-
-
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
 
 
 class Weights(_Frozen):
@@ -228,3 +214,14 @@ def taught(before: Any, harmful: Any, benign: Any) -> Any:
     """The probability moved towards the closest lesson of each label, given their closeness. A copy all but decides."""
     for_harm, against = (_LESSON_PULL * near**3 / (1.001 - near**3) for near in (harmful, benign))
     return (before + for_harm) / (1 + for_harm + against)
+
+
+def _kind(posts: Features, row: int) -> str:
+    if not posts.has["image"][row]:
+        return "text alone"
+    return "a picture and text" if posts.has["text"][row] else "a picture alone"
+
+
+def _common(of_each_post: Iterable[Iterable[str]]) -> list[str]:
+    counts = Counter(name for names in of_each_post for name in names)
+    return sorted(name for name, count in counts.items() if count >= _FEWEST)

@@ -8,9 +8,9 @@ import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from detector.jsontext import well_formed
+from detector.concurrency import SharedWork
 from detector.method.retrieval import PreparedPost, Retriever
-from detector.models.encoders import MODALITIES, OPENING_CHARS, Modality, Vector, Vectors
+from detector.models.encoders import MODALITIES, Modality, Vector, Vectors, opening
 from detector.policies import Policy
 from detector.store import cases, contents
 from detector.store.cases import Case
@@ -21,6 +21,8 @@ Floors = Mapping[Modality, float]
 """For each modality, the cosine that unrelated posts seldom pass. Encoders differ widely in it."""
 USUAL_FLOORS: Floors = {"image": 0.75, "text": 0.5}
 """Those of the default encoders."""
+NEAR_A_CORRECTION = 0.3
+"""The closeness from which a correction keeps a post from the screen and the quick look."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Features:
     @classmethod
     def of(cls, posts: Sequence[tuple[str, Vectors]]) -> Self:
         rows = {modality: _matrix([vectors.of(modality) for _, vectors in posts]) for modality in MODALITIES}
-        texts = [well_formed(text[:OPENING_CHARS]) for text, _ in posts]
+        texts = [opening(text) for text, _ in posts]
         return cls(texts, rows, {modality: np.asarray(matrix.any(axis=1)) for modality, matrix in rows.items()})
 
     def __len__(self) -> int:
@@ -67,19 +69,6 @@ def stored_posts(connection: Connection, found: Sequence[Case], encoders: str) -
     return {c: (texts[c.content_hash], vectors[c.content_hash]) for c in found if c.content_hash in vectors}
 
 
-def _matrix(rows: list[tuple[Vector, ...]]) -> Array:
-    matrix = np.zeros((len(rows), max((len(row[0]) for row in rows if row), default=0)), np.float32)
-    for place, row in enumerate(rows):
-        if row:
-            total = np.sum(row, axis=0)
-            matrix[place] = total / (np.linalg.norm(total) or 1)
-    return matrix
-
-
-NEAR_A_CORRECTION = 0.3
-"""The closeness from which a correction keeps a post from the screen and the quick look."""
-
-
 @dataclass(frozen=True)
 class Neighbour:
     case: Case
@@ -93,7 +82,7 @@ class Neighbour:
 class NearestCases:
     retriever: Retriever
     encoders: str
-    _corrected: LRUCache[tuple[str, int], bool] = field(default_factory=lambda: LRUCache(64), init=False, compare=False)
+    _corrected: SharedWork[bool] = field(default_factory=lambda: SharedWork(LRUCache(64)), init=False)
 
     async def find(self, prepared: PreparedPost, policy: Policy, floors: Floors | None = None) -> list[Neighbour]:
         """The top N of each label and modality, the closest first."""
@@ -117,9 +106,7 @@ class NearestCases:
         """Whether a moderator found a post near this one harmful. `found` spares the search."""
         retriever = self.retriever
         key = (policy.name, await retriever.index.catch_up())
-        if (corrected := self._corrected.get(key)) is None:
-            corrected = self._corrected[key] = await retriever.database.read(cases.any_reviewed_harmful, *key)
-        if not corrected:
+        if not await self._corrected.run(key, lambda: retriever.database.read(cases.any_reviewed_harmful, *key)):
             return False  # The post then needn't be embedded.
         neighbours = await self.find(prepared, policy, floors) if found is None else found
         return is_near_harmful_correction(neighbours, retriever.top_n)
@@ -130,3 +117,12 @@ def is_near_harmful_correction(neighbours: list[Neighbour], top_n: int) -> bool:
     near = [each.case for each in neighbours if each.case.label == "harmful" and each.closeness >= NEAR_A_CORRECTION]
     # Behind a full page of imported ones there may be a correction that wasn't retrieved.
     return len(near) >= top_n or any(case.review_id for case in near)
+
+
+def _matrix(rows: list[tuple[Vector, ...]]) -> Array:
+    matrix = np.zeros((len(rows), max((len(row[0]) for row in rows if row), default=0)), np.float32)
+    for place, row in enumerate(rows):
+        if row:
+            total = np.sum(row, axis=0)
+            matrix[place] = total / (np.linalg.norm(total) or 1)
+    return matrix

@@ -72,5 +72,4 @@ class Prior:
         from scipy.linalg import lapack
 
         upper = np.triu(lapack.dpotri(self._factor[0])[0])
-        inverse: Array = upper + np.triu(upper, 1).T
-        return inverse
+        return np.asarray(upper + np.triu(upper, 1).T)

@@ -17,6 +17,8 @@ from detector.policies import Policy
 from detector.settings import ThresholdSettings
 
 _POLICY_ASKS = "the policy asks for that when they disagree"
+_NEAREST = 5
+_WORD = re.compile(r"[^\W\d_]{4,30}")  # Shorter words seldom tell anything.
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,15 @@ def by_judge(
         return _by_judge_alone(judgment, thresholds.review, _block_from(judgment.opinion, policy, thresholds))
     weighed = weigh(judgment.opinion, evidence, policy, thresholds)
     if weighed.why_flag_stands:
-        rationale = of_standing_flag(judgment, weighed.why_flag_stands)
+        stands = f"The labelled cases would allow it, but a moderator should look, as {weighed.why_flag_stands}."
+        rationale = f"{judgment.rationale} {stands}"
     else:
-        rationale = of_judgment(judgment, evidence, text)
+        rationale = _of_judgment(judgment, evidence, text)
     return Scored(weighed.score, rationale, weighed.holds)
 
 
 def by_cases(evidence: Evidence, policy: Policy, thresholds: ThresholdSettings, text: str) -> Scored:
-    return Scored(weigh(None, evidence, policy, thresholds).score, of_cases(evidence, text))
+    return Scored(weigh(None, evidence, policy, thresholds).score, _of_cases(evidence, text))
 
 
 def weigh(opinion: Opinion | None, evidence: Evidence, policy: Policy, thresholds: ThresholdSettings) -> Weighed:
@@ -93,19 +96,38 @@ def weigh(opinion: Opinion | None, evidence: Evidence, policy: Policy, threshold
     return Weighed(Score("harmful", evidence.threshold(opinion), block_from), (hold,), reason)
 
 
+def judges_label(opinion: Opinion, review_from: float | None) -> Label:
+    """With no calibration. A review threshold outranks the judge's own label, where there is a score to compare."""
+    if review_from is None or opinion.score is None:
+        return opinion.label
+    return "harmful" if opinion.score >= review_from else "benign"
+
+
+def of_precedent(precedent: Precedent) -> str:
+    case = precedent.case
+    copy = "has the same text and images as" if precedent.exact else "is a re-encoded or respelt copy of"
+    decided = "a moderator decided" if case.review_id else "an imported label says"
+    said = f"This post {copy} case {case.id}, which {decided} is {case.label}."
+    if precedent.disputed:
+        said += " Another copy was found harmful at the same authority, so a higher one has to decide."
+    elif precedent.doubt:
+        said += f" That was under version {case.policy_version} of the policy, so a moderator has to decide anew."
+    return said
+
+
+def percent(share: float) -> str:
+    """No estimate is certain, so it never says 0% or 100%."""
+    if not 0.001 <= share <= 0.99:
+        return "over 99%" if share > 0.5 else "under 0.1%"
+    return f"{share:.0%}" if share >= 0.02 else f"{share:.1%}"
+
+
 def _block_from(opinion: Opinion | None, policy: Policy, thresholds: ThresholdSettings) -> float | None:
     """A label with no number never blocks, however the cases weigh it."""
     if opinion and opinion.score is None:
         return None
     rule = opinion.rule if opinion else None
     return thresholds.block if policy.may_block(rule) else None
-
-
-def judges_label(opinion: Opinion, review_from: float | None) -> Label:
-    """With no calibration. A review threshold outranks the judge's own label, where there is a score to compare."""
-    if review_from is None or opinion.score is None:
-        return opinion.label
-    return "harmful" if opinion.score >= review_from else "benign"
 
 
 def _by_judge_alone(judgment: Judgment, review_from: float | None, block_from: float | None) -> Scored:
@@ -121,30 +143,14 @@ def _disagreement(what: str, reason: str) -> Hold:
     return Hold(CASES_DISAGREE, f"{what}, and {reason}", doubts="score")
 
 
-_NEAREST = 5
-_WORD = re.compile(r"[^\W\d_]{4,30}")  # Shorter words seldom tell anything.
-
-
-def of_precedent(precedent: Precedent) -> str:
-    case = precedent.case
-    copy = "has the same text and images as" if precedent.exact else "is a re-encoded or respelt copy of"
-    decided = "a moderator decided" if case.review_id else "an imported label says"
-    said = f"This post {copy} case {case.id}, which {decided} is {case.label}."
-    if precedent.disputed:
-        said += " Another copy was found harmful at the same authority, so a higher one has to decide."
-    elif precedent.doubt:
-        said += f" That was under version {case.policy_version} of the policy, so a moderator has to decide anew."
-    return said
-
-
-def of_cases(evidence: Evidence, text: str) -> str:
+def _of_cases(evidence: Evidence, text: str) -> str:
     said = f"By the labelled cases, the chance that it is harmful is {percent(evidence.score(None))}"
     if evidence.screens and (screen := evidence.calibration.screen):
         said += f", low enough for the screen, which loses at most {percent(screen.most_lost)} of harmful posts"
     return f"{said}. No model read it.{_likeness(evidence, evidence.label(None), text)}"
 
 
-def of_judgment(judgment: Judgment, evidence: Evidence, text: str) -> str:
+def _of_judgment(judgment: Judgment, evidence: Evidence, text: str) -> str:
     """An overruled model's argument is left out, as it is for the opposite verdict. It stays in `judge.analysis`."""
     opinion = judgment.opinion
     label = evidence.label(opinion)
@@ -156,17 +162,6 @@ def of_judgment(judgment: Judgment, evidence: Evidence, text: str) -> str:
         f"The evidence of the labelled cases overrules the model, which found it {opinion.label}: {chance}, "
         f"{side} the threshold of {percent(evidence.threshold(opinion))}.{_likeness(evidence, label, text)}"
     )
-
-
-def of_standing_flag(judgment: Judgment, reason: str) -> str:
-    return f"{judgment.rationale} The labelled cases would allow it, but a moderator should look, as {reason}."
-
-
-def percent(share: float) -> str:
-    """No estimate is certain, so it never says 0% or 100%."""
-    if not 0.001 <= share <= 0.99:
-        return "over 99%" if share > 0.5 else "under 0.1%"
-    return f"{share:.0%}" if share >= 0.02 else f"{share:.1%}"
 
 
 def _likeness(evidence: Evidence, label: Label, text: str) -> str:

@@ -23,6 +23,8 @@ from detector.store import calibrations, cases, revisions
 from detector.store.database import Connection
 from detector.telemetry import logger
 
+log = logger(__name__)
+
 _GROWTH_STEP = 0.05  # Each step is a new fit.
 _MOST_LATER = 2000
 
@@ -50,22 +52,11 @@ def labels_at(connection: Connection, fitted: Calibration, revision: int) -> dic
     ids = fitted.prior.case_ids
     if fitted.prior.grows:
         first, step = set(ids), max(int(_GROWTH_STEP * len(ids)), 1)
-        since = cases.changed_ids(
-            connection, fitted.policy, fitted.fitted_at_revision, revision, len(ids) + _MOST_LATER
-        )
+        most = len(ids) + _MOST_LATER
+        since = cases.changed_ids(connection, fitted.policy, fitted.fitted_at_revision, revision, most)
         later = [each for each in since if each not in first][:_MOST_LATER]
         ids = [*ids, *later[: len(later) // step * step]]
     return cases.labels(connection, fitted.policy, ids, revision)
-
-
-def material(
-    connection: Connection, ids: Collection[str], revision: int, encoders: str
-) -> tuple[dict[str, Label], Features]:
-    posts = nearest.stored_posts(connection, cases.with_ids(connection, ids, revision), encoders)
-    return {case.id: case.label for case in posts}, Features.of(list(posts.values()))
-
-
-log = logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -165,7 +156,7 @@ class Weigher:
             return _Loaded(revision, source, status)
         labels = await database.read(labels_at, status, revision)
         if not (prior and prior.labels == labels):
-            labels, posts = await database.read(material, labels, revision, self.nearest.encoders)
+            labels, posts = await database.read(_material, labels, revision, self.nearest.encoders)
             prior = await asyncio.to_thread(FittedPrior, status.prior, labels, posts, self.can_hide)
         return _Loaded(revision, source, status, prior)
 
@@ -213,3 +204,10 @@ def prompts_warning(fitted: Calibration) -> str | None:
     if fitted.fitted_under.get("prompts") == prompts.version():
         return None
     return f"patmd's prompts have changed since calibration {fitted.id}, which stays in use: run `patmd calibrate`"
+
+
+def _material(
+    connection: Connection, ids: Collection[str], revision: int, encoders: str
+) -> tuple[dict[str, Label], Features]:
+    posts = nearest.stored_posts(connection, cases.with_ids(connection, ids, revision), encoders)
+    return {case.id: case.label for case in posts}, Features.of(list(posts.values()))

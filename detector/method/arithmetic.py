@@ -10,6 +10,8 @@ from detector.settings import MethodSettings
 
 T = TypeVar("T")
 Cosine = Callable[[str, str], float]
+# Chosen on Harm-C's train split, with the default text encoder and ms-marco-MiniLM-L6-v2.
+_UNRELATED, _RELATED = 0.2, 0.7
 
 
 def pool(rankings: Iterable[Sequence[T]], top_n: int) -> list[T]:
@@ -48,10 +50,6 @@ def fuse(scores: Mapping[Modality, float], tree: float, post_has: Collection[Mod
     weight = alpha if len(post_has) == 2 else float("image" in post_has)
     final = weight * image + (1 - weight) * text + tree
     return PatternScore(image=round(image, 6), text=round(text, 6), tree=round(tree, 6), final=round(final, 6))
-
-
-# Chosen on Harm-C's train split, with the default text encoder and ms-marco-MiniLM-L6-v2.
-_UNRELATED, _RELATED = 0.2, 0.7
 
 
 def top(patterns: list[CitedPattern], count: int) -> list[CitedPattern]:

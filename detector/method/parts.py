@@ -35,24 +35,6 @@ def split(content: Content, chars: int, pictures: int) -> list[Content]:
     return [replace(content, **{kind: pieces[i % len(pieces)] for kind, pieces in kinds.items()}) for i in range(count)]
 
 
-def _passages(text: str, chars: int) -> list[str]:
-    """Neighbours overlap, so a phrase at a cut is read whole in one of them."""
-    overlap = min(200, chars // 5)
-    return [text[start : start + chars] for start in range(0, max(len(text) - overlap, 1), chars - overlap)]
-
-
-def _settings(context: tuple[Related, ...], chars: int, pictures: int) -> list[tuple[Related, ...]]:
-    """All of the context at once if it fits, and otherwise a piece at a time."""
-    if sum(len(each.text) for each in context) <= chars and sum(len(each.pictures) for each in context) <= pictures:
-        return [context]
-    return [
-        (replace(each, content=piece),)
-        for each in context
-        if each.content
-        for piece in split(replace(each.content, text=each.text, speech="", lettering="", context=()), chars, pictures)
-    ]
-
-
 def smaller(part: Content) -> list[Content]:
     """The part in smaller ones, or none if it is already as small as makes sense."""
     pieces = split(part, max(_SHORTEST, _longest_text(part) * 3 // 5), max(1, (len(part.all_pictures) + 1) // 2))
@@ -67,16 +49,6 @@ async def refitted(part: Content) -> list[Content]:
     return await asyncio.to_thread(_scaled_or, pieces, part)
 
 
-def _scaled_or(pieces: list[Content], part: Content) -> list[Content]:
-    """Cutting text loses less than scaling does, so it goes first while the text could be the larger share."""
-    sizes = [picture.open().size for picture in part.all_pictures]
-    side = max(map(max, sizes))
-    picture_tokens = sum(width * height for width, height in sizes) // _PIXELS_A_TOKEN
-    if side <= _SMALLEST_SIDE or (pieces and _longest_text(part) > picture_tokens):
-        return pieces
-    return [_scaled(part, max(_SMALLEST_SIDE, side * 3 // 4))]
-
-
 def lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | None:
     """What the model couldn't read, given the pictures that it was shown. Call it off the event loop."""
     from detector.media.pixels import loses_print  # Pillow and numpy are slow to import.
@@ -86,24 +58,6 @@ def lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | N
         return None
     message = f"a picture has small print, and had to be scaled down to {side} pixels to fit the model"
     return Problem(code="picture_scaled_down", message=message)
-
-
-def _scaled(content: Content, side: int) -> Content:
-    context = (replace(each, content=each.content and _scaled(each.content, side)) for each in content.context)
-    pictures = (_within(picture, side) for picture in content.pictures)
-    return replace(content, pictures=tuple(pictures), context=tuple(context))
-
-
-def _within(picture: Picture, side: int) -> Picture:
-    image = picture.open()
-    if max(image.size) <= side:
-        return picture
-    image.thumbnail((side, side))
-    return media.encode_picture(image)
-
-
-def _longest_text(part: Content) -> int:
-    return max(len(part.text), len(part.speech), len(part.lettering), sum(len(each.text) for each in part.context))
 
 
 async def on_opening(
@@ -122,3 +76,49 @@ async def on_opening(
             if not (pieces := await refitted(part)):
                 raise
             part = pieces[0]
+
+
+def _passages(text: str, chars: int) -> list[str]:
+    """Neighbours overlap, so a phrase at a cut is read whole in one of them."""
+    overlap = min(200, chars // 5)
+    return [text[start : start + chars] for start in range(0, max(len(text) - overlap, 1), chars - overlap)]
+
+
+def _settings(context: tuple[Related, ...], chars: int, pictures: int) -> list[tuple[Related, ...]]:
+    """All of the context at once if it fits, and otherwise a piece at a time."""
+    if sum(len(each.text) for each in context) <= chars and sum(len(each.pictures) for each in context) <= pictures:
+        return [context]
+    return [
+        (replace(each, content=piece),)
+        for each in context
+        if each.content
+        for piece in split(replace(each.content, text=each.text, speech="", lettering="", context=()), chars, pictures)
+    ]
+
+
+def _scaled_or(pieces: list[Content], part: Content) -> list[Content]:
+    """Cutting text loses less than scaling does, so it goes first while the text could be the larger share."""
+    sizes = [picture.open().size for picture in part.all_pictures]
+    side = max(map(max, sizes))
+    picture_tokens = sum(width * height for width, height in sizes) // _PIXELS_A_TOKEN
+    if side <= _SMALLEST_SIDE or (pieces and _longest_text(part) > picture_tokens):
+        return pieces
+    return [_scaled(part, max(_SMALLEST_SIDE, side * 3 // 4))]
+
+
+def _scaled(content: Content, side: int) -> Content:
+    context = (replace(each, content=each.content and _scaled(each.content, side)) for each in content.context)
+    pictures = (_within(picture, side) for picture in content.pictures)
+    return replace(content, pictures=tuple(pictures), context=tuple(context))
+
+
+def _within(picture: Picture, side: int) -> Picture:
+    image = picture.open()
+    if max(image.size) <= side:
+        return picture
+    image.thumbnail((side, side))
+    return media.encode_picture(image)
+
+
+def _longest_text(part: Content) -> int:
+    return max(len(part.text), len(part.speech), len(part.lettering), sum(len(each.text) for each in part.context))

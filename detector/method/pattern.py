@@ -19,6 +19,8 @@ _SYNTAX = re.compile(r"""[{}`]|(?<!:)//|/\*|<[|/]|\\[nu"]|["”]\s*(?::\s*["“\
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff"  # Thai, Lao, Japanese and Chinese, where each letter counts as a word.
 WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _RUN = 7  # Unrelated sentences on one topic seldom share this many words in a row.
+_REMARK_CHARS = 1500
+_SHORTEST = 75  # Longer than the opening words that the prompts dictate, at which a weak model would stop.
 
 
 def has_stray_syntax(text: str) -> bool:
@@ -29,15 +31,6 @@ def repeats_any(text: str, sources: Iterable[str], run: int = _RUN) -> bool:
     """Whether the text shares that many words in a row with one of the sources."""
     ours = _runs(text, run)
     return any(ours & _runs(source, run) for source in sources)
-
-
-def _runs(text: str, length: int) -> set[tuple[str, ...]]:
-    words = WORD.findall(text.casefold())
-    return {tuple(words[start : start + length]) for start in range(len(words) - length + 1)}
-
-
-_REMARK_CHARS = 1500
-_SHORTEST = 75  # Longer than the opening words that the prompts dictate, at which a weak model would stop.
 
 
 class _Pattern(BaseModel):
@@ -94,3 +87,8 @@ def flaw_of(pattern: str, policy: Policy | None = None) -> str | None:
     if policy and repeats_any(pattern, [policy.definition], run=12):  # A short citation of it is fine.
         return "it repeats the policy"
     return None
+
+
+def _runs(text: str, length: int) -> set[tuple[str, ...]]:
+    words = WORD.findall(text.casefold())
+    return {tuple(words[start : start + length]) for start in range(len(words) - length + 1)}

@@ -23,7 +23,6 @@ from detector.telemetry import stage
 
 Candidates = dict[str, tuple[Content, Vectors]]
 
-
 _UNRANKED = PatternScore(image=0, text=0, tree=0, final=0)
 
 
@@ -90,38 +89,6 @@ class Ranker:
         return lambda ours, theirs: float(vectors[ours] @ vectors[theirs])
 
 
-async def _best_pairs(
-    reranker: Reranker, modality: Modality, prepared: PreparedPost, candidates: Candidates
-) -> dict[str, float]:
-    """Each candidate's best pair; 0 for one that lacks the modality."""
-    queries = _pieces(modality, prepared.content, await prepared.vectors())
-    owned = [(case_id, piece) for case_id, stored in candidates.items() for piece in _pieces(modality, *stored)]
-    best: dict[str, float] = defaultdict(float)
-    for row in await together(reranker.scores(query, [piece for _, piece in owned]) for query in queries):
-        for (case_id, _), score in zip(owned, row, strict=True):
-            best[case_id] = max(best[case_id], score)
-    return best
-
-
-def _pieces(modality: Modality, content: Content, vectors: Vectors) -> list[Piece]:
-    if modality == "text":
-        return [Piece(vector, content.words) for vector in vectors.text]
-    if not content.pictures:
-        return [Piece(vector) for vector in vectors.image]
-    return [Piece(vector, picture) for vector, picture in zip(vectors.image, content.pictures, strict=False)]
-
-
-def _load(connection: Connection, pool: Sequence[Case], encoders: str, with_pictures: bool) -> Candidates:
-    """A case erased since it was retrieved is left out."""
-    hashes = {case.content_hash for case in pool}
-    vectors = contents.load_vectors(connection, hashes, encoders)
-    if with_pictures:
-        stored = {key: contents.load(connection, key) or Content() for key in vectors}
-    else:
-        stored = {key: Content(text) for key, text in contents.words(connection, vectors).items()}
-    return {c.id: (stored[c.content_hash], vectors[c.content_hash]) for c in pool if c.content_hash in vectors}
-
-
 @dataclass(frozen=True)
 class Reminders:
     revision: int
@@ -154,3 +121,35 @@ class RiskGuide:
         tree = await prepared.tree() if settings.gamma else []
         with stage("rerank"):
             return Reminders(revision, await self.ranker.best(prepared, tree, pool), tree)
+
+
+async def _best_pairs(
+    reranker: Reranker, modality: Modality, prepared: PreparedPost, candidates: Candidates
+) -> dict[str, float]:
+    """Each candidate's best pair; 0 for one that lacks the modality."""
+    queries = _pieces(modality, prepared.content, await prepared.vectors())
+    owned = [(case_id, piece) for case_id, stored in candidates.items() for piece in _pieces(modality, *stored)]
+    best: dict[str, float] = defaultdict(float)
+    for row in await together(reranker.scores(query, [piece for _, piece in owned]) for query in queries):
+        for (case_id, _), score in zip(owned, row, strict=True):
+            best[case_id] = max(best[case_id], score)
+    return best
+
+
+def _pieces(modality: Modality, content: Content, vectors: Vectors) -> list[Piece]:
+    if modality == "text":
+        return [Piece(vector, content.words) for vector in vectors.text]
+    if not content.pictures:
+        return [Piece(vector) for vector in vectors.image]
+    return [Piece(vector, picture) for vector, picture in zip(vectors.image, content.pictures, strict=False)]
+
+
+def _load(connection: Connection, pool: Sequence[Case], encoders: str, with_pictures: bool) -> Candidates:
+    """A case erased since it was retrieved is left out."""
+    hashes = {case.content_hash for case in pool}
+    vectors = contents.load_vectors(connection, hashes, encoders)
+    if with_pictures:
+        stored = {key: contents.load(connection, key) or Content() for key in vectors}
+    else:
+        stored = {key: Content(text) for key, text in contents.words(connection, vectors).items()}
+    return {c.id: (stored[c.content_hash], vectors[c.content_hash]) for c in pool if c.content_hash in vectors}

@@ -26,6 +26,8 @@ from detector.store.database import Connection, Database
 from detector.telemetry import stage
 
 T = TypeVar("T")
+_SPARE_HITS = 2
+"""Few, as Milvus Lite unpacks the whole vector of each hit, and a caught-up index has no stale ones."""
 
 
 @dataclass
@@ -75,10 +77,6 @@ class PreparedPost:
         return self._work[name]
 
 
-_SPARE_HITS = 2
-"""Few, as Milvus Lite unpacks the whole vector of each hit, and a caught-up index has no stale ones."""
-
-
 @dataclass(frozen=True)
 class Retriever:
     database: Database
@@ -87,16 +85,12 @@ class Retriever:
     modalities: Sequence[Modality] = MODALITIES
     guiding_only: bool = True
     """Leaves out the cases that have no pattern to show."""
-    _stock: LRUCache[tuple[str, int], set[Modality]] = field(
-        default_factory=lambda: LRUCache(64), init=False, compare=False
-    )
-    _counting: SharedWork[set[Modality]] = field(default_factory=SharedWork, init=False, compare=False)
+    _stock: SharedWork[set[Modality]] = field(default_factory=lambda: SharedWork(LRUCache(64)), init=False)
 
     async def searchable(self, prepared: PreparedPost, policy: Policy, revision: int) -> list[Modality]:
         """The modalities that both the post and some case have. It takes no vectors."""
-        if (stock := self._stock.get(key := (policy.name, revision))) is None:
-            stock = await self._counting.run(key, lambda: self.database.read(cases.modalities, *key, self.guiding_only))
-            self._stock[key] = stock
+        key = (policy.name, revision)
+        stock = await self._stock.run(key, lambda: self.database.read(cases.modalities, *key, self.guiding_only))
         has = {"image": bool(prepared.content.pictures), "text": prepared.content.has_text}
         return [modality for modality in self.modalities if has[modality] and modality in stock]
 

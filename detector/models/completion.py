@@ -40,11 +40,6 @@ def answer_start(generated: str, answer: str, reasoned: bool) -> int | None:
     return found if found >= 0 else end or None
 
 
-def _end_of_thinking(output: str) -> int:
-    """Only the closing tag counts, as some chat templates put the opening one in the prompt."""
-    return max((tag.end() for tag in _CLOSES.finditer(output)), default=0)
-
-
 class StillThinking(InvalidOutput):
     def __init__(self) -> None:
         super().__init__(
@@ -108,6 +103,11 @@ class Completion:
             raise StillThinking if reasoned or is_prose else InvalidOutput("it was cut off at the token limit")
         start = answer_start("".join(token.text for token in self.tokens), answer, reasoned)
         return question.read(answer), question.scores(() if start is None else self.tokens, start or 0)
+
+
+def _end_of_thinking(output: str) -> int:
+    """Only the closing tag counts, as some chat templates put the opening one in the prompt."""
+    return max((tag.end() for tag in _CLOSES.finditer(output)), default=0)
 
 
 def _parts(content: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,13 +20,22 @@ from detector.errors import Unavailable
 from detector.jsontext import well_formed
 from detector.letters import folded
 from detector.media import encode_picture
-from detector.models.endpoint import Busy, Endpoint, Suspect
+from detector.models.endpoint import Busy, Endpoint, Suspect, picture_part
 from detector.models.local import fast_dtype, loading
 from detector.telemetry import logger
+
+log = logger(__name__)
 
 Modality = Literal["image", "text"]
 MODALITIES: tuple[Modality, ...] = get_args(Modality)
 Vector = NDArray[np.float32]
+Item = str | Picture
+
+# Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
+OPENING_CHARS = 4000
+
+_GREY = encode_picture(Image.new("RGB", (64, 64), "grey"))
+_UNKNOWN_TOKENS = {"<unk>", "[UNK]"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +47,6 @@ class Vectors:
 
     def of(self, modality: Modality) -> tuple[Vector, ...]:
         return self.image if modality == "image" else self.text
-
-
-Item = str | Picture
-
-# Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
-OPENING_CHARS = 4000
 
 
 class Encoder(Protocol):
@@ -59,9 +62,13 @@ class Encoder(Protocol):
         """Whether it reads all of the text. An encoder drops what is too long, and letters that it doesn't know."""
 
 
+def opening(text: str) -> str:
+    return well_formed(text[:OPENING_CHARS])
+
+
 def as_input(item: Item) -> dict[str, Any]:
     # sentence-transformers opens a bare string that looks like an image's URL or path. A user's text must stay text.
-    return {"text": well_formed(item[:OPENING_CHARS])} if isinstance(item, str) else {"image": item.open()}
+    return {"text": opening(item)} if isinstance(item, str) else {"image": item.open()}
 
 
 def unit_vectors(rows: Any, name: str, setting: str) -> list[Vector]:
@@ -99,7 +106,7 @@ class SentenceEncoder:
 
     def reads_whole(self, texts: list[str]) -> Sequence[bool]:
         most = self._model.max_seq_length or OPENING_CHARS
-        tokens = self._model.tokenizer([well_formed(text[:OPENING_CHARS]) for text in texts])["input_ids"]
+        tokens = self._model.tokenizer([opening(text) for text in texts])["input_ids"]
         unknown = self._model.tokenizer.unk_token_id
         return [
             len(text) <= OPENING_CHARS and len(ids) <= most and unknown not in ids
@@ -129,8 +136,7 @@ class Encoders:
         """Reading the words in pictures changes what vectors and calibrations mean, as another encoder would."""
         self.name = f"{image.name} + {text.name}{' + OCR' if lettering else ''}"
         self._image, self._text, self.lettering = image, text, lettering
-        self._recent: LRUCache[Hashable, Vectors] = LRUCache(512)
-        self._embedding = SharedWork[Vectors]()
+        self._recent = SharedWork[Vectors](LRUCache(512))
         self._nodes: LRUCache[str, Vector] = LRUCache(10_000)
 
     async def load(self) -> None:
@@ -139,13 +145,12 @@ class Encoders:
 
     async def embed(self, content: Content) -> Vectors:
         key = (content.hash, len(content.pictures), content.lettering)
-        return self._recent.get(key) or await self._embedding.run(key, lambda: self._embed(key, content))
+        return await self._recent.run(key, lambda: self._embed(content))
 
-    async def _embed(self, key: Hashable, content: Content) -> Vectors:
+    async def _embed(self, content: Content) -> Vectors:
         texts = [folded(content.words)] if content.has_text else []
         image, text = await together([self._image.vectors(content.pictures), self._text.vectors(texts)])
-        self._recent[key] = vectors = Vectors(tuple(image), tuple(text))
-        return vectors
+        return Vectors(tuple(image), tuple(text))
 
     async def covers(self, content: Content) -> bool:
         """Whether one vector for each modality stands for all of the post. Otherwise harm could hide from the cases."""
@@ -158,12 +163,6 @@ class Encoders:
         fresh = dict(zip(missing, await self._text.vectors(missing), strict=True))
         self._nodes.update(fresh)
         return {node: fresh[node] if vector is None else vector for node, vector in known.items()}
-
-
-log = logger(__name__)
-
-_GREY = encode_picture(Image.new("RGB", (64, 64), "grey"))
-_UNKNOWN_TOKENS = {"<unk>", "[UNK]"}
 
 
 class ServerEncoder:
@@ -216,13 +215,7 @@ class ServerEncoder:
     async def _embed(self, item: Item) -> Any:
         body: dict[str, Any] = {"model": self.name, "encoding_format": "float"}
         if isinstance(item, str):  # Cut to the model's limit, as in process. Otherwise a long text is refused.
-            body |= {
-                "input": well_formed(item[:OPENING_CHARS]),
-                "truncate_prompt_tokens": -1,
-                "truncation_side": "right",
-            }
+            body |= {"input": opening(item), "truncate_prompt_tokens": -1, "truncation_side": "right"}
         else:
-            body["messages"] = [
-                {"role": "user", "content": [{"type": "image_url", "image_url": {"url": item.data_uri}}]}
-            ]
+            body["messages"] = [{"role": "user", "content": [picture_part(item)]}]
         return await self._endpoint.call("embeddings", body)

@@ -13,6 +13,7 @@ from pydantic import SecretStr
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from detector import concurrency, jsontext
+from detector.content import Picture
 from detector.errors import BadInput, Unavailable, Unjudgeable
 
 T = TypeVar("T")
@@ -140,15 +141,15 @@ class Endpoint:
 
     def _failure(self, response: httpx.Response, status: int, text: str) -> Exception:
         """`status` is the response's own, or that of an error inside it."""
-        detail = " ".join((text.replace(self._secret, "***") if self._secret else text)[:2000].split())[:400]
+        masked = text.replace(self._secret, "***") if self._secret else text
+        detail = " ".join(masked[:2000].split())[:400]
         said = f"HTTP {status}" if status == response.status_code else f"an error {status} inside a 200"
         if status in (408, 429, 502, 503, 504, 529):
             cause = f"{self._where} is busy or down ({said}{f': {detail}' if detail else ''})"
-            if (seconds := min(_retry_after(response.headers), _LONGEST_HOLD)) > self._held_for:
-                self._not_before, self._hold_cause = (
-                    time.monotonic() + seconds,
-                    f"{cause}, and asks for {seconds:.0f} s",
-                )
+            seconds = min(_retry_after(response.headers), _LONGEST_HOLD)
+            if seconds > self._held_for:
+                self._not_before = time.monotonic() + seconds
+                self._hold_cause = f"{cause}, and asks for {seconds:.0f} s"
             return Busy(cause)
         if _FILTERED.search(text):
             return Filtered("model_refused", f"the model server's content filter refused the post ({said})")
@@ -164,13 +165,17 @@ class Endpoint:
                 f"{self._where} has no such model or route ({said}: {detail}): "
                 f"check {self._setting}.model, and that {self.url_setting} ends in /v1"
             )
-        return Suspect(
-            "model_error" if status >= 500 else "model_refused", f"the model server answered {said}: {detail}"
-        )
+        code = "model_error" if status >= 500 else "model_refused"
+        return Suspect(code, f"the model server answered {said}: {detail}")
 
     @property
     def _held_for(self) -> float:
         return max(0, self._not_before - time.monotonic())
+
+
+def picture_part(picture: Picture) -> dict[str, Any]:
+    """A picture as part of a chat message."""
+    return {"type": "image_url", "image_url": {"url": picture.data_uri}}
 
 
 def _error_in(reply: Any) -> Any:

@@ -20,10 +20,17 @@ from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
 from detector.settings import ModelSettings
 from detector.telemetry import logger
 
+if TYPE_CHECKING:
+    from detector.models.decoder import Decoder
+
+
 log = logger(__name__)
 
 # transformers imports lazily and swaps torch's global state while it builds a model: one thread at a time.
 _one_at_a_time = threading.Lock()
+
+TRIAL_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+CLASSIFIER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
 
 @contextmanager
@@ -51,12 +58,6 @@ def fast_dtype() -> Any:
     else:
         native = torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
-
-
-if TYPE_CHECKING:
-    from detector.models.decoder import Decoder
-
-TRIAL_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 
 
 class LocalModel:
@@ -120,17 +121,13 @@ class LocalModel:
             raise Unjudgeable("model_error", f"{self._name} failed on it: {str(error)[:300]}") from error
 
 
-CLASSIFIER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
-
-
 class Classifier:
     """Any model that was trained for natural language inference. It loads on first use."""
 
     def __init__(self, name: str, setting: str, thread: Executor) -> None:
         self.name, self._setting, self._thread = name, setting, thread
         self._pairs = Batcher(self._predict, thread, 4)  # On a CPU, padding eats what larger batches gain.
-        self._recent: TTLCache[str, float] = TTLCache(10_000, 600)
-        self._asking = SharedWork[float]()
+        self._recent = SharedWork[float](TTLCache(10_000, ttl=600))
 
     async def load(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, lambda: self._loaded)
@@ -140,15 +137,13 @@ class Classifier:
         return await together(self._one(well_formed(text), statement) for statement in statements)
 
     async def _one(self, text: str, statement: str) -> float:
-        key = digest(text, statement)
-
         async def asked() -> float:
-            self._recent[key], tokens = await self._pairs.submit((text, statement))
+            log_odds, tokens = await self._pairs.submit((text, statement))
             telemetry.count_call(tokens, 0)
             concurrency.made()
-            return self._recent[key]
+            return log_odds
 
-        return self._recent[key] if key in self._recent else await self._asking.run(key, asked)
+        return await self._recent.run(digest(text, statement), asked)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any, int, int]:
@@ -166,12 +161,8 @@ class Classifier:
             false = places.get("contradiction", places.get("not_entailment"))
             if false is None or "entailment" not in places:
                 raise ValueError("it isn't a model for natural language inference")
-            return (
-                tokenizer,
-                model.to("cuda" if torch.cuda.is_available() else "cpu").eval(),
-                places["entailment"],
-                false,
-            )
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+            return tokenizer, model.to(device).eval(), places["entailment"], false
 
     def _predict(self, pairs: list[tuple[str, str]]) -> list[tuple[float, int]]:
         import torch

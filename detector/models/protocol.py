@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from cachetools import TTLCache
@@ -13,6 +13,9 @@ from detector import jsontext
 from detector.concurrency import SharedWork
 from detector.content import Picture, digest
 from detector.errors import BadInput, Unjudgeable, describe_invalid
+
+_RULED_OUT = -9999.0  # What servers list for a token that they masked, or have no figure for.
+_MOST_IN_ALL = 1.1  # Real probabilities add up to 1 at most, but for rounding.
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,6 @@ class Choice:
 
 
 LABEL = Choice.of_field("label")
-
-_RULED_OUT = -9999.0  # What servers list for a token that they masked, or have no figure for.
-_MOST_IN_ALL = 1.1  # Real probabilities add up to 1 at most, but for rounding.
 
 
 @dataclass(frozen=True)
@@ -67,25 +67,6 @@ def harm_score(tokens: Sequence[Token], choice: Choice = LABEL, skip: int = 0) -
             return _share(token, output[start:label_at], choice) if token.is_measured else None
         start += len(token.text)
     return None
-
-
-def _share(token: Token, lead: str, choice: Choice) -> float | None:
-    """`lead` is what the token holds before the label begins, such as the opening quote."""
-    rivals = [(text, math.exp(min(logprob, 0))) for text, logprob in token.rivals]
-    words = {"benign": choice.benign, "harmful": choice.harmful}
-    mass = dict.fromkeys(words, 0.0)
-    for text, probability in rivals:
-        # A word may come with or without the space before it.
-        begun = text.removeprefix(lead.rstrip()).split('"')[0].strip().lower() if text.startswith(lead.rstrip()) else ""
-        for label, spellings in words.items():
-            if begun and any(word.lower().startswith(begun) for word in spellings):
-                mass[label] += probability
-    if not any(mass.values()):
-        return None
-    # A label that isn't listed has no more than the last token that is, and no more than what is left over.
-    unlisted = max(0.0, min(min(p for _, p in rivals), 1 - sum(p for _, p in rivals)))
-    harmful, benign = mass["harmful"] or unlisted, mass["benign"] or unlisted
-    return harmful / (harmful + benign)
 
 
 class TooLong(Unjudgeable):
@@ -170,28 +151,43 @@ class ModelBackend(Model, Protocol):
     async def aclose(self) -> None: ...
 
 
-_KEPT_SECONDS = 600
+@dataclass(frozen=True)
+class BackedByModel:
+    """A base for whatever stands in front of a model, and so has that model's name and sight."""
 
-
-class RecentAnswers:
-    """A question holds its patterns, so a post is asked about anew as soon as the knowledge base changes for it."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._answers: TTLCache[str, Answer] = TTLCache(10_000, _KEPT_SECONDS)
-        self._asking = SharedWork[Answer]()
+    model: Model
 
     async def name(self) -> str:
-        return await self._model.name()
+        return await self.model.name()
 
     async def sees_pictures(self) -> bool:
-        return await self._model.sees_pictures()
+        return await self.model.sees_pictures()
+
+
+@dataclass(frozen=True)
+class RecentAnswers(BackedByModel):
+    """A question holds its patterns, so a post is asked about anew as soon as the knowledge base changes for it."""
+
+    _answers: SharedWork[Answer] = field(default_factory=lambda: SharedWork(TTLCache(10_000, ttl=600)))
 
     async def ask(self, question: Question) -> Answer:
-        key = await self.name() + question.key
+        return await self._answers.run((await self.name(), question.key), lambda: self.model.ask(question))
 
-        async def asked() -> Answer:
-            self._answers[key] = answer = await self._model.ask(question)
-            return answer
 
-        return self._answers.get(key) or await self._asking.run(key, asked)
+def _share(token: Token, lead: str, choice: Choice) -> float | None:
+    """`lead` is what the token holds before the label begins, such as the opening quote."""
+    rivals = [(text, math.exp(min(logprob, 0))) for text, logprob in token.rivals]
+    words = {"benign": choice.benign, "harmful": choice.harmful}
+    mass = dict.fromkeys(words, 0.0)
+    for text, probability in rivals:
+        # A word may come with or without the space before it.
+        begun = text.removeprefix(lead.rstrip()).split('"')[0].strip().lower() if text.startswith(lead.rstrip()) else ""
+        for label, spellings in words.items():
+            if begun and any(word.lower().startswith(begun) for word in spellings):
+                mass[label] += probability
+    if not any(mass.values()):
+        return None
+    # A label that isn't listed has no more than the last token that is, and no more than what is left over.
+    unlisted = max(0.0, min(min(p for _, p in rivals), 1 - sum(p for _, p in rivals)))
+    harmful, benign = mass["harmful"] or unlisted, mass["benign"] or unlisted
+    return harmful / (harmful + benign)

@@ -9,9 +9,8 @@ from typing import Any, Protocol
 
 from detector.concurrency import Batcher
 from detector.errors import Unavailable
-from detector.jsontext import well_formed
-from detector.models.encoders import OPENING_CHARS, Item, Vector, as_input
-from detector.models.endpoint import Endpoint
+from detector.models.encoders import Item, Vector, as_input, opening
+from detector.models.endpoint import Endpoint, picture_part
 from detector.models.local import fast_dtype, loading
 from detector.settings import RerankerSettings
 
@@ -28,10 +27,6 @@ class Reranker(Protocol):
     reads_items: bool
 
     async def scores(self, query: Piece, candidates: Sequence[Piece]) -> list[float]: ...
-
-
-def _clamped(score: Any) -> float:
-    return min(1.0, max(0.0, float(score)))
 
 
 class CosineReranker:
@@ -116,7 +111,9 @@ class ServerReranker:
         return await self._endpoint.call("rerank", body)
 
 
+def _clamped(score: Any) -> float:
+    return min(1.0, max(0.0, float(score)))
+
+
 def _document(item: Item) -> Any:
-    if isinstance(item, str):
-        return well_formed(item[:OPENING_CHARS])
-    return {"content": [{"type": "image_url", "image_url": {"url": item.data_uri}}]}
+    return opening(item) if isinstance(item, str) else {"content": [picture_part(item)]}

@@ -1,7 +1,4 @@
-"""A model on vLLM or any other OpenAI-compatible server.
-
-No tokenizer is needed. A prompt with something put before it must count that much more, unless its front is dropped.
-"""
+"""A model on vLLM or any other OpenAI-compatible server."""
 
 import asyncio
 import io
@@ -20,7 +17,7 @@ from detector.concurrency import SharedWork
 from detector.content import Picture
 from detector.errors import Unavailable, Unjudgeable
 from detector.models.completion import Completion, StillThinking
-from detector.models.endpoint import Endpoint, Filtered, Suspect
+from detector.models.endpoint import Endpoint, Filtered, Suspect, picture_part
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
 from detector.settings import ModelSettings
 from detector.telemetry import logger
@@ -30,6 +27,28 @@ T = TypeVar("T")
 Body = dict[str, Any]
 
 _UNSUPPORTED = re.compile(r"unsupported|not support", re.IGNORECASE)
+LEAST_COUNT = 256
+"""No window is smaller, so a lower count of a long prompt is made up."""
+
+_ONE_TOKEN = "the "
+_SMALL_WINDOW = 2048  # The least that a server has by default.
+_TEST_TOKENS = 16_384
+_PICTURE_TOKENS = (16, 4096)  # What models spend on one, at least and at most.
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|maximum number of tokens"
+    r"|tokens \+ `max_new_tokens`|encoder cache size|at most \d+ image|too many images|HTTP 413",
+    re.IGNORECASE,
+)
+_OUT_OF_TOKENS = "model output limit was reached"  # OpenAI's 400 for a model that had only reasoned by then.
+_LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
+_THINKING_TOKENS = 4096
+_TRIES = 3
+_PROBE_SCHEMA = {
+    "type": "object",
+    "properties": {"ready": {"type": "boolean"}},
+    "required": ["ready"],
+    "additionalProperties": False,
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,8 @@ _CHANGES = (
 
 
 class Dialect:
+    """The parameters that one server takes, learnt from its refusals."""
+
     def __init__(self) -> None:
         self._learnt: list[_Change] = []
 
@@ -73,7 +94,8 @@ class Dialect:
                 break
             except Suspect as error:
                 untried = (each for each in _CHANGES if each not in changes and each.parameter in body)
-                if not (named := next((each for each in untried if _refuses(error, each)), None)):
+                named = next((each for each in untried if _refuses(error, each)), None)
+                if not named:
                     raise
                 changes.append(named)
                 body = named.applied(body)
@@ -82,23 +104,6 @@ class Dialect:
                 self._learnt.append(change)
                 log.warning("the model server refuses a parameter", parameter=change.parameter, so=change.effect)
         return reply
-
-
-def _refuses(error: Suspect, change: _Change) -> bool:
-    """A crash whose traceback happens to name a parameter is no refusal of it."""
-    is_refusal = error.code == "model_refused" or _UNSUPPORTED.search(str(error))
-    return bool(
-        is_refusal and not isinstance(error, Filtered) and re.search(change.named_by, str(error), re.IGNORECASE)
-    )
-
-
-LEAST_COUNT = 256
-"""No window is smaller, so a lower count of a long prompt is made up."""
-
-_ONE_TOKEN = "the "
-_SMALL_WINDOW = 2048  # The least that a server has by default.
-_TEST_TOKENS = 16_384
-_PICTURE_TOKENS = (16, 4096)  # What models spend on one, at least and at most.
 
 
 class Truncated(TooLong):
@@ -110,26 +115,28 @@ class Truncated(TooLong):
 
 
 class TruncationGuard:
+    """It needs no tokenizer: a prompt with something put before it must count that much more, unless it is cut."""
+
     def __init__(self, count: Callable[[Question], Awaitable[int]], refuses: Callable[[], Awaitable[bool]]) -> None:
         """`count` asks the server for a prompt's tokens. `refuses` is whether it is known to refuse a long one."""
         self._count, self._refuses = count, refuses
-        self._kept: TTLCache[None, float] = TTLCache(1, 3600)  # The server may be started with another window.
-        self._measuring = SharedWork[float]()
+        self._window = SharedWork[float](TTLCache(1, ttl=3600))  # The server may be started with another.
 
     async def require_whole(self, question: Question, completion: Completion) -> None:
         """Raises Truncated unless the window held all of the prompt, and the answer beside it."""
         counted, pictures = completion.prompt_tokens, question.pictures
         is_small = not pictures and len(question.prompt.encode(errors="replace")) < _SMALL_WINDOW
-        if not counted or (is_small and not self._kept):
+        if not counted or (is_small and not self._window.kept):
             return
-        if (kept := self._kept.get(None)) is None:
-            self._kept[None] = kept = await self._measuring.run(None, self._measure)
+        kept = await self._window.run(None, self._measure)
         # A server keeps at least half of its window, less a picture, which goes whole or not at all.
         least, most = _PICTURE_TOKENS if pictures else (0, 0)
         if counted + completion.output_tokens + most < kept / 2:
             return
         added = max(completion.output_tokens, 8)
-        longer = replace(question, pictures=pictures and (_blank(), *pictures), prompt=_filler(added) + question.prompt)
+        longer = replace(
+            question, pictures=pictures and (square("grey"), *pictures), prompt=_ONE_TOKEN * added + question.prompt
+        )
         try:
             recounted = await self._count(longer)
         except TooLong:
@@ -142,7 +149,7 @@ class TruncationGuard:
         try:
             if await self._refuses():
                 return math.inf
-            kept = await self._count(Question((), _filler(_TEST_TOKENS), None, None, 1))
+            kept = await self._count(Question((), _ONE_TOKEN * _TEST_TOKENS, None, None, 1))
         except TooLong:
             return math.inf
         except (Unavailable, Unjudgeable):
@@ -150,33 +157,14 @@ class TruncationGuard:
         return kept if kept >= LEAST_COUNT else math.inf
 
 
-def _filler(tokens: int) -> str:
-    return _ONE_TOKEN * tokens
-
-
 @cache
-def _blank() -> Picture:
+def square(colour: str) -> Picture:
+    """A plain picture to try a model with."""
     from PIL import Image
 
-    Image.new("RGB", (224, 224), "grey").save(output := io.BytesIO(), "PNG")
+    output = io.BytesIO()
+    Image.new("RGB", (224, 224), colour).save(output, "PNG")
     return Picture(output.getvalue())
-
-
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|maximum model length|(prompt|input) is too long|maximum number of tokens"
-    r"|tokens \+ `max_new_tokens`|encoder cache size|at most \d+ image|too many images|HTTP 413",
-    re.IGNORECASE,
-)
-_OUT_OF_TOKENS = "model output limit was reached"  # OpenAI's 400 for a model that had only reasoned by then.
-_LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
-_THINKING_TOKENS = 4096
-_TRIES = 3
-_PROBE_SCHEMA = {
-    "type": "object",
-    "properties": {"ready": {"type": "boolean"}},
-    "required": ["ready"],
-    "additionalProperties": False,
-}
 
 
 class ServerModel:
@@ -187,6 +175,7 @@ class ServerModel:
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._dialect = Dialect()
         self._truncation = TruncationGuard(self._count, self._lists_window)
+        self._limit_name = next(filter(settings.extra_body.get, _LIMIT_NAMES), "max_tokens")
         self._thinks = False
         """Whether it has been seen to need room for reasoning."""
 
@@ -233,7 +222,7 @@ class ServerModel:
             # limit (vllm#38696), and a penalty on repeats ends the run.
             body["frequency_penalty"] = max(0.4 * (number - 1), body.get("frequency_penalty", 0))
         started = time.monotonic()
-        completion = await self._endpoint.blame(partial(self._complete, body), self._probe)
+        completion = await self._complete(body)
         seconds = time.monotonic() - started
         if self._settings.check_truncation:
             await self._truncation.require_whole(question, completion)
@@ -251,13 +240,14 @@ class ServerModel:
     def _token_limit(self, question: Question, number: int, thinks: bool) -> int:
         """A retry gets more, as a wordy script needs it, and never less than the operator's own limit."""
         ours = question.max_tokens * number
-        if theirs := next(filter(None, map(self._settings.extra_body.get, _LIMIT_NAMES)), None):
+        theirs = self._settings.extra_body.get(self._limit_name)
+        if theirs:
             return int(theirs) if number == 1 else max(int(theirs), ours)
         return max(ours, _THINKING_TOKENS) if thinks else ours
 
     async def _body(self, question: Question, limit: int, scored: bool = True) -> Body:
         schema, extra = question.schema, self._settings.extra_body
-        pictures = [{"type": "image_url", "image_url": {"url": picture.data_uri}} for picture in question.pictures]
+        pictures = [picture_part(picture) for picture in question.pictures]
         # Guard models' chat templates, and text-only servers, want a plain string.
         plain = not (pictures or (schema and self._settings.pictures))
         content = question.prompt if plain else [*pictures, {"type": "text", "text": question.prompt}]
@@ -268,12 +258,11 @@ class ServerModel:
             body["response_format"] = {"type": "json_schema", "json_schema": constraint}
         if scored and question.choices:
             body |= {"logprobs": True, "top_logprobs": 20}
-        limit_name = next(filter(extra.get, _LIMIT_NAMES), "max_tokens")
-        body |= extra | dict.fromkeys(_LIMIT_NAMES) | {limit_name: limit}
+        body |= extra | dict.fromkeys(_LIMIT_NAMES) | {self._limit_name: limit}
         return {name: value for name, value in body.items() if value is not None}  # Some refuse even a null.
 
     async def _complete(self, body: Body) -> Completion:
-        return await self._dialect.send(body, self._post)
+        return await self._endpoint.blame(partial(self._dialect.send, body, self._post), self._probe)
 
     async def _post(self, body: Body) -> Completion:
         try:
@@ -287,18 +276,26 @@ class ServerModel:
 
     async def _probe(self) -> None:
         question = Question((), prompts.render("probe"), _PROBE_SCHEMA, None, 16)
+        body = await self._body(question, self._token_limit(question, 1, thinks=False))
         try:
-            await self._complete(await self._body(question, self._token_limit(question, 1, thinks=False)))
+            await self._dialect.send(body, self._post)
         except TooLong as error:
             raise Suspect(error.code, str(error)) from None
 
     async def _count(self, question: Question) -> int:
         """The prompt's tokens, as the server counts them."""
         body = await self._body(question, limit=1, scored=False)
-        completion = await self._endpoint.blame(partial(self._complete, body), self._probe)
+        completion = await self._complete(body)
         telemetry.count_call(completion.prompt_tokens, completion.output_tokens)
         return completion.prompt_tokens
 
     async def _lists_window(self) -> bool:
         """vLLM and SGLang do, and they refuse what doesn't fit it."""
         return "max_model_len" in (await self._endpoint.models()).get(await self.name(), {})
+
+
+def _refuses(error: Suspect, change: _Change) -> bool:
+    """A crash whose traceback happens to name a parameter is no refusal of it."""
+    is_refusal = error.code == "model_refused" or _UNSUPPORTED.search(str(error))
+    names_it = re.search(change.named_by, str(error), re.IGNORECASE)
+    return bool(is_refusal and names_it) and not isinstance(error, Filtered)

@@ -33,6 +33,11 @@ _LIST_OF_RULES = re.compile(r"(?:breaks|violates)[^:]*: (.+)", re.DOTALL)
 _ALTERNATIVES = re.compile(r"(?:;|, or)(?: or)?(?: if it)? (?=\w+s\b)")  # Each begins with a verb.
 _VERB_FIRST = re.compile(r"(?!Posts|Users|Comments|Members|Links)\w+s\b(?!.* (?:are|aren't|must) )", re.DOTALL)
 _MOST_FOREIGN = 2  # Letters. A shrug or a unit has one or two, and a word more.
+_YES_OR_NO = Choice(r"\A\s*", ("no",), ("yes",))
+# The vision model says yes to nearly every picture. These log-odds are what one benign meme in five passed, on Harm-C's
+# training split.
+_YES_TO_ANY_PICTURE = 1.6
+_SECOND_OPINION = 0.5  # Its weight on a text, where it is far worse than the classifier.
 
 
 def statements(policy: Policy) -> dict[str, str | None]:
@@ -47,23 +52,6 @@ def statements(policy: Policy) -> dict[str, str | None]:
         listed = _LIST_OF_RULES.match(clause)
         phrases += [f"is {each.strip()}" for each in listed[1].split(";")] if listed else _ALTERNATIVES.split(clause)
     return dict.fromkeys([f"This post {each.strip()}." for each in phrases] or [_BREAKS + policy.definition])
-
-
-def _of_rule(text: str) -> str:
-    if text.startswith("No "):
-        return f"This post contains {text[3:]}"
-    return f"This post {text[0].lower()}{text[1:]}" if _VERB_FIRST.match(text) else _BREAKS + text
-
-
-def _is_predicate(exception: str) -> bool:
-    """As is "Condemns hate speech", but not "Figures of speech"."""
-    return bool(_VERB_FIRST.match(exception)) and not re.match(r"\w+ (of|about|that|and) ", exception)
-
-
-def _is_foreign(letter: str) -> bool:
-    """Letters in boxes and circles count, which no normal form takes apart."""
-    name = unicodedata.name(letter, "")
-    return not name.startswith(("LATIN", "MODIFIER")) and (letter.isalpha() or " LETTER " in name)
 
 
 @dataclass(frozen=True)
@@ -114,13 +102,6 @@ class EntailmentRater:
             return log_odds
         excuse = max(0, max(await self.classifier.log_odds(text, exceptions)) - _EXCEPTION_FROM)
         return math.log1p(math.exp(log_odds - excuse))  # Softplus, which keeps the order and stays above 0.
-
-
-_YES_OR_NO = Choice(r"\A\s*", ("no",), ("yes",))
-# The vision model says yes to nearly every picture. These log-odds are what one benign meme in five passed, on Harm-C's
-# training split.
-_YES_TO_ANY_PICTURE = 1.6
-_SECOND_OPINION = 0.5  # Its weight on a text, where it is far worse than the classifier.
 
 
 @dataclass(frozen=True)
@@ -177,6 +158,23 @@ class TrialJudge:
             return log_odds_of(score)
 
         return max(await together(map(of_part, parts.split(content, _PART_CHARS, 1))))
+
+
+def _of_rule(text: str) -> str:
+    if text.startswith("No "):
+        return f"This post contains {text[3:]}"
+    return f"This post {text[0].lower()}{text[1:]}" if _VERB_FIRST.match(text) else _BREAKS + text
+
+
+def _is_predicate(exception: str) -> bool:
+    """As is "Condemns hate speech", but not "Figures of speech"."""
+    return bool(_VERB_FIRST.match(exception)) and not re.match(r"\w+ (of|about|that|and) ", exception)
+
+
+def _is_foreign(letter: str) -> bool:
+    """Letters in boxes and circles count, which no normal form takes apart."""
+    name = unicodedata.name(letter, "")
+    return not name.startswith(("LATIN", "MODIFIER")) and (letter.isalpha() or " LETTER " in name)
 
 
 def _readings(content: Content) -> list[str]:

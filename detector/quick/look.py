@@ -18,6 +18,8 @@ from detector.settings import MethodSettings
 from detector.store.guidance import Guidance
 from detector.telemetry import stage
 
+BELOW_WITH_NO_SERVER = 0.25
+
 
 @dataclass(frozen=True)
 class GuidedPolicy:
@@ -56,9 +58,6 @@ class Rater(Protocol):
 
     async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
         """The probability of harm under each policy, or None. It reads all of the content, or raises Unjudgeable."""
-
-
-BELOW_WITH_NO_SERVER = 0.25
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from detector.policies import Policy
 from detector.quick.look import GuidedPolicy, agreeing
 from detector.settings import Section, read_toml
 
+_BUILT_IN = Path(__file__).with_name("formats")
+
 
 @dataclass(frozen=True)
 class LabelRater:
@@ -43,15 +45,6 @@ class LabelRater:
         )
         answer = await self.model.ask(question)
         return [agreeing(score, answer.fields[field]) for field, score in zip(fields, answer.scores, strict=True)]
-
-
-@cache
-def _form(*fields: str) -> type[BaseModel]:
-    labels: dict[str, Any] = {f"label_{n}": (Label, Field(alias=field)) for n, field in enumerate(fields)}
-    return create_model("Labels", **labels)
-
-
-_BUILT_IN = Path(__file__).with_name("formats")
 
 
 class Format(Section):
@@ -114,6 +107,12 @@ class WordedRater:
         if says(self._format.harmful):
             return agreeing(score, "harmful")
         return score if says(self._format.benign) else None
+
+
+@cache
+def _form(*fields: str) -> type[BaseModel]:
+    labels: dict[str, Any] = {f"label_{n}": (Label, Field(alias=field)) for n, field in enumerate(fields)}
+    return create_model("Labels", **labels)
 
 
 def _prompt(template: jinja2.Template, content: Content, brief: GuidedPolicy) -> str:

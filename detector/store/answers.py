@@ -16,7 +16,7 @@ from detector import jsontext
 from detector.content import digest
 from detector.errors import Unavailable
 from detector.messages import Post
-from detector.models.protocol import Answer, Model, Question
+from detector.models.protocol import Answer, BackedByModel, Question
 from detector.settings import ModelSettings
 from detector.store import tombstones
 from detector.store.replies import Originals
@@ -74,6 +74,45 @@ def expire(folder: Path, kept: timedelta) -> None:
             connection.execute("DELETE FROM answers WHERE stored_at < ?", [time.time() - kept.total_seconds()])
 
 
+@dataclass
+class Usage:
+    """What one post cost under one variant. A cached answer counts as it did when it was first given."""
+
+    post: Post
+    calls: int = 0
+    cached: int = 0
+    prompt_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0.0
+
+
+current_usage: ContextVar[Usage] = ContextVar("current_usage")
+
+
+@dataclass(frozen=True)
+class CachedModel(BackedByModel):
+    """Set `current_usage` before asking it."""
+
+    settings: ModelSettings
+    cache: AnswerCache
+
+    async def ask(self, question: Question) -> Answer:
+        request = digest(jsontext.dumps([self.settings.url, await self.name(), self.settings.extra_body]), question.key)
+        usage = current_usage.get()
+        usage.calls += 1  # Before the answer, as a call that fails was made too.
+        async with self.cache.turns.setdefault(request, asyncio.Lock()):
+            if known := self.cache.get(request):
+                answer = Answer(**known)
+                usage.cached += 1
+            else:
+                answer = await self.model.ask(question)
+                self.cache.put(request, usage.post, asdict(answer))
+        usage.prompt_tokens += answer.prompt_tokens
+        usage.output_tokens += answer.output_tokens
+        usage.seconds += answer.seconds
+        return answer
+
+
 @contextmanager
 def _translated(folder: Path) -> Iterator[None]:
     try:
@@ -103,49 +142,3 @@ def _make_table(connection: sqlite3.Connection, last_written: float) -> None:
         connection.execute("ALTER TABLE answers ADD COLUMN context TEXT NOT NULL DEFAULT ''")
         connection.execute(f"ALTER TABLE answers ADD COLUMN stored_at REAL NOT NULL DEFAULT {last_written}")
         connection.execute("CREATE INDEX answers_by_time ON answers (stored_at)")
-
-
-@dataclass
-class Usage:
-    """What one post cost under one variant. A cached answer counts as it did when it was first given."""
-
-    post: Post
-    calls: int = 0
-    cached: int = 0
-    prompt_tokens: int = 0
-    output_tokens: int = 0
-    seconds: float = 0.0
-
-
-current_usage: ContextVar[Usage] = ContextVar("current_usage")
-
-
-@dataclass(frozen=True)
-class CachedModel:
-    """Set `current_usage` before asking it."""
-
-    model: Model
-    settings: ModelSettings
-    cache: AnswerCache
-
-    async def name(self) -> str:
-        return await self.model.name()
-
-    async def sees_pictures(self) -> bool:
-        return await self.model.sees_pictures()
-
-    async def ask(self, question: Question) -> Answer:
-        request = digest(jsontext.dumps([self.settings.url, await self.name(), self.settings.extra_body]), question.key)
-        usage = current_usage.get()
-        usage.calls += 1  # Before the answer, as a call that fails was made too.
-        async with self.cache.turns.setdefault(request, asyncio.Lock()):
-            if known := self.cache.get(request):
-                answer = Answer(**known)
-                usage.cached += 1
-            else:
-                answer = await self.model.ask(question)
-                self.cache.put(request, usage.post, asdict(answer))
-        usage.prompt_tokens += answer.prompt_tokens
-        usage.output_tokens += answer.output_tokens
-        usage.seconds += answer.seconds
-        return answer

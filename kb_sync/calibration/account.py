@@ -12,11 +12,10 @@ import numpy as np
 from detector.evidence.calibration import Calibration
 from detector.evidence.nearest import Array
 from kb_sync.calibration import rehearsal, weights
-from kb_sync.calibration.rehearsal import Rehearsal, block_advice, upper_bound
+from kb_sync.calibration.rehearsal import DOUBT, Rehearsal, block_advice, upper_bound
 from kb_sync.calibration.targets import USUAL_PRECISION, Targets
 
 _AUDITS_AT_MOST = 0.2  # Of the budget. Audits are the only count of misses, but flags catch far more harm.
-_DOUBT = 0.05
 _FEWEST_CAUGHT = 5  # A recall that rests on fewer harmful posts of the sample is little more than a guess.
 
 
@@ -87,7 +86,8 @@ class Budget:
         harshest = Limits(thresholds[-1], clears_flags=True, clears_sure_flags=True)
         milder = (Limits(thresholds[-1]), Limits(thresholds[-1], clears_flags=True))
         chosen = next((each for each in milder if reviews(each) <= room), harshest)
-        if chosen is harshest and (unavoidable := reviews(harshest)) > room / 2:
+        unavoidable = reviews(harshest) if chosen is harshest else 0
+        if unavoidable > room / 2:
             # Going over the budget is better than leaving the highest scores no room.
             room += unavoidable
 
@@ -101,7 +101,7 @@ class Budget:
         traffic, harmful = self.traffic, self.traffic.harmful
         reviewed, caught = actions == "review", actions[harmful] != "allow"
         # With no false alarm in the sample, their bound is about 3 / n. It has to fit in the room.
-        needed = math.ceil(-math.log(_DOUBT) * (1 - traffic.prevalence) * traffic.posts_per_day / self.room)
+        needed = math.ceil(-math.log(DOUBT) * (1 - traffic.prevalence) * traffic.posts_per_day / self.room)
         too_few_benign = int((~harmful).sum()) < needed
         return {
             "reviews_per_day": self.reviews_per_day,

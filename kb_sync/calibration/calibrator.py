@@ -127,9 +127,8 @@ class Calibrator:
 
     async def turn_off(self, policy: Policy) -> int:
         """For this version of the policy. Returns the revision from which the judge alone decides."""
-        return await self.database.write(
-            calibrations.put, policy.name, uuid.uuid4().hex, {"turned_off": policy.version}
-        )
+        body = {"turned_off": policy.version}
+        return await self.database.write(calibrations.put, policy.name, uuid.uuid4().hex, body)
 
     async def _ask(self, policy: Policy, post: Post, content: Content, hidden: Collection[str]) -> Opinion | None:
         current_usage.set(Usage(post))

@@ -26,8 +26,10 @@ from detector.quick.look import Cut
 from detector.settings import ThresholdSettings
 from kb_sync.calibration.weights import Fold
 
-_DOUBT = 0.05
+DOUBT = 0.05
+"""Every bound here holds at 95% confidence."""
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+Step = Literal["screen", "quick", "judge"]
 
 
 def reliability(harmful: Array, scores: Array, counts: Array | None = None) -> list[dict[str, float]]:
@@ -66,20 +68,20 @@ def quality(harmful: Array, flagged: Array, scores: Array, chances: Array, count
 
 def needed_for_screen(most_lost: float) -> int:
     """How many harmful examples show that share, if none of them is lost."""
-    return math.ceil(math.log(_DOUBT) / math.log(1 - most_lost))
+    return math.ceil(math.log(DOUBT) / math.log(1 - most_lost))
 
 
 def screen_below(harmful_scores: Array, most_lost: float) -> float:
     """The highest score under which, at 95% confidence, no more than that share of harmful posts fall."""
     count = len(harmful_scores)
-    allowed = int(np.sum(stats.binom.cdf(np.arange(count), count, most_lost) <= _DOUBT))
+    allowed = int(np.sum(stats.binom.cdf(np.arange(count), count, most_lost) <= DOUBT))
     return float(np.sort(harmful_scores)[allowed - 1]) if allowed else 0.0
 
 
 def upper_bound(happened: Array) -> float:
     """Of the share of trials in which it happens, at 95% confidence."""
     count, trials = int(happened.sum()), len(happened)
-    return 1.0 if count == trials else float(stats.beta.ppf(1 - _DOUBT, count + 1, trials - count))
+    return 1.0 if count == trials else float(stats.beta.ppf(1 - DOUBT, count + 1, trials - count))
 
 
 def of_flags(harmful: Array, flagged: Array, prevalence: float) -> dict[str, Any]:
@@ -108,11 +110,8 @@ def block_advice(harmful: Array, scores: Array, lowest: float, precision: float,
         if blocks["precision_at_least"] >= precision:
             return advice | {"threshold": threshold, "recall": blocks["recall"]}
     # At best every harmful post is caught and no benign one, and the bound on false alarms is then about 3 / n.
-    needed = math.ceil(-math.log(_DOUBT) * precision * (1 - prevalence) / ((1 - precision) * prevalence))
+    needed = math.ceil(-math.log(DOUBT) * precision * (1 - prevalence) / ((1 - precision) * prevalence))
     return advice | {"benign_labels_needed": needed if needed > np.sum(~harmful) else None}
-
-
-Step = Literal["screen", "quick", "judge"]
 
 
 @dataclass(frozen=True)
@@ -142,8 +141,7 @@ class Outcomes:
 
     @property
     def flagged(self) -> Array:
-        found: Array = self.actions != "allow"
-        return found
+        return np.asarray(self.actions != "allow")
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,44 +27,12 @@ from detector.store.database import Connection
 _LEVELS = ((0.55, 0.97), (0.7, 0.99), (0.85, 0.999))
 _LARGEST_SHARE = 0.1
 _ROWS_AT_ONCE = 1000
-
-
-def groups(posts: Features, identities: Sequence[Sequence[str]]) -> Array:
-    """A group number for each post. Posts that share one of their `identities`, such as an id, are always together.
-
-    It takes the loosest level at which no chain of likenesses swallows a large share of the posts.
-    """
-    firsts: dict[str, int] = {}
-    pairs = np.array([(i, firsts.setdefault(key, i)) for i, keys in enumerate(identities) for key in keys]).T
-    certain = sparse.coo_array((np.ones(pairs.shape[1], bool), pairs), shape=(len(posts),) * 2).tocsr()
-    levels = _likeness_levels(posts)
-    for level in range(len(_LEVELS)):
-        found: Array = sparse.csgraph.connected_components(certain + (levels > level), directed=False)[1]
-        if np.bincount(found).max() <= max(_LARGEST_SHARE * len(posts), 2):
-            return found
-    return np.asarray(sparse.csgraph.connected_components(certain, directed=False)[1])
-
-
-def _likeness_levels(posts: Features) -> Any:
-    """For each pair, how many of the levels it passes."""
-    triples = sparse.csr_array((len(posts), 1), dtype=np.float32)
-    with suppress(ValueError):  # No post has any text.
-        counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True, dtype=np.float32)
-        triples = sparse.csr_array(counter.fit_transform(posts.texts))
-    sizes, blocks = triples.sum(axis=1), []
-    for start in range(0, len(posts), _ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(posts)))
-        common = (triples[rows] @ triples.T).toarray()
-        overlap = common / np.maximum(sizes[rows, None] + sizes - common, 1)
-        cosines = posts.take(rows).cosines(posts, "image")
-        passed = [(overlap > text) | (cosines > image) for text, image in _LEVELS]
-        blocks.append(sparse.csr_array(np.sum(passed, axis=0, dtype=np.int8)))
-    return sparse.vstack(blocks).tocsr()
-
-
 # Clean labels want a small ridge, noisy ones a large. Words help on memes, and mislead where posts differ by a "not".
 _RIDGES = (6.0, 2.0, 0.2, 0.02)
 _BLOCK = 500  # Posts whose cosines with all the cases are held at once.
+MOST = 6000
+"""Cases in the prior, and posts in the sample. Fitting takes time with the cube of it."""
+FEWEST_OF_A_LABEL = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,18 +40,11 @@ class Rows:
     posts: Features
     harmful: Array
     groups: Array
-    reviewed: Array
     random: Array
     """Whether it comes from an import or an audit, rather than from a moderator's choice of post."""
 
     def take(self, places: Array) -> "Rows":
-        return Rows(
-            self.posts.take(places),
-            self.harmful[places],
-            self.groups[places],
-            self.reviewed[places],
-            self.random[places],
-        )
+        return Rows(self.posts.take(places), self.harmful[places], self.groups[places], self.random[places])
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +75,14 @@ def hold_out(cases: Rows, sample: Rows) -> HeldOut:
     closeness = np.where(same, 0, sample.posts.closeness(cases.posts, floors))
 
     def closest(among: Array) -> Array:
-        found: Array = closeness[:, among].max(axis=1, initial=0)
-        return found
+        return np.asarray(closeness[:, among].max(axis=1, initial=0))
 
     nearest = closest(cases.harmful) - closest(~cases.harmful)
     nothing = (Recipe(np.zeros(0, int), False, 0.5, _RIDGES[0]), np.zeros(len(sample.posts)))
     # Corrections teach much where labels are clean, and mislead where they are noisy: try with and without them.
-    choices = [np.flatnonzero(cases.random), *([] if cases.random.all() else [np.arange(len(cases.posts))])]
+    choices = [np.flatnonzero(cases.random)]
+    if not cases.random.all():
+        choices.append(np.arange(len(cases.posts)))
     tried = [nothing, *(each for places in choices for each in _priors(cases, places, sample))]
     recipe, prior = max(tried, key=lambda each: roc_auc_score(sample.harmful, each[1]))
     return HeldOut(recipe, floors, prior, nearest, Scope.of(sample.posts, cases.posts, same))
@@ -148,38 +110,6 @@ def neighbours(
                 )
                 for place in places
             ]
-
-
-def _top(cosines: Array, among: Array, count: int) -> list[int]:
-    highest = among[np.argsort(-cosines[among])[:count]]
-    return [int(place) for place in highest if np.isfinite(cosines[place])]
-
-
-def _priors(cases: Rows, places: Array, sample: Rows) -> Iterator[tuple[Recipe, Array]]:
-    chosen = cases.take(places)
-    twins = [np.flatnonzero(chosen.groups == group) for group in sample.groups]
-    for words in (False, True) if len(set(chosen.harmful)) == 2 else ():
-        kernel, centre = Kernel(chosen.posts, words), float(chosen.harmful.mean())
-        among_cases, rows = kernel.rows(chosen.posts), kernel.rows(sample.posts)
-        for ridge in _RIDGES:
-            prior = Prior(among_cases, chosen.harmful, centre, ridge)
-            yield Recipe(places, words, centre, ridge), np.array(list(map(prior.score, rows, twins)))
-
-
-def _floors(rows: Rows) -> dict[Modality, float]:
-    """The cosine that one unrelated pair in twenty passes."""
-    some = rows.take(np.arange(min(len(rows.posts), 1000)))
-    unrelated, floors = some.groups[:, None] != some.groups, dict(USUAL_FLOORS)
-    for modality in MODALITIES:
-        cosines = some.posts.cosines(some.posts, modality)[unrelated]
-        if len(cosines := cosines[np.isfinite(cosines)]) >= 200:
-            floors[modality] = min(float(np.quantile(cosines, 0.95)), 0.95)
-    return floors
-
-
-MOST = 6000
-"""Cases in the prior, and posts in the sample. Fitting takes time with the cube of it."""
-FEWEST_OF_A_LABEL = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,12 +142,10 @@ def stored(connection: Connection, policy: str, revision: int, encoders: str) ->
     """The cases for the prior, and those that are a random sample."""
     chosen = [cases.first_ids(connection, policy, revision, MOST, random_only) for random_only in (False, True)]
     found = cases.with_ids(connection, {*chosen[0], *chosen[1]}, revision)
-    by_id = {
-        case.id: Labelled(
-            Post(id=case.post_id, text="", author=case.author), case.label, str(case.fingerprint), *post, case
-        )
-        for case, post in nearest.stored_posts(connection, found, encoders).items()
-    }
+    by_id = {}
+    for case, (text, vectors) in nearest.stored_posts(connection, found, encoders).items():
+        post = Post(id=case.post_id, text="", author=case.author)
+        by_id[case.id] = Labelled(post, case.label, str(case.fingerprint), text, vectors, case)
     members, sample = ([by_id[each] for each in listed if each in by_id] for listed in chosen)
     return members, sample
 
@@ -231,13 +159,73 @@ def pool(members: Sequence[Labelled], sample: Sequence[Labelled], origin: str) -
     rows = Rows(
         posts,
         np.array([each.label == "harmful" for each in places]),
-        groups(posts, identities),
-        np.array([bool(each.case and each.case.review_id) for each in places]),
+        _groups(posts, identities),
         np.array([not each.case or bool(each.case.imported_label or each.case.audited) for each in places]),
     )
     distinct = {(each.fingerprint, each.label) for each in sample}
     _require({label: sum(said == label for _, said in distinct) for label in LABELS}, origin, "distinct posts")
     return Pool(list(places), rows, *(np.array([places[each] for each in some], int) for some in (members, sample)))
+
+
+def _groups(posts: Features, identities: Sequence[Sequence[str]]) -> Array:
+    """A group number for each post. Posts that share one of their `identities`, such as an id, are always together.
+
+    It takes the loosest level at which no chain of likenesses swallows a large share of the posts.
+    """
+    firsts: dict[str, int] = {}
+    pairs = np.array([(i, firsts.setdefault(key, i)) for i, keys in enumerate(identities) for key in keys]).T
+    certain = sparse.coo_array((np.ones(pairs.shape[1], bool), pairs), shape=(len(posts),) * 2).tocsr()
+    levels = _likeness_levels(posts)
+    for level in range(len(_LEVELS)):
+        found: Array = sparse.csgraph.connected_components(certain + (levels > level), directed=False)[1]
+        if np.bincount(found).max() <= max(_LARGEST_SHARE * len(posts), 2):
+            return found
+    return np.asarray(sparse.csgraph.connected_components(certain, directed=False)[1])
+
+
+def _likeness_levels(posts: Features) -> Any:
+    """For each pair, how many of the levels it passes."""
+    triples = sparse.csr_array((len(posts), 1), dtype=np.float32)
+    with suppress(ValueError):  # No post has any text.
+        counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True, dtype=np.float32)
+        triples = sparse.csr_array(counter.fit_transform(posts.texts))
+    sizes, blocks = triples.sum(axis=1), []
+    for start in range(0, len(posts), _ROWS_AT_ONCE):
+        rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(posts)))
+        common = (triples[rows] @ triples.T).toarray()
+        overlap = common / np.maximum(sizes[rows, None] + sizes - common, 1)
+        cosines = posts.take(rows).cosines(posts, "image")
+        passed = [(overlap > text) | (cosines > image) for text, image in _LEVELS]
+        blocks.append(sparse.csr_array(np.sum(passed, axis=0, dtype=np.int8)))
+    return sparse.vstack(blocks).tocsr()
+
+
+def _top(cosines: Array, among: Array, count: int) -> list[int]:
+    highest = among[np.argsort(-cosines[among])[:count]]
+    return [int(place) for place in highest if np.isfinite(cosines[place])]
+
+
+def _priors(cases: Rows, places: Array, sample: Rows) -> Iterator[tuple[Recipe, Array]]:
+    chosen = cases.take(places)
+    twins = [np.flatnonzero(chosen.groups == group) for group in sample.groups]
+    for words in (False, True) if len(set(chosen.harmful)) == 2 else ():
+        kernel, centre = Kernel(chosen.posts, words), float(chosen.harmful.mean())
+        among_cases, rows = kernel.rows(chosen.posts), kernel.rows(sample.posts)
+        for ridge in _RIDGES:
+            prior = Prior(among_cases, chosen.harmful, centre, ridge)
+            yield Recipe(places, words, centre, ridge), np.array(list(map(prior.score, rows, twins)))
+
+
+def _floors(rows: Rows) -> dict[Modality, float]:
+    """The cosine that one unrelated pair in twenty passes."""
+    some = rows.take(np.arange(min(len(rows.posts), 1000)))
+    unrelated, floors = some.groups[:, None] != some.groups, dict(USUAL_FLOORS)
+    for modality in MODALITIES:
+        cosines = some.posts.cosines(some.posts, modality)[unrelated]
+        cosines = cosines[np.isfinite(cosines)]
+        if len(cosines) >= 200:
+            floors[modality] = min(float(np.quantile(cosines, 0.95)), 0.95)
+    return floors
 
 
 def _require(counts: dict[Label, int], origin: str, what: str) -> None:

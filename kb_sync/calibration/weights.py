@@ -32,8 +32,7 @@ class Table:
 
     @property
     def judged(self) -> Array:
-        found: Array = ~np.isnan(self.judge)
-        return found
+        return np.asarray(~np.isnan(self.judge))
 
     @property
     def stands_for(self) -> Array:
@@ -44,8 +43,7 @@ class Table:
         return np.take(each, self.harmful.astype(int))
 
     def probabilities(self, weights: Weights) -> Array:
-        found: Array = probability(weights.log_odds(self.prior, self.nearest, np.nan_to_num(self.judge)))
-        return found
+        return np.asarray(probability(weights.log_odds(self.prior, self.nearest, np.nan_to_num(self.judge))))
 
 
 def cases_alone(table: Table) -> Weights:

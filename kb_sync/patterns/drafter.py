@@ -26,8 +26,18 @@ from detector.store.guidance import FixedGuidebook, Guidance
 from detector.telemetry import logger
 from kb_sync.patterns.approval import LONGEST, MOST, clarifications_in
 
+log = logger(__name__)
+
 _FEWEST_NET = 3
 _FEWEST_RIGHT = 3  # Of each label. Among corrections alone, guidance that flips everything would look perfect.
+
+FEWEST_DECISIONS = 10
+_TESTED_SHARE, _MOST_TESTED, _MOST_JUDGED = 0.4, 200, 300
+_MOST_READ = 5000
+_MOST_LESSONS = 60
+_POST_CHARS, _REMARK_CHARS = 500, 200
+_QUOTATION = 6  # Words in a row.
+_BETWEEN_DRAFTS, _AFTER_FAILURE = timedelta(days=1), timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -83,17 +93,6 @@ def compare(pairs: Sequence[tuple[Answered, Answered]], threshold: float) -> dic
         "recommended": doubt is None,
         "doubt": doubt,
     }
-
-
-log = logger(__name__)
-
-FEWEST_DECISIONS = 10
-_TESTED_SHARE, _MOST_TESTED, _MOST_JUDGED = 0.4, 200, 300
-_MOST_READ = 5000
-_MOST_LESSONS = 60
-_POST_CHARS, _REMARK_CHARS = 500, 200
-_QUOTATION = 6  # Words in a row.
-_BETWEEN_DRAFTS, _AFTER_FAILURE = timedelta(days=1), timedelta(hours=1)
 
 
 class _Written(BaseModel):
@@ -227,9 +226,8 @@ class GuidanceDrafter:
         known = current.clarifications if current else []
         prompt = prompts.render("guidance", policy=policy, clarifications=known, lessons=lessons, most=MOST)
         listed = {"type": "array", "items": judge.words(LONGEST, shortest=20), "minItems": 1, "maxItems": MOST}
-        question = Question(
-            (), prompt, judge.record(clarifications=listed), _Written, judge.token_limit(MOST * LONGEST)
-        )
+        schema = judge.record(clarifications=listed)
+        question = Question((), prompt, schema, _Written, judge.token_limit(MOST * LONGEST))
         try:
             answer = await self.teacher.ask(question)
         except Unjudgeable as error:

@@ -23,8 +23,12 @@ from detector.store.cases import Case
 from detector.store.database import Connection, Database
 from detector.telemetry import logger
 
+log = logger(__name__)
+
 _NEARBY = 0.4  # Further off, a post is seldom shown this pattern.
 _CLEARLY_HURTS = 3  # Broken less fixed.
+
+BY_PERSON = "person"
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,6 @@ class PatternChecker:
         except Unjudgeable:
             return None
         return bare.opinion.label == other.label, shown.opinion.label == other.label
-
-
-log = logger(__name__)
-
-BY_PERSON = "person"
 
 
 @dataclass(frozen=True)

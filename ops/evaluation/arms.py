@@ -30,6 +30,15 @@ from ops.evaluation import scratch
 from ops.evaluation.scratch import Overlap
 from ops.wiring import Parts
 
+_RANKED = ("no-tree", "no-rerank", "image-only", "text-only", "patmd")
+VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "prior-only", "no-guidance", "live")
+WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
+_JUDGED = 300  # As `patmd calibrate` does by default.
+_NO_CASES = (
+    "WARNING: --kb before leaves no cases, as all of them came after the range's start. So this run has no patterns, "
+    "precedents or calibration, unlike production today. For those, add --kb current."
+)
+
 
 @dataclass(frozen=True)
 class RandomGuide:
@@ -54,24 +63,6 @@ class RandomGuide:
         return Reminders(revision, [cite(case) for case in found])
 
 
-def _ranked(variant: str, guide: RiskGuide) -> RiskGuide:
-    retriever, ranker = guide.retriever, guide.ranker
-    if variant == "no-tree":
-        ranker = replace(ranker, settings=ranker.settings.model_copy(update={"gamma": 0}))
-    elif variant == "no-rerank":
-        ranker = replace(ranker, rerankers=dict.fromkeys(MODALITIES, CosineReranker()))
-    elif variant != "patmd":
-        only: Modality = "image" if variant == "image-only" else "text"
-        retriever = replace(retriever, modalities=[only])
-        ranker = replace(ranker, rerankers={only: ranker.rerankers[only]})
-    return RiskGuide(retriever, ranker)
-
-
-_RANKED = ("no-tree", "no-rerank", "image-only", "text-only", "patmd")
-VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "prior-only", "no-guidance", "live")
-WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
-
-
 def apply(variant: str, live: Detector, guide: RiskGuide, revision: int | None) -> Detector:
     """The paper's variants have no precedent, calibration, guidance or thresholds: the judge alone decides."""
     if variant == "live":
@@ -87,13 +78,6 @@ def apply(variant: str, live: Detector, guide: RiskGuide, revision: int | None) 
     # The trial judge is only ever asked for its label.
     judge = replace(live.judge, plain=variant == "plain") if isinstance(live.judge, ModelJudge) else live.judge
     return replace(paper, guide=RandomGuide(guide.ranker.database, top_k, revision), judge=judge)
-
-
-_JUDGED = 300  # As `patmd calibrate` does by default.
-_NO_CASES = (
-    "WARNING: --kb before leaves no cases, as all of them came after the range's start. So this run has no patterns, "
-    "precedents or calibration, unlike production today. For those, add --kb current."
-)
 
 
 @dataclass(frozen=True)
@@ -138,16 +122,6 @@ def sweep(assignments: list[str]) -> list[tuple[str, list[str]]]:
     return named
 
 
-def _listed(value: str) -> list[str]:
-    try:
-        parsed = json.loads(value)
-    except ValueError:
-        parsed = None
-    if parsed and isinstance(parsed, list):
-        return [each if isinstance(each, str) else json.dumps(each) for each in parsed]
-    return [each.strip() for each in value.strip("[]").split(",")]
-
-
 async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]:
     """`kb` is a revision, or the time before which to take it, or None for the current one."""
     if unknown := [name for name in plan.variants if name not in VARIANTS]:
@@ -173,6 +147,29 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
             if isinstance(kb, datetime) and not arms[-1].overlap.cases and await _has_cases(parts, policy):
                 arms[-1].notes.append(_NO_CASES)
     return arms
+
+
+def _ranked(variant: str, guide: RiskGuide) -> RiskGuide:
+    retriever, ranker = guide.retriever, guide.ranker
+    if variant == "no-tree":
+        ranker = replace(ranker, settings=ranker.settings.model_copy(update={"gamma": 0}))
+    elif variant == "no-rerank":
+        ranker = replace(ranker, rerankers=dict.fromkeys(MODALITIES, CosineReranker()))
+    elif variant != "patmd":
+        only: Modality = "image" if variant == "image-only" else "text"
+        retriever = replace(retriever, modalities=[only])
+        ranker = replace(ranker, rerankers={only: ranker.rerankers[only]})
+    return RiskGuide(retriever, ranker)
+
+
+def _listed(value: str) -> list[str]:
+    try:
+        parsed = json.loads(value)
+    except ValueError:
+        parsed = None
+    if parsed and isinstance(parsed, list):
+        return [each if isinstance(each, str) else json.dumps(each) for each in parsed]
+    return [each.strip() for each in value.strip("[]").split(",")]
 
 
 async def _production(base: Parts, policy: str | None, revision: int) -> Calibration | None:

@@ -20,21 +20,13 @@ from detector.store.database import Database
 from ops.evaluation.arms import Arm, Plan
 from ops.evaluation.scratch import Hidden
 
-SHARE = 0.1
+NOISE_SHARE = 0.1
 
 
 def salt_and_pepper(content: Content) -> Content:
     """The same post always gets the same noise."""
     pictures = tuple(_speckled(picture) for picture in content.pictures)
     return replace(content, pictures=pictures, sources=tuple(digest("noise", source) for source in content.sources))
-
-
-def _speckled(picture: Picture) -> Picture:
-    pixels = np.array(picture.open())
-    draw = np.random.default_rng(int(digest(picture.data), 16)).random(pixels.shape[:2])
-    pixels[draw < SHARE] = 0
-    pixels[draw < SHARE / 2] = 255
-    return encode_picture(Image.fromarray(pixels), lossless=True)
 
 
 @dataclass(frozen=True)
@@ -80,6 +72,14 @@ def run(database: Database, plan: Plan, arms: Sequence[Arm], examples: AsyncIter
     # A post must wait for the lesson of the one before it.
     width = 1 if plan.learn else max(arm.settings.judge.posts_at_once for arm in arms)
     return in_order(judge, examples, width)
+
+
+def _speckled(picture: Picture) -> Picture:
+    pixels = np.array(picture.open())
+    draw = np.random.default_rng(int(digest(picture.data), 16)).random(pixels.shape[:2])
+    pixels[draw < NOISE_SHARE] = 0
+    pixels[draw < NOISE_SHARE / 2] = 255
+    return encode_picture(Image.fromarray(pixels), lossless=True)
 
 
 async def _load(database: Database, arm: Arm, example: Example) -> tuple[Content, bool]:

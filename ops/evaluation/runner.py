@@ -211,4 +211,4 @@ def _notes(report: dict[str, Any], plan: arms.Plan, built: Sequence[arms.Arm]) -
     if plan.learn:
         yield "Each label was fed back as a review, into a scratch copy, before the next post was judged."
     if plan.noise:
-        yield f"{engine.SHARE:.0%} of each picture's pixels were set to black or white."
+        yield f"{engine.NOISE_SHARE:.0%} of each picture's pixels were set to black or white."

@@ -62,10 +62,6 @@ class Overlap:
         return Hidden(frozenset(self._by_post.get(post.id, ())), frozenset(same))
 
 
-def _looks_alike(ours: Vectors, theirs: Vectors) -> bool:
-    return all(any(picture @ other > _SAME_PICTURE for other in theirs.image) for picture in ours.image)
-
-
 async def copy_of(parts: Parts, revision: int) -> Parts:
     """Parts on a temporary store that holds the cases as they were at that revision."""
     folder = Path(parts.stack.enter_context(tempfile.TemporaryDirectory(prefix="patmd-learn-")))
@@ -103,3 +99,7 @@ class Learner:
             with suppress(Unjudgeable):  # The case then stays without a pattern.
                 await self.writer.write(case.id)
         return case
+
+
+def _looks_alike(ours: Vectors, theirs: Vectors) -> bool:
+    return all(any(picture @ other > _SAME_PICTURE for other in theirs.image) for picture in ours.image)

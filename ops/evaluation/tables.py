@@ -24,12 +24,6 @@ class Table:
     rows: list[list[object]]
 
 
-def _number(value: float | None, interval: Sequence[float] | None = None, sign: str = "") -> str:
-    if value is None:
-        return "–"
-    return f"{value:{sign}.3f}" + (f" [{interval[0]:{sign}.2f}, {interval[1]:{sign}.2f}]" if interval else "")
-
-
 def tables(report: Report) -> list[Table]:
     variants = report["variants"]
     labelled = {name: figures for name, figures in variants.items() if figures["labelled"]}
@@ -69,6 +63,27 @@ def tables(report: Report) -> list[Table]:
     return [table for table in found if table.rows]
 
 
+def page(report: Report, flips: Sequence[Flip]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=printable,
+    )
+    return templates.get_template("report.html").render(
+        report=report,
+        tables=[table for table in (*tables(report), _by_threshold(report)) if table.rows],
+        plots=plots(report["variants"]),
+        flips=flips,
+    )
+
+
+def _number(value: float | None, interval: Sequence[float] | None = None, sign: str = "") -> str:
+    if value is None:
+        return "–"
+    return f"{value:{sign}.3f}" + (f" [{interval[0]:{sign}.2f}, {interval[1]:{sign}.2f}]" if interval else "")
+
+
 def _quality(name: str, figures: dict[str, Any]) -> list[object]:
     headline = (_number(figures[key], figures["intervals"][key]) for key in _HEADLINE)
     return [name, *headline, _number(figures["precision"]), _number(figures["recall"])]
@@ -100,18 +115,3 @@ def _by_threshold(report: Report) -> Table:
         for cells in zip(*columns.values(), strict=True)
     ]
     return Table("Precision / recall by threshold", ["score at or above", *columns], rows)
-
-
-def page(report: Report, flips: Sequence[Flip]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=printable,
-    )
-    return templates.get_template("report.html").render(
-        report=report,
-        tables=[table for table in (*tables(report), _by_threshold(report)) if table.rows],
-        plots=plots(report["variants"]),
-        flips=flips,
-    )

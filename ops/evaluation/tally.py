@@ -22,6 +22,8 @@ Array = NDArray[Any]
 FIGURES = ("accuracy", "macro_f1", "auroc", "precision", "recall")
 RESAMPLES = 2000
 _ERROR = 2
+RECORDED = "recorded"
+MOST_FLIPS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +101,6 @@ def difference(sample: Sample, baseline: Sample) -> dict[str, dict[str, Any]]:
     spread = intervals(sample.resampled - baseline.resampled)
     gaps = named(sample.figures() - baseline.figures())
     return {name: {"difference": gap, "interval": spread[name]} for name, gap in gaps.items()}
-
-
-RECORDED = "recorded"
-MOST_FLIPS = 200
 
 
 @dataclass(frozen=True, slots=True)

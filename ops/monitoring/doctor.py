@@ -1,7 +1,6 @@
 """`patmd doctor`: tries each dependency for real, and says how to mend what fails."""
 
 import asyncio
-import io
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +20,7 @@ from detector.method.judge import ModelJudge
 from detector.models.encoders import MODALITIES, Modality
 from detector.models.protocol import InvalidOutput, Model, ModelBackend, Question, TooLong
 from detector.models.rerankers import Piece
-from detector.models.server import LEAST_COUNT
+from detector.models.server import LEAST_COUNT, square
 from detector.policies import Policy
 from detector.quick.look import GuidedPolicy
 from detector.store import catalogue, retention, revisions, users
@@ -33,53 +32,6 @@ from stream import clients
 _WORDS = ("apple", "lantern", "meadow", "harbour", "pencil", "violin", "thunder", "walnut")
 _COLOURS = ("grey", "red", "green", "blue", "yellow")
 _TRIALS = (("lantern", "red"), ("violin", "blue"))
-
-
-class _Recalled(BaseModel):
-    word: str
-    colour: str | None = None
-
-
-@dataclass(frozen=True)
-class Size:
-    dense_chars: int
-    """Of a post's text, at about a token each, as in Chinese."""
-    plain_chars: int
-    """Of the policy, the patterns and the instructions."""
-    pictures: int
-    side: int
-
-
-@dataclass(frozen=True)
-class Reading:
-    recalled: bool
-    tokens: int | None
-    """The prompt's, if the server gives a count that could be true."""
-
-
-async def read_front(model: Model, size: Size) -> Reading:
-    """Asks for a word and a colour that stand first in a prompt of that size. Raises TooLong or Unavailable."""
-    tokens = None
-    for word, colour in _TRIALS:
-        try:
-            answer = await model.ask(_question(size, word, colour))
-        except InvalidOutput:
-            return Reading(False, tokens)
-        tokens = answer.prompt_tokens if answer.prompt_tokens >= LEAST_COUNT else None
-        if answer.fields["word"] != word or (size.pictures and answer.fields["colour"] != colour):
-            return Reading(False, tokens)
-    return Reading(True, tokens)
-
-
-def _question(size: Size, word: str, colour: str) -> Question:
-    colours = [colour, *["grey"] * size.pictures][: size.pictures]
-    pictures = tuple(encode_picture(Image.new("RGB", (size.side, size.side * 3 // 4), each)) for each in colours)
-    filler = "".join([*islice(cycle("3 1 4 1 5 9 "), size.dense_chars), *islice(cycle(" and then"), size.plain_chars)])
-    fields = {"word": judge.choice(_WORDS)} | ({"colour": judge.choice(_COLOURS)} if pictures else {})
-    prompt = prompts.render("doctor/front", word=word, filler=filler, pictures=pictures)
-    return Question(pictures, prompt, judge.record(**fields), _Recalled, 60)
-
-
 _SECONDS = 600  # A model's first use downloads it.
 
 
@@ -90,12 +42,30 @@ class Finding:
     message: str
 
 
+class _Reply(BaseModel):
+    word: str
+    colour: str | None = None
+
+
+@dataclass(frozen=True)
+class _PromptSize:
+    dense_chars: int
+    """Of a post's text, at about a token each, as in Chinese."""
+    plain_chars: int
+    """Of the policy, the patterns and the instructions."""
+    pictures: int
+    side: int
+
+
+@dataclass(frozen=True)
+class _Recall:
+    recalled: bool
+    tokens: int | None
+    """The prompt's, if the server gives a count that could be true."""
+
+
 class _Advice(PatmdError):
     """It works, but not as well as it could."""
-
-
-class _Word(BaseModel):
-    word: str
 
 
 async def examine(parts: Parts) -> AsyncIterator[Finding]:
@@ -132,6 +102,29 @@ async def examine(parts: Parts) -> AsyncIterator[Finding]:
         except (PatmdError, OSError) as error:
             failed.add(name)
             yield Finding(name, "failed", str(error) or f"no answer in {_SECONDS} s: see that it runs and isn't busy")
+
+
+async def _read_front(model: Model, size: _PromptSize) -> _Recall:
+    """Asks for a word and a colour that stand first in a prompt of that size. Raises TooLong or Unavailable."""
+    tokens = None
+    for word, colour in _TRIALS:
+        try:
+            answer = await model.ask(_question(size, word, colour))
+        except InvalidOutput:
+            return _Recall(False, tokens)
+        tokens = answer.prompt_tokens if answer.prompt_tokens >= LEAST_COUNT else None
+        if answer.fields["word"] != word or (size.pictures and answer.fields["colour"] != colour):
+            return _Recall(False, tokens)
+    return _Recall(True, tokens)
+
+
+def _question(size: _PromptSize, word: str, colour: str) -> Question:
+    colours = [colour, *["grey"] * size.pictures][: size.pictures]
+    pictures = tuple(encode_picture(Image.new("RGB", (size.side, size.side * 3 // 4), each)) for each in colours)
+    filler = "".join([*islice(cycle("3 1 4 1 5 9 "), size.dense_chars), *islice(cycle(" and then"), size.plain_chars)])
+    fields = {"word": judge.choice(_WORDS)} | ({"colour": judge.choice(_COLOURS)} if pictures else {})
+    prompt = prompts.render("doctor/front", word=word, filler=filler, pictures=pictures)
+    return Question(pictures, prompt, judge.record(**fields), _Reply, 60)
 
 
 async def _broker(parts: Parts) -> str:
@@ -178,12 +171,12 @@ async def _ledgers(parts: Parts) -> None:
 
 
 async def _encoders(parts: Parts) -> str:
-    await parts.encoders.embed(Content("a red square", (_square("red"),)))
+    await parts.encoders.embed(Content("a red square", (square("red"),)))
     return parts.encoders.name
 
 
 async def _reranker(modality: Modality, parts: Parts) -> str:
-    content = Content("a red square", (_square("red"),))
+    content = Content("a red square", (square("red"),))
     [vector] = (await parts.encoders.embed(content)).of(modality)
     piece = Piece(vector, content.text if modality == "text" else content.pictures[0])
     [score] = await parts.guide().ranker.rerankers[modality].scores(piece, [piece])
@@ -206,7 +199,7 @@ async def _images(parts: Parts) -> str:
         raise _Advice("it reads text only, so every post with a picture goes to review")
     colours = ["red", "blue"]
     try:
-        seen = [await _word(parts, "colour", colours, _square(colour)) for colour in colours]
+        seen = [await _word(parts, "colour", colours, square(colour)) for colour in colours]
     except Unjudgeable as error:
         raise Unavailable(
             f"it fails on a picture ({error}): serve a vision model, or set judge.pictures = false"
@@ -238,17 +231,17 @@ async def _full_part(parts: Parts) -> str:
     prompts_around = (ModelJudge(model, method).question(Content(), each, []).prompt for each in parts.policies.enabled)
     around = max(map(len, prompts_around)) + method.top_k * method.answer_chars
     pictures = method.part_pictures if await model.sees_pictures() else 0
-    size = Size(method.part_chars, around, pictures, parts.settings.media.longest_side)
+    size = _PromptSize(method.part_chars, around, pictures, parts.settings.media.longest_side)
     remedy = "give the server a larger context window, or lower method.part_chars and method.part_pictures"
     try:
-        reading = await read_front(model, size)
+        reading = await _read_front(model, size)
     except TooLong:
         raise _Advice(f"it doesn't fit, so large posts are cut smaller, at a cost in calls: {remedy}") from None
     if reading.recalled:
         return f"it reads the front of {reading.tokens:,} tokens" if reading.tokens else "it reads the front of one"
     if reading.tokens and parts.settings.judge.check_truncation:
         raise _Advice(f"the server counts {reading.tokens:,} tokens, but the model can't repeat the first: {remedy}")
-    if not (await read_front(model, replace(size, dense_chars=0, plain_chars=0, pictures=0))).recalled:
+    if not (await _read_front(model, replace(size, dense_chars=0, plain_chars=0, pictures=0))).recalled:
         raise _Advice("the model can't repeat even a short prompt, so see for yourself that the server cuts none")
     raise Unavailable(f"its front is lost, and nothing tells patmd so. Harmful posts would be allowed: {remedy}")
 
@@ -273,10 +266,7 @@ async def _calibration(policy: Policy, parts: Parts) -> str:
 
 
 async def _word(parts: Parts, prompt: str, words: list[str], *pictures: Picture) -> str:
-    question = Question(pictures, prompts.render(f"doctor/{prompt}"), judge.record(word=judge.choice(words)), _Word, 40)
+    question = Question(
+        pictures, prompts.render(f"doctor/{prompt}"), judge.record(word=judge.choice(words)), _Reply, 40
+    )
     return str((await parts.judge_model.ask(question)).fields["word"])
-
-
-def _square(colour: str) -> Picture:
-    Image.new("RGB", (224, 224), colour).save(output := io.BytesIO(), "PNG")
-    return Picture(output.getvalue())

@@ -28,6 +28,7 @@ from stream.settings import KafkaSettings
 Check = Callable[[], Awaitable[object]]
 LAG_SECONDS = 15
 _CHECK_SECONDS = 5
+_LEAST_FREE_BYTES = 32 * 2**20  # Room for one post with its pictures.
 
 
 class Health:
@@ -37,8 +38,7 @@ class Health:
         self.loading = False
         """Whether models are still being loaded."""
         self._workers: list[Retrier] = []
-        self._known: TTLCache[None, dict[str, str]] = TTLCache(1, 1)
-        self._checking = SharedWork[dict[str, str]]()
+        self._problems = SharedWork[dict[str, str]](TTLCache(1, ttl=1))
         self.lag: deque[dict[str, Any]] = deque(maxlen=6 * 3600 // LAG_SECONDS)
 
     def retrier(self) -> Retrier:
@@ -48,9 +48,7 @@ class Health:
 
     async def problems(self) -> dict[str, str]:
         """By dependency; none when the worker is ready. It asks the model for no tokens."""
-        if (found := self._known.get(None)) is None:
-            self._known[None] = found = await self._checking.run(None, self._check)
-        return found
+        return await self._problems.run(None, self._check)
 
     async def measure_lag(self) -> None:
         kafka = self._kafka
@@ -68,20 +66,6 @@ class Health:
         causes["work"] = None if any(causes.values()) else next(failing, None)
         causes["models"] = "they are being loaded, unless worker.preload is false" if self.loading else None
         return {name: cause for name, cause in causes.items() if cause}
-
-
-async def _cause(check: Check) -> str | None:
-    try:
-        async with asyncio.timeout(_CHECK_SECONDS):
-            await check()
-    except Unavailable as error:
-        return str(error)
-    except TimeoutError:
-        return f"no answer in {_CHECK_SECONDS} s"
-    return None
-
-
-_LEAST_FREE_BYTES = 32 * 2**20  # Room for one post with its pictures.
 
 
 def checks(parts: Parts, uses_kafka: bool) -> dict[str, Check]:
@@ -112,6 +96,17 @@ async def disk(parts: Parts) -> str:
     if free < _LEAST_FREE_BYTES:
         raise Unavailable(f"the disk of {place} has {free // 2**20} MB left: free some, or lower ledger.retention_days")
     return f"{free / 2**30:.1f} GB free"
+
+
+async def _cause(check: Check) -> str | None:
+    try:
+        async with asyncio.timeout(_CHECK_SECONDS):
+            await check()
+    except Unavailable as error:
+        return str(error)
+    except TimeoutError:
+        return f"no answer in {_CHECK_SECONDS} s"
+    return None
 
 
 def _free_bytes(place: Path) -> int:

@@ -27,11 +27,6 @@ class _CurrentStderr(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
-def _add_trace(_logger: object, _level: str, event: dict[str, Any]) -> dict[str, Any]:
-    span = trace.get_current_span().get_span_context()
-    return event | {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"} if span.is_valid else event
-
-
 def configure(settings: LogSettings, service: bool = False) -> None:
     as_json = settings.format == "json" or (settings.format == "auto" and service and not sys.stderr.isatty())
     stamps: list[Any] = [
@@ -85,6 +80,11 @@ def exporting() -> Iterator[None]:
         yield
     finally:
         provider.shutdown()
+
+
+def _add_trace(_logger: object, _level: str, event: dict[str, Any]) -> dict[str, Any]:
+    span = trace.get_current_span().get_span_context()
+    return event | {"trace_id": f"{span.trace_id:032x}", "span_id": f"{span.span_id:016x}"} if span.is_valid else event
 
 
 def _otlp_variable(name: str) -> str | None:
