@@ -17,16 +17,15 @@ from detector.settings import MilvusSettings
 from detector.store import cases, contents, revisions
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
-from detector.telemetry import logger
 
-log = logger(__name__)
+log = telemetry.logger(__name__)
 T = TypeVar("T")
 Hits = list[tuple[int, float]]
 
 _WINDOW = 2000
 
 
-class _Midway(Unavailable):
+class _Building(Unavailable):
     """It is being built, and a search would miss cases."""
 
 
@@ -67,7 +66,7 @@ class Index:
         if target and not (self._whole and self._cursor >= target):
             telemetry.INDEX_LAG.set(target - self._cursor)
             async with self._writing:
-                await self._mending(lambda: self._advance(head.store_id, target))
+                await self._retry_if_broken(lambda: self._advance(head.store_id, target))
             telemetry.INDEX_LAG.set(0)
         return target
 
@@ -76,7 +75,7 @@ class Index:
         return self._writing.locked() and not self._whole
 
     async def check(self) -> None:
-        """Raises Unavailable if a Milvus server doesn't answer. An embedded index mends itself."""
+        """Raises Unavailable if a Milvus server doesn't answer. An embedded index repairs itself."""
         if self._server:
             store_id = (await self._database.read(revisions.head)).store_id
             try:
@@ -86,17 +85,17 @@ class Index:
 
     async def search(self, search: Search, vector: Vector) -> Hits:
         """The nearest states' revisions with their cosines, nearest first. Raises Unavailable."""
-        mended = False
+        retried = False
         while True:
             collections = self._collections
             try:
                 return await self._searches.submit((search, vector))
-            except _Midway:
+            except _Building:
                 pass
             except _Broken as error:
-                if mended:
+                if retried:
                     raise self._unavailable(error) from None
-                mended = True
+                retried = True
                 async with self._writing:
                     if self._collections is collections is not None:
                         await self._discard(error)
@@ -112,7 +111,7 @@ class Index:
             await self._call(self._clear)
 
         async with self._writing:
-            await self._mending(afresh)
+            await self._retry_if_broken(afresh)
         await self.catch_up()
         return not (self._folder and self._folder.is_private)
 
@@ -123,7 +122,7 @@ class Index:
             self._folder = None
         self._thread.shutdown(wait=False)
 
-    async def _mending(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _retry_if_broken(self, work: Callable[[], Awaitable[None]]) -> None:
         for last_try in (False, True):
             try:
                 return await work()
@@ -214,18 +213,18 @@ class Index:
             collections.compact()
         self._cursor = cursor
 
-    def _lost_ground(self) -> int:
+    def _setback(self) -> int:
         """How far a shared server has gone back: another process is building it anew, or began to and was stopped."""
         return max(0, self._cursor - self._open_collections().cursor(at_once=True)) if self._server else 0
 
     def _fall_back(self) -> bool:
-        if lost := self._lost_ground():
+        if lost := self._setback():
             self._cursor, self._whole = self._cursor - lost, False
         return bool(lost)
 
     def _search_batch(self, requests: list[tuple[Search, Vector]]) -> list[Hits]:
         if not self._whole:
-            raise _Midway
+            raise _Building
         places = defaultdict(list)
         for place, (search, _) in enumerate(requests):
             places[search].append(place)
@@ -234,12 +233,12 @@ class Index:
             for search, group in places.items():
                 found = self._open_collections().search(search, [requests[place][1] for place in group])
                 results.update(zip(group, found, strict=True))
-            behind = self._lost_ground()
+            behind = self._setback()
         except Exception as error:
             raise _Broken.of(error) from error
         if behind:
             self._whole = False
-            raise _Midway
+            raise _Building
         return [results[place] for place in range(len(requests))]
 
     def _clear(self) -> None:

@@ -1,4 +1,4 @@
-"""The Milvus collections behind the index: one for each modality, and one for the cursor."""
+"""Milvus behind the index: a collection for each modality and one for the cursor, on a server or in a folder."""
 
 import logging
 import shutil
@@ -18,6 +18,11 @@ from detector.models.encoders import MODALITIES, Modality, Vector, Vectors
 from detector.settings import MilvusSettings
 from detector.store.cases import Case
 from detector.store.database import chunks
+
+_TIMEOUT = 60
+_CURSOR, _BEGAN = 0, 1
+_MARKS_PER_FLUSH = 100
+"""Milvus Lite keeps 4 KB for each write until a flush, and by itself would flush such small rows after millions."""
 
 
 class LiteFolder:
@@ -70,27 +75,6 @@ class LiteFolder:
         server_manager_instance.release_server(str(self._database))
 
 
-def _try_lock(path: Path) -> FileLock | None:
-    lock = FileLock(path, thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return None
-    return lock
-
-
-def _remove(folder: Path, lock: FileLock) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    Path(lock.lock_file).unlink(missing_ok=True)
-    lock.release()
-
-
-_TIMEOUT = 60
-_CURSOR, _BEGAN = 0, 1
-_MARKS_PER_FLUSH = 100
-"""Milvus Lite keeps 4 KB for each write until a flush, and by itself would flush such small rows after millions."""
-
-
 @dataclass(frozen=True)
 class Search:
     modality: Modality
@@ -101,17 +85,6 @@ class Search:
 
     def covers(self, case: Case) -> bool:
         return case.label == self.label and (case.guides or not self.guiding_only)
-
-
-def _partition(policy: str, label: Label, guides: bool) -> str:
-    # Hashed, so that no user's string reaches Milvus.
-    return f"p{digest(policy)[:12]}_{label}{'' if guides else '_bare'}"
-
-
-def _row_ids(case: Case, modality: Modality) -> range:
-    """A row is named by the state that it came from, so it never changes, and writing it twice does no harm."""
-    first = case.revision * MAX_PICTURES
-    return range(first, first + (case.pictures if modality == "image" else case.has_text))
 
 
 class Collections:
@@ -280,3 +253,29 @@ class Collections:
 def ping(uri: str, token: str, store_id: str, encoders: str) -> None:
     with closing(Collections(uri, token, store_id, encoders, embedded=False)) as collections:
         collections.cursor()
+
+
+def _try_lock(path: Path) -> FileLock | None:
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    return lock
+
+
+def _remove(folder: Path, lock: FileLock) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    Path(lock.lock_file).unlink(missing_ok=True)
+    lock.release()
+
+
+def _partition(policy: str, label: Label, guides: bool) -> str:
+    # Hashed, so that no user's string reaches Milvus.
+    return f"p{digest(policy)[:12]}_{label}{'' if guides else '_bare'}"
+
+
+def _row_ids(case: Case, modality: Modality) -> range:
+    """A row is named by the state that it came from, so it never changes, and writing it twice does no harm."""
+    first = case.revision * MAX_PICTURES
+    return range(first, first + (case.pictures if modality == "image" else case.has_text))

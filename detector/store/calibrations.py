@@ -13,10 +13,8 @@ _row = tables.calibrations.c
 
 def latest(connection: sa.Connection, policy: str, revision: int) -> int | None:
     """The revision of the last change by then."""
-    found: int | None = connection.scalar(
-        sa.select(sa.func.max(_row.revision)).where(_row.policy == policy, _row.revision <= revision)
-    )
-    return found
+    query = sa.select(sa.func.max(_row.revision)).where(_row.policy == policy, _row.revision <= revision)
+    return connection.scalars(query).first()
 
 
 def newest_first(connection: sa.Connection, policy: str, revision: int | None) -> Iterator[dict[str, Any]]:

@@ -12,10 +12,12 @@ from detector.content import Content, Picture, Related
 from detector.messages import Problem
 from detector.models.encoders import Vectors
 from detector.store import tables, tasks, tombstones
-from detector.store.database import chunks, upsert
+from detector.store.clauses import case, verdict
+from detector.store.database import chunks, insert_or_update, rows_among, upsert
 
 _FLOAT = np.dtype("<f4")
 _BATCH = 2000
+_content, _link, _picture, _vectors = tables.contents.c, tables.contexts.c, tables.pictures.c, tables.vectors.c
 
 
 def save(connection: sa.Connection, *contents: Content) -> None:
@@ -29,80 +31,42 @@ def save(connection: sa.Connection, *contents: Content) -> None:
         _save_one(connection, by_hash[content_hash])
 
 
-def _save_one(connection: sa.Connection, content: Content) -> None:
-    now = datetime.now(UTC)
-    row = upsert(connection, tables.contents).values(
-        hash=content.hash,
-        text=content.text,
-        sources=content.sources,
-        unseen=[problem.model_dump() for problem in content.unseen],
-        used_at=now,
-        fingerprint=content.fingerprint,
-        wording=content.wording,
-        speech=content.speech or None,
-        lettering=content.lettering or None,
-    )
-    read = {name: getattr(content, name) for name in ("speech", "lettering") if getattr(content, name)}
-    connection.execute(row.on_conflict_do_update(index_elements=["hash"], set_={"used_at": now, **read}))
-    for position, each in enumerate(content.context):
-        shown = {"shown": each.content and each.content.hash, "post_id": each.post_id}
-        link = upsert(connection, tables.contexts).values(
-            content_hash=content.hash, position=position, relation=each.relation, key=each.key, **shown
-        )
-        # The same reply may have stood under an identical post that was erased.
-        refill = tables.contexts.c.shown.is_(None) if each.content else sa.false()
-        key = list(tables.contexts.primary_key)
-        connection.execute(link.on_conflict_do_update(index_elements=key, set_=shown, where=refill))
-    has_pictures = sa.exists().where(tables.pictures.c.content_hash == content.hash)
-    if content.pictures and not connection.scalar(sa.select(has_pictures)):
-        connection.execute(
-            sa.insert(tables.pictures),
-            [{"content_hash": content.hash, "position": i, "data": p.data} for i, p in enumerate(content.pictures)],
-        )
-
-
-def _unless_erased(connection: sa.Connection, related: Related) -> Related:
-    erased = related.post_id and tombstones.erased_at(connection, related.post_id)
-    return replace(related, content=None, post_id=None) if erased else related
-
-
 def load(connection: sa.Connection, content_hash: str | None) -> Content | None:
-    row = connection.execute(sa.select(tables.contents).where(tables.contents.c.hash == content_hash)).first()
+    row = connection.execute(sa.select(tables.contents).where(_content.hash == content_hash)).first()
     if row is None:
         return None
-    stills = sa.select(tables.pictures.c.data).where(tables.pictures.c.content_hash == content_hash)
-    pictures = tuple(map(Picture, connection.scalars(stills.order_by(tables.pictures.c.position))))
-    links = sa.select(tables.contexts).where(tables.contexts.c.content_hash == content_hash)
+    stills = sa.select(_picture.data).where(_picture.content_hash == content_hash)
+    pictures = tuple(map(Picture, connection.scalars(stills.order_by(_picture.position))))
+    links = sa.select(tables.contexts).where(_link.content_hash == content_hash)
     context = tuple(
         Related(link.relation, link.key, link.shown and load(connection, link.shown), link.post_id)
-        for link in connection.execute(links.order_by(tables.contexts.c.position)).all()
+        for link in connection.execute(links.order_by(_link.position)).all()
     )
     unseen = tuple(Problem(**problem) for problem in row.unseen)
     return Content(row.text, pictures, tuple(row.sources), unseen, (), context, row.speech or "", row.lettering or "")
 
 
 def texts(connection: sa.Connection, hashes: Iterable[str | None]) -> dict[str | None, str]:
-    query = sa.select(tables.contents.c.hash, tables.contents.c.text)
-    return {
-        row.hash: row.text
-        for chunk in chunks(hashes)
-        for row in connection.execute(query.where(tables.contents.c.hash.in_(chunk)))
-    }
+    rows = rows_among(connection, sa.select(_content.hash, _content.text), _content.hash, hashes)
+    return {row.hash: row.text for row in rows}
 
 
 def words(connection: sa.Connection, hashes: Iterable[str | None]) -> dict[str | None, str]:
     """As `Content.words`."""
-    stored = tables.contents.c
-    query = sa.select(stored.hash, stored.text, stored.speech, stored.lettering)
+    return {key: content.words for key, content in without_pictures(connection, hashes).items()}
+
+
+def without_pictures(connection: sa.Connection, hashes: Iterable[str | None]) -> dict[str | None, Content]:
+    """Each content's own words and the digests of its files."""
+    query = sa.select(*_content["hash", "text", "sources", "speech", "lettering"])
     return {
-        row.hash: Content(row.text, speech=row.speech or "", lettering=row.lettering or "").words
-        for chunk in chunks(hashes)
-        for row in connection.execute(query.where(stored.hash.in_(chunk)))
+        row.hash: Content(row.text, sources=tuple(row.sources), speech=row.speech or "", lettering=row.lettering or "")
+        for row in rows_among(connection, query, _content.hash, hashes)
     }
 
 
 def set_lettering(connection: sa.Connection, content: Content) -> None:
-    step = sa.update(tables.contents).where(tables.contents.c.hash == content.hash)
+    step = sa.update(tables.contents).where(_content.hash == content.hash)
     connection.execute(step.values(lettering=content.lettering or None))
 
 
@@ -118,30 +82,28 @@ def save_vectors(connection: sa.Connection, content_hash: str, encoders: str, ve
 
 
 def load_vectors(connection: sa.Connection, hashes: Iterable[str | None], encoders: str) -> dict[str | None, Vectors]:
-    query = sa.select(tables.vectors).where(tables.vectors.c.encoders == encoders)
+    query = sa.select(tables.vectors).where(_vectors.encoders == encoders)
     return {
         row.content_hash: Vectors(
             image=tuple(np.frombuffer(row.images, _FLOAT).reshape(row.pictures, -1)) if row.pictures else (),
             text=(np.frombuffer(row.text, _FLOAT),) if row.text else (),
         )
-        for chunk in chunks(hashes)
-        for row in connection.execute(query.where(tables.vectors.c.content_hash.in_(chunk)))
+        for row in rows_among(connection, query, _vectors.content_hash, hashes)
     }
 
 
 def without_vectors(connection: sa.Connection, encoders: str) -> list[str]:
     """The hashes of cases' contents that have no vectors from these encoders."""
-    content_hash, stored = tables.cases.c.content_hash, tables.vectors.c
-    embedded = sa.exists().where(stored.content_hash == content_hash, stored.encoders == encoders)
+    content_hash = case.content_hash
+    embedded = sa.exists().where(_vectors.content_hash == content_hash, _vectors.encoders == encoders)
     return list(connection.scalars(sa.select(content_hash).distinct().where(content_hash.is_not(None), ~embedded)))
 
 
 def match_cases_to_vectors(connection: sa.Connection) -> None:
     """The index expects as many vectors of a case as the case says that it has."""
-    case, stored = tables.cases.c, tables.vectors.c
     encoders = sa.select(tables.head.c.encoders).scalar_subquery()
-    own = (stored.content_hash == case.content_hash, stored.encoders == encoders)
-    counts = {"pictures": stored.pictures, "has_text": sa.func.length(stored.text) > 0}
+    own = (_vectors.content_hash == case.content_hash, _vectors.encoders == encoders)
+    counts = {"pictures": _vectors.pictures, "has_text": sa.func.length(_vectors.text) > 0}
     differs = sa.exists().where(*own, sa.or_(*(case[name] != value for name, value in counts.items())))
     values = {name: sa.select(value).where(*own).scalar_subquery() for name, value in counts.items()}
     connection.execute(sa.update(tables.cases).where(differs).values(values))
@@ -149,14 +111,15 @@ def match_cases_to_vectors(connection: sa.Connection) -> None:
 
 def fingerprint_anew(connection: sa.Connection) -> None:
     """Works out every fingerprint and wording by today's rules, for contents that an earlier release stored."""
-    stored, link = tables.contents.c, tables.contexts.c
-    query = sa.select(*stored["hash", "text", "sources", "fingerprint", "wording"]).order_by(stored.hash).limit(_BATCH)
-    update = sa.update(tables.contents).where(stored.hash == sa.bindparam("content"))
+    query = (
+        sa.select(*_content["hash", "text", "sources", "fingerprint", "wording"]).order_by(_content.hash).limit(_BATCH)
+    )
+    update = sa.update(tables.contents).where(_content.hash == sa.bindparam("content"))
     last = ""
-    while rows := connection.execute(query.where(stored.hash > last)).all():
+    while rows := connection.execute(query.where(_content.hash > last)).all():
         context = defaultdict(list)
-        links = sa.select(tables.contexts).where(link.content_hash > last, link.content_hash <= rows[-1].hash)
-        for each in connection.execute(links.order_by(link.position)):
+        links = sa.select(tables.contexts).where(_link.content_hash > last, _link.content_hash <= rows[-1].hash)
+        for each in connection.execute(links.order_by(_link.position)):
             context[each.content_hash].append(Related(each.relation, each.key, None))
         changed = []
         for row in rows:
@@ -170,24 +133,15 @@ def fingerprint_anew(connection: sa.Connection) -> None:
         last = rows[-1].hash
 
 
-def _follow_fingerprint(connection: sa.Connection, content_hash: str, new: str) -> None:
-    """Its cases take the new one. Their copies are settled again, as which posts those are has changed."""
-    case = tables.cases.c
-    update = sa.update(tables.cases).where(case.content_hash == content_hash).values(fingerprint=new)
-    states = connection.execute(update.returning(case.policy, case.precedent)).all()
-    for policy in {state.policy for state in states if state.precedent}:
-        tasks.add(connection, "copies", new, policy)
-
-
 def drop_other_vectors(connection: sa.Connection, encoders: str) -> None:
-    connection.execute(sa.delete(tables.vectors).where(tables.vectors.c.encoders != encoders))
+    connection.execute(sa.delete(tables.vectors).where(_vectors.encoders != encoders))
 
 
 def unused() -> sa.ColumnElement[bool]:
     return sa.and_(
-        ~sa.exists().where(tables.verdicts.c.content_hash == tables.contents.c.hash),
-        ~sa.exists().where(tables.cases.c.content_hash == tables.contents.c.hash),
-        ~sa.exists().where(tables.contexts.c.shown == tables.contents.c.hash),
+        ~sa.exists().where(verdict.content_hash == _content.hash),
+        ~sa.exists().where(case.content_hash == _content.hash),
+        ~sa.exists().where(_link.shown == _content.hash),
     )
 
 
@@ -195,11 +149,41 @@ def drop_unused(connection: sa.Connection, hashes: Iterable[str]) -> int:
     """Deletes those that no case, verdict or reply points to, with their pictures, vectors and context."""
     dropped = 0
     for chunk in chunks(sorted(set(hashes))):
-        among = tables.contents.c.hash.in_(chunk)
+        among = _content.hash.in_(chunk)
         # Waits for a `save` in progress; the next statement then sees the reference that came with it.
-        connection.execute(sa.select(tables.contents.c.hash).where(among).with_for_update()).all()
-        link = tables.contexts.c
-        shown = list(connection.scalars(sa.select(link.shown).where(link.content_hash.in_(chunk), link.shown != "")))
+        connection.execute(sa.select(_content.hash).where(among).with_for_update()).all()
+        shown = list(connection.scalars(sa.select(_link.shown).where(_link.content_hash.in_(chunk), _link.shown != "")))
         dropped += connection.execute(sa.delete(tables.contents).where(among, unused())).rowcount
         drop_unused(connection, shown)
     return dropped
+
+
+def _save_one(connection: sa.Connection, content: Content) -> None:
+    changes: dict[str, object] = {"used_at": datetime.now(UTC)}
+    changes |= {name: getattr(content, name) for name in ("speech", "lettering") if getattr(content, name)}
+    row = {name: getattr(content, name) for name in ("hash", "text", "sources", "fingerprint", "wording")}
+    row["unseen"] = [problem.model_dump() for problem in content.unseen]
+    connection.execute(insert_or_update(connection, tables.contents, changes), row | changes)
+    for position, each in enumerate(content.context):
+        link = {"content_hash": content.hash, "position": position, "relation": each.relation, "key": each.key}
+        shown = {"shown": each.content and each.content.hash, "post_id": each.post_id}
+        # The same reply may have stood under an identical post that was erased.
+        refill = _link.shown.is_(None) if each.content else sa.false()
+        connection.execute(insert_or_update(connection, tables.contexts, shown, refill), link | shown)
+    has_pictures = sa.exists().where(_picture.content_hash == content.hash)
+    if content.pictures and not connection.scalar(sa.select(has_pictures)):
+        rows = [{"content_hash": content.hash, "position": i, "data": p.data} for i, p in enumerate(content.pictures)]
+        connection.execute(sa.insert(tables.pictures), rows)
+
+
+def _unless_erased(connection: sa.Connection, related: Related) -> Related:
+    erased = related.post_id and tombstones.erased_at(connection, related.post_id)
+    return replace(related, content=None, post_id=None) if erased else related
+
+
+def _follow_fingerprint(connection: sa.Connection, content_hash: str, new: str) -> None:
+    """Its cases take the new one. Their copies are settled again, as which posts those are has changed."""
+    update = sa.update(tables.cases).where(case.content_hash == content_hash).values(fingerprint=new)
+    states = connection.execute(update.returning(case.policy, case.precedent)).all()
+    for policy in {state.policy for state in states if state.precedent}:
+        tasks.add(connection, "copies", new, policy)

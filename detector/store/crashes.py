@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from detector.store import tables
-from detector.store.database import chunks, upsert
+from detector.store.database import chunks, rows_among, upsert
 
 ALONE_AFTER = 2
 """After this many crashes a record is worked on alone, so that the next crash is surely its own."""
@@ -17,8 +17,7 @@ _attempt = tables.attempts.c
 
 def count(connection: sa.Connection, ledger: str, record_ids: Sequence[str]) -> dict[str, int]:
     query = sa.select(_attempt.record_id, _attempt["count"]).where(_attempt.ledger == ledger)
-    found = (connection.execute(query.where(_attempt.record_id.in_(chunk))) for chunk in chunks(record_ids))
-    return dict.fromkeys(record_ids, 0) | {record_id: crashes for rows in found for record_id, crashes in rows}
+    return dict.fromkeys(record_ids, 0) | dict(rows_among(connection, query, _attempt.record_id, record_ids))
 
 
 def begin(connection: sa.Connection, ledger: str, crashes: dict[str, int]) -> None:

@@ -39,6 +39,14 @@ _UNWRITABLE = {
 """Advice by SQLite's error name or PostgreSQL's SQLSTATE, for the failures that reading doesn't show."""
 _UNWRITABLE_SECONDS = 60
 
+_WRITER_LOCK = {"classid": 0x7061746D, "objid": 1}
+"""The advisory lock that each transaction which adds verdicts holds on PostgreSQL."""
+_LONGEST_WAIT = 90
+_WRITERS = sa.text(
+    "SELECT virtualtransaction FROM pg_locks JOIN pg_database ON pg_database.oid = database"
+    " WHERE locktype = 'advisory' AND classid = :classid AND objid = :objid AND datname = current_database()"
+).bindparams(**_WRITER_LOCK)
+
 
 class Database:
     """A transaction is a plain function of a connection, so none can wait on a model. Both kinds raise Unavailable."""
@@ -84,12 +92,13 @@ class Database:
         """
         if self.is_sqlite:  # It has one writer at a time.
             return
-        deadline, running = time.monotonic() + _LONGEST_WAIT, await self.read(_running)
+        deadline = time.monotonic() + _LONGEST_WAIT
+        running = await self.read(_running_writers)
         while running:
             if time.monotonic() > deadline:
                 raise Unavailable(f"a worker's transaction hasn't ended in {_LONGEST_WAIT} s: see pg_stat_activity")
             await asyncio.sleep(0.05)
-            running &= await self.read(_running)
+            running &= await self.read(_running_writers)
 
     async def forget_deleted(self) -> bool:
         """Empties SQLite's write-ahead log, which still holds deleted rows. False if a long reader prevented it."""
@@ -141,6 +150,14 @@ def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sq
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def insert_or_update(
+    connection: sa.Connection, table: sa.Table, changes: dict[str, Any], where: sa.ColumnElement[bool] | None = None
+) -> sa.Insert:
+    """An INSERT. A row that has the same primary key takes the changes instead, if it meets the condition."""
+    key = list(table.primary_key)
+    return upsert(connection, table).on_conflict_do_update(index_elements=key, set_=changes, where=where)
+
+
 def dicts(connection: sa.Connection, query: sa.Executable) -> list[dict[str, Any]]:
     """The query's rows. Their keys are plain strings, as JSON needs."""
     return [{str(name): value for name, value in row.items()} for row in connection.execute(query).mappings()]
@@ -157,16 +174,30 @@ def expect_bulk(connection: sa.Connection) -> None:
         connection.exec_driver_sql("PRAGMA cache_size=-131072")  # In KiB.
 
 
-def _set_local(connection: sa.Connection, settings: dict[str, str]) -> None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(*(sa.func.set_config(name, value, True) for name, value in settings.items())))
-
-
 def chunks(values: Iterable[T], size: int = 500) -> Iterator[list[T]]:
     """Lists short enough for an IN clause."""
     remaining = iter(values)
     while chunk := list(islice(remaining, size)):
         yield chunk
+
+
+def announce(connection: sa.Connection) -> None:
+    """Call it before reading what a verdict depends on. The lock is only a sign: it never makes anyone wait."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(*_WRITER_LOCK.values())))
+
+
+def rows_among(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], column: sa.ColumnElement[Any], values: Iterable[Any]
+) -> Iterator[Any]:
+    """The query's rows in which the column has one of the values, however many those are."""
+    for chunk in chunks(values):
+        yield from connection.execute(query.where(column.in_(chunk)))
+
+
+def _set_local(connection: sa.Connection, settings: dict[str, str]) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(*(sa.func.set_config(name, value, True) for name, value in settings.items())))
 
 
 def _address(url: str) -> sa.URL:
@@ -222,19 +253,5 @@ def _sqlite(url: sa.URL) -> sa.Engine:
     return engine
 
 
-_KEY = {"classid": 0x7061746D, "objid": 1}
-_LONGEST_WAIT = 90
-_HOLDERS = sa.text(
-    "SELECT virtualtransaction FROM pg_locks JOIN pg_database ON pg_database.oid = database"
-    " WHERE locktype = 'advisory' AND classid = :classid AND objid = :objid AND datname = current_database()"
-).bindparams(**_KEY)
-
-
-def announce(connection: sa.Connection) -> None:
-    """Call it before reading what a verdict depends on. The lock is only a sign: it never makes anyone wait."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(*_KEY.values())))
-
-
-def _running(connection: sa.Connection) -> set[str]:
-    return set(connection.scalars(_HOLDERS))
+def _running_writers(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(_WRITERS))

@@ -10,10 +10,8 @@ import sqlalchemy as sa
 from detector.content import digest
 from detector.messages import Post, Problem
 from detector.store import tables, tasks, tombstones
-from detector.store.clauses import is_latest, verdict
+from detector.store.clauses import is_latest, post, verdict
 from detector.store.ledger import read_body
-
-_post = tables.posts.c
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def keep(connection: sa.Connection, ledger: str, message: KeptPost, content_hash
         "left_out": [problem.model_dump() for problem in message.left_out],
         "content_hash": content_hash,
     }
-    own = sa.update(tables.posts).where(_post.post_id == message.post.id, _post.ledger == ledger)
+    own = sa.update(tables.posts).where(post.post_id == message.post.id, post.ledger == ledger)
     connection.execute(own.values(to_fetch=body))
 
 
@@ -62,7 +60,7 @@ def replies_without(connection: sa.Connection, ledger: str, post_ids: Collection
 
 def kept(connection: sa.Connection, ledger: str, post_id: str, content_hash: str) -> KeptPost | None:
     """The message that gave that content. One of an earlier edit doesn't count."""
-    body = connection.scalar(sa.select(_post.to_fetch).where(_post.post_id == post_id, _post.ledger == ledger))
+    body = connection.scalar(sa.select(post.to_fetch).where(post.post_id == post_id, post.ledger == ledger))
     if not body or body["content_hash"] != content_hash:
         return None
     return KeptPost(Post.model_validate(body["post"]), tuple(Problem(**problem) for problem in body["left_out"]))
@@ -71,8 +69,7 @@ def kept(connection: sa.Connection, ledger: str, post_id: str, content_hash: str
 def chosen(connection: sa.Connection, ledger: str, choice: VerdictFilter) -> dict[str, set[str]]:
     """By post, the ids of its latest verdicts that fit the choice, other than a moderator's."""
     query = sa.select(verdict.post_id, verdict.id, verdict.body if choice.errors else sa.null())
-    query = query.where(verdict.ledger == ledger, verdict.decided_by != "moderator")
-    query = query.where(is_latest())
+    query = query.where(verdict.ledger == ledger, verdict.decided_by != "moderator", is_latest())
     if choice.errors:
         query = query.where(verdict.action != "allow")
     if choice.policy:
@@ -83,6 +80,7 @@ def chosen(connection: sa.Connection, ledger: str, choice: VerdictFilter) -> dic
         query = query.where(verdict.judged_at < choice.until)
     found: dict[str, set[str]] = {}
     for post_id, verdict_id, body in connection.execute(query.order_by(verdict.judged_at)):
-        if body is None or ((error := read_body(body).error) and error.code in choice.errors):
+        error = body and read_body(body).error
+        if not choice.errors or (error and error.code in choice.errors):
             found.setdefault(post_id, set()).add(verdict_id)
     return found

@@ -1,4 +1,4 @@
-"""The counter that orders every change to the knowledge base, and the encoders that its vectors came from."""
+"""The counter that orders every change to the knowledge base, who made each, and the encoders of its vectors."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ import sqlalchemy as sa
 
 from detector.errors import Unavailable
 from detector.store import tables
+
+_signature = tables.signatures.c
 
 
 class OtherEncoders(Unavailable):
@@ -61,9 +63,6 @@ def before(connection: sa.Connection, time: datetime) -> int:
         for table in (tables.cases, tables.calibrations, tables.approvals)
     ]
     return min((int(first) - 1 for first in firsts if first), default=head(connection).revision)
-
-
-_signature = tables.signatures.c
 
 
 def sign(connection: sa.Connection, revision: int, name: str | None) -> None:

@@ -5,24 +5,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    DateTime,
-    Dialect,
-    Float,
-    ForeignKey,
-    ForeignKeyConstraint,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    TypeDecorator,
-    UniqueConstraint,
-)
+import sqlalchemy as sa
+from sqlalchemy import Column, Index, Integer, Table, Text
 
 from detector import jsontext
 
@@ -30,44 +14,44 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
-class UserText(TypeDecorator[str]):
+class UserText(sa.TypeDecorator[str]):
     """Any Python string. Databases refuse NUL and lone surrogates, so each is kept as U+FFFF and four hex digits."""
 
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and _UNSTORABLE.sub(lambda match: f"\uffff{ord(match[0]):04x}", value)
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
 
 
-class JsonText(TypeDecorator[Any]):
+class JsonText(sa.TypeDecorator[Any]):
     """JSON as text: PostgreSQL's own JSON types refuse some strings and reorder keys."""
 
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
         return None if value is None else jsontext.dumps(value).decode()
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
         return None if value is None else json.loads(value)
 
 
-class UtcTime(TypeDecorator[datetime]):
-    impl = DateTime
+class UtcTime(sa.TypeDecorator[datetime]):
+    impl = sa.DateTime
     cache_ok = True
 
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.astimezone(UTC).replace(tzinfo=None)
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
 
 
-metadata = MetaData(
+metadata = sa.MetaData(
     naming_convention={
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
         "uq": "uq_%(table_name)s_%(column_0_N_name)s",
@@ -81,8 +65,13 @@ def _required(name: str, kind: Any, index: bool = False) -> Column[Any]:
     return Column(name, kind, nullable=False, index=index)
 
 
+def _revision() -> Column[Any]:
+    """The key of a change to the knowledge base. `head` gives it out."""
+    return Column("revision", sa.BigInteger, primary_key=True, autoincrement=False)
+
+
 def _part_of(name: str, owner: str) -> Column[Any]:
-    return Column(name, Text, ForeignKey(owner, ondelete="CASCADE"), primary_key=True)
+    return Column(name, Text, sa.ForeignKey(owner, ondelete="CASCADE"), primary_key=True)
 
 
 # One row. Locking it until commit makes revisions commit in order.
@@ -90,9 +79,9 @@ head = Table(
     "head",
     metadata,
     Column("store_id", Text, primary_key=True),
-    _required("revision", BigInteger),
+    _required("revision", sa.BigInteger),
     Column("encoders", Text),
-    _required("seq_floor", BigInteger),
+    _required("seq_floor", sa.BigInteger),
 )
 
 contents = Table(
@@ -126,7 +115,7 @@ pictures = Table(
     metadata,
     _part_of("content_hash", "contents.hash"),
     Column("position", Integer, primary_key=True, autoincrement=False),
-    _required("data", LargeBinary),
+    _required("data", sa.LargeBinary),
 )
 
 vectors = Table(
@@ -134,8 +123,8 @@ vectors = Table(
     metadata,
     _part_of("content_hash", "contents.hash"),
     Column("encoders", Text, primary_key=True),
-    _required("text", LargeBinary),
-    _required("images", LargeBinary),
+    _required("text", sa.LargeBinary),
+    _required("images", sa.LargeBinary),
     _required("pictures", Integer),
 )
 
@@ -143,8 +132,8 @@ vectors = Table(
 cases = Table(
     "cases",
     metadata,
-    Column("revision", BigInteger, primary_key=True, autoincrement=False),
-    Column("until", BigInteger, index=True),
+    _revision(),
+    Column("until", sa.BigInteger, index=True),
     _required("changed_at", UtcTime),
     _required("id", Text, index=True),
     _required("policy", Text),
@@ -154,21 +143,21 @@ cases = Table(
     Column("content_hash", Text, index=True),
     Column("fingerprint", Text, index=True),
     _required("pictures", Integer),
-    _required("has_text", Boolean),
+    _required("has_text", sa.Boolean),
     _required("label", Text),
     _required("status", Text),
     Column("imported_label", Text),
     Column("review_id", Text),
-    _required("wants_pattern", Boolean),
+    _required("wants_pattern", sa.Boolean),
     Column("wrong_rationale", UserText),
     Column("note", UserText),
     _required("tree", JsonText),
     Column("pattern", UserText),
     Column("written_by", UserText),
-    _required("precedent", Boolean),
-    _required("imported_precedent", Boolean),
-    _required("audited", Boolean),
-    _required("held", Boolean),
+    _required("precedent", sa.Boolean),
+    _required("imported_precedent", sa.Boolean),
+    _required("audited", sa.Boolean),
+    _required("held", sa.Boolean),
     Column("checked", JsonText),
     Column("rule", Text),
     Column("imported_note", UserText),
@@ -180,7 +169,7 @@ cases = Table(
 calibrations = Table(
     "calibrations",
     metadata,
-    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    _revision(),
     _required("changed_at", UtcTime),
     _required("id", Text),
     _required("policy", Text, index=True),
@@ -214,7 +203,7 @@ guidance = Table(
 approvals = Table(
     "approvals",
     metadata,
-    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    _revision(),
     _required("changed_at", UtcTime),
     _required("id", Text),
     _required("policy", Text, index=True),
@@ -230,14 +219,14 @@ reviews = Table(
     _required("policy", Text),
     _required("post_id", UserText, index=True),
     Column("label", Text),
-    _required("authority", BigInteger),
+    _required("authority", sa.BigInteger),
     _required("reviewed_at", UtcTime),
     Column("reviewer", UserText),
     Column("note", UserText),
     Column("verdict_id", UserText),
-    _required("precedent", Boolean),
-    _required("of_current_edit", Boolean),
-    _required("teaches", Boolean),
+    _required("precedent", sa.Boolean),
+    _required("of_current_edit", sa.Boolean),
+    _required("teaches", sa.Boolean),
     Index(None, "reviewed_at"),
 )
 
@@ -245,7 +234,7 @@ reviews = Table(
 signatures = Table(
     "signatures",
     metadata,
-    Column("revision", BigInteger, primary_key=True, autoincrement=False),
+    _revision(),
     _required("id", Text, index=True),
     _required("name", UserText),
 )
@@ -287,7 +276,7 @@ ledgers = Table(
     "ledgers",
     metadata,
     Column("name", Text, primary_key=True),
-    _required("retention_days", Float),
+    _required("retention_days", sa.Float),
 )
 
 # The ledger. `ledger` is the consumer group, so that a shadow run can share the database.
@@ -297,8 +286,8 @@ posts = Table(
     Column("post_id", UserText, primary_key=True),
     Column("ledger", Text, primary_key=True),
     Column("author", UserText, index=True),
-    Column("version", BigInteger),
-    _required("deleted", Boolean),
+    Column("version", sa.BigInteger),
+    _required("deleted", sa.Boolean),
     _required("seen_at", UtcTime, index=True),
     Column("to_fetch", JsonText),  # The latest edit's message, while something that it links to couldn't be had.
     Index(None, "author", "seen_at"),
@@ -311,21 +300,21 @@ verdicts = Table(
     _required("post_id", UserText),
     _required("ledger", Text),
     _required("policy", UserText),
-    _required("seq", BigInteger),
+    _required("seq", sa.BigInteger),
     Column("record_id", Text),
     Column("posted_at", UtcTime),
     _required("content_hash", Text, index=True),
     _required("action", Text),
     _required("decided_by", Text),
     _required("judged_at", UtcTime, index=True),
-    _required("body", LargeBinary),
+    _required("body", sa.LargeBinary),
     Column("label", Text),
-    Column("score", Float),
-    _required("audit", Boolean),
-    _required("queued", Boolean, index=True),
+    Column("score", sa.Float),
+    _required("audit", sa.Boolean),
+    _required("queued", sa.Boolean, index=True),
     Column("severity", Integer),
     _required("holds", Text),  # Their codes, with spaces between.
-    UniqueConstraint("post_id", "ledger", "policy", "seq"),
+    sa.UniqueConstraint("post_id", "ledger", "policy", "seq"),
 )
 
 citations = Table(
@@ -356,7 +345,7 @@ reports = Table(
     Column("reason", UserText),
     _required("content_hash", Text),
     _required("reported_at", UtcTime),
-    ForeignKeyConstraint(["post_id", "ledger"], ["posts.post_id", "posts.ledger"], ondelete="CASCADE"),
+    sa.ForeignKeyConstraint(["post_id", "ledger"], ["posts.post_id", "posts.ledger"], ondelete="CASCADE"),
     Index(None, "post_id", "ledger", "kind", "reported_at"),
 )
 
@@ -371,7 +360,7 @@ waiting = Table(
     _required("card", Text),
     _required("lane", Integer),
     _required("severity", Integer),
-    _required("score", Float),
+    _required("score", sa.Float),
     _required("reports", Integer),
     _required("since", UtcTime),
     Index(None, "card", "ledger", "policy", "since"),
@@ -384,7 +373,7 @@ cards = Table(
     Column("ledger", Text, primary_key=True),
     _required("lane", Integer),
     _required("policies", Text),
-    _required("rank", BigInteger),
+    _required("rank", sa.BigInteger),
     _required("since", UtcTime),
     _required("copies", Integer),
     _required("reports", Integer),
@@ -400,7 +389,7 @@ skips = Table(
     Column("ledger", Text, primary_key=True),
     Column("holder", UserText, primary_key=True, index=True),
     _required("until", UtcTime),
-    ForeignKeyConstraint(["card", "ledger"], ["cards.key", "cards.ledger"], ondelete="CASCADE"),
+    sa.ForeignKeyConstraint(["card", "ledger"], ["cards.key", "cards.ledger"], ondelete="CASCADE"),
 )
 
 # Model calls, added up for each transaction. They expire with the verdicts, and no export has them.
@@ -411,9 +400,9 @@ model_calls = Table(
     _required("ledger", Text),
     _required("policy", Text),
     _required("step", Text),
-    _required("calls", BigInteger),
-    _required("prompt_tokens", BigInteger),
-    _required("output_tokens", BigInteger),
+    _required("calls", sa.BigInteger),
+    _required("prompt_tokens", sa.BigInteger),
+    _required("output_tokens", sa.BigInteger),
 )
 
 attempts = Table(

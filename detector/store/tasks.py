@@ -13,25 +13,19 @@ import asyncio
 from collections.abc import Collection, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import sqlalchemy as sa
 
 from detector.concurrency import cancel
 from detector.store import tables
 from detector.store.clauses import Condition, as_of, case, verdict
-from detector.store.database import Database, upsert
+from detector.store.database import Database, insert_or_update, upsert
 
 T = TypeVar("T")
 Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance"]
-LEASES: dict[Kind, timedelta] = {
-    "pattern": timedelta(seconds=30),
-    "copies": timedelta(seconds=30),
-    "handed": timedelta(seconds=30),
-    "fetch": timedelta(seconds=30),
-    "review": timedelta(seconds=10),
-    "guidance": timedelta(seconds=30),
-}
+LEASES: dict[Kind, timedelta] = dict.fromkeys(get_args(Kind), timedelta(seconds=30))
+LEASES["review"] = timedelta(seconds=10)
 _TRY_ANYWAY_AFTER = timedelta(minutes=5)
 _task = tables.tasks.c
 
@@ -53,20 +47,20 @@ def add(
     """`details` are `post_id` and `body`. Added again, a review or guidance task stays, and others start anew."""
     added_at = datetime.now(UTC)
     now = {"added_at": added_at, "not_before": added_at + delay}
-    row = upsert(connection, tables.tasks).values(kind=kind, key=key, scope=scope, **now, **details)
+    row = {"kind": kind, "key": key, "scope": scope, **now, **details}
     if kind in ("review", "guidance"):
-        connection.execute(row.on_conflict_do_nothing())
+        connection.execute(upsert(connection, tables.tasks).on_conflict_do_nothing(), row)
     else:
-        connection.execute(row.on_conflict_do_update(index_elements=["kind", "key", "scope"], set_=now))
+        connection.execute(insert_or_update(connection, tables.tasks, now), row)
 
 
 def add_for_posts(connection: sa.Connection, kind: Kind, scope: str, keys: Mapping[str, str], delay: timedelta) -> None:
     """As `add`, for many. `keys` maps the posts' ids to their tasks' keys."""
-    now, row = datetime.now(UTC), upsert(connection, tables.tasks)
+    now = datetime.now(UTC)
     times = {"added_at": now, "not_before": now + delay}
     rows = [{"kind": kind, "key": key, "scope": scope, "post_id": post_id, **times} for post_id, key in keys.items()]
     if rows:
-        connection.execute(row.on_conflict_do_update(index_elements=["kind", "key", "scope"], set_=times), rows)
+        connection.execute(insert_or_update(connection, tables.tasks, times), rows)
 
 
 def any_due(connection: sa.Connection, kind: Kind, scope: str | None = None) -> bool:
@@ -120,11 +114,6 @@ def lease_copies(connection: sa.Connection, ledger: str, policies: Collection[st
     return next((tasks[0] for tasks in leased if tasks), None)
 
 
-def _copies_of(ledger: str, policies: Collection[str]) -> dict[Kind, Condition]:
-    handed = sa.or_(*(_task.key.startswith(f"{name} ", autoescape=True) for name in policies))
-    return {"copies": _task.scope.in_(policies), "handed": sa.and_(_task.scope == ledger, handed)}
-
-
 def lease_key(connection: sa.Connection, kind: Kind, key: str) -> Task | None:
     return next(iter(lease(connection, kind, 1, _task.key == key)), None)
 
@@ -157,6 +146,11 @@ def remove(connection: sa.Connection, kind: Kind, key: str) -> None:
 
 def count(connection: sa.Connection, kind: Kind) -> int:
     return connection.scalar(sa.select(sa.func.count()).where(_task.kind == kind)) or 0
+
+
+def _copies_of(ledger: str, policies: Collection[str]) -> dict[Kind, Condition]:
+    handed = sa.or_(*(_task.key.startswith(f"{name} ", autoescape=True) for name in policies))
+    return {"copies": _task.scope.in_(policies), "handed": sa.and_(_task.scope == ledger, handed)}
 
 
 def _due(kind: Kind) -> Condition:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from detector.content import digest
 from detector.store import tables
-from detector.store.database import upsert
+from detector.store.database import insert_or_update
 
 EARLIEST_TRUE_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 """Some producers give no time, or the wrong unit. Such a record may well be from after an erasure."""
@@ -22,9 +22,8 @@ def of_author(author: str) -> str:
 
 
 def add(connection: sa.Connection, subject: str, time: datetime) -> None:
-    row = upsert(connection, tables.erasures).values(subject=subject, erased_at=time)
-    later = tables.erasures.c.erased_at < time
-    connection.execute(row.on_conflict_do_update(index_elements=["subject"], set_={"erased_at": time}, where=later))
+    insert = insert_or_update(connection, tables.erasures, {"erased_at": time}, tables.erasures.c.erased_at < time)
+    connection.execute(insert, {"subject": subject, "erased_at": time})
 
 
 def erased_at(

@@ -38,9 +38,8 @@ def add(connection: sa.Connection, name: str, role: Role) -> str:
 
 
 def remove(connection: sa.Connection, name: str) -> None:
-    if not connection.execute(
-        sa.update(tables.users).where(_user.handle == name.casefold()).values(handle=None)
-    ).rowcount:
+    removal = sa.update(tables.users).where(_user.handle == name.casefold()).values(handle=None)
+    if not connection.execute(removal).rowcount:
         raise NotFound(f"there is no user {name[:LONGEST_NAME]!r}: see `patmd users list`")
 
 

@@ -43,7 +43,7 @@ def restore(connection: Connection, lines: Iterable[bytes]) -> dict[str, int]:
     entries = _entries(lines)
     head, version = _header(entries)
     merged = snapshot.merge(connection, head, _rows(entries), version)
-    reconcile(connection, merged)
+    _reconcile(connection, merged)
     return dict(+merged.added)
 
 
@@ -80,7 +80,7 @@ def _rows(entries: Iterator[tuple[int, Any]]) -> Iterator[snapshot.Row]:
     raise BadInput("the export is cut short, as its last line is missing; nothing was restored")
 
 
-def reconcile(connection: Connection, merged: snapshot.Merged) -> None:
+def _reconcile(connection: Connection, merged: snapshot.Merged) -> None:
     for timeline, renumbered in merged.timelines.items():
         _put_newest_on_top(connection, timeline, renumbered)
         snapshot.dequeue_replaced(connection, timeline)

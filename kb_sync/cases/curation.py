@@ -58,6 +58,21 @@ def approve(
     return _change(connection, name, activated, by, seen)
 
 
+async def switch_encoders(database: Database, encoders: Encoders, media: MediaLoader) -> int:
+    """Embeds what the cases lack, makes these the store's encoders, and returns how many contents it embedded."""
+
+    async def embed(content_hash: str) -> None:
+        if content := await database.read(contents.load, content_hash):
+            lettering = await media.read_lettering(content.pictures) if encoders.lettering else ""
+            content = replace(content, lettering=lettering)
+            await database.write(_save, content, encoders.name, await encoders.embed(content))
+
+    embedded = 0
+    while missing := await database.write(_switch, encoders.name):  # Cases may arrive meanwhile.
+        embedded += len(await with_progress("Embedding", embed, missing, 32))
+    return embedded
+
+
 def _reworded(case: Case, pattern: str) -> Case:
     if not pattern.strip():
         raise BadInput("the pattern is empty: to stop using a case, run `patmd kb retire`")
@@ -78,21 +93,6 @@ def _change(
     if case.lacks_pattern and case.review_id:
         tasks.add(connection, "pattern", case.id)
     return catalogue.describe(connection, [case])[0]
-
-
-async def switch_encoders(database: Database, encoders: Encoders, media: MediaLoader) -> int:
-    """Embeds what the cases lack, makes these the store's encoders, and returns how many contents it embedded."""
-
-    async def embed(content_hash: str) -> None:
-        if content := await database.read(contents.load, content_hash):
-            lettering = await media.read_lettering(content.pictures) if encoders.lettering else ""
-            content = replace(content, lettering=lettering)
-            await database.write(_save, content, encoders.name, await encoders.embed(content))
-
-    embedded = 0
-    while missing := await database.write(_switch, encoders.name):  # Cases may arrive meanwhile.
-        embedded += len(await with_progress("Embedding", embed, missing, 32))
-    return embedded
 
 
 def _save(connection: Connection, content: Content, encoders: str, vectors: Vectors) -> None:

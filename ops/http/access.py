@@ -34,6 +34,14 @@ _PROXY_HEADER = re.compile(
 )
 """The names of the headers that proxies, tunnels and load balancers add."""
 _HOW_TO_GET_IN = "`patmd users add NAME --role lead` on the server prints a token, or set http.token"
+PROBES = ("/healthz", "/readyz")
+_PROTECTED = ("/v1/", "/metrics")
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base-uri 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
 
 
 @dataclass(frozen=True)
@@ -77,10 +85,6 @@ def may_monitor(request: Request, settings: HttpSettings) -> bool:
     return _has_secret(request, settings) if settings.secret else is_local(request)
 
 
-def _has_secret(request: Request, settings: HttpSettings) -> bool:
-    return bool(settings.secret) and hmac.compare_digest(_bearer(request).encode("latin-1"), settings.secret.encode())
-
-
 async def identify(request: Request, settings: HttpSettings, database: Database) -> Caller:
     """Raises HTTPException, or Unavailable."""
     names = request.headers.getlist(settings.user_header) if settings.user_header else []
@@ -92,29 +96,6 @@ async def identify(request: Request, settings: HttpSettings, database: Database)
     if _has_secret(request, settings):
         return _OPERATOR
     return await database.read(_by_token, _bearer(request), settings, is_local(request))
-
-
-def _by_token(connection: Connection, token: str, settings: HttpSettings, local: bool) -> Caller:
-    user = users.with_token(connection, token)
-    if user and not user.removed:
-        return Caller(user.name, user.role)
-    is_open = not (settings.secret or settings.user_header or users.any_ever(connection))
-    if is_open and local:
-        return _OPERATOR
-    if is_open:
-        advice = f"a request that comes through a proxy needs a token: {_HOW_TO_GET_IN}"
-    elif user:
-        advice = "this token's user was removed: `patmd users add NAME` on the server prints a new token"
-    elif settings.secret or users.any_current(connection):
-        advice = "send your own token, or http.token, as a bearer token"
-    else:
-        advice = f"this server needs a token, and has no user now: {_HOW_TO_GET_IN}"
-    raise HTTPException(401, advice, {"www-authenticate": "Bearer"})
-
-
-def _bearer(request: Request) -> str:
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return given.strip() if scheme.lower() == "bearer" else ""
 
 
 def require_lead(caller: Caller) -> Caller:
@@ -134,16 +115,6 @@ async def _lead(request: Request) -> Caller:
 
 Anyone = Annotated[Caller, Depends(_anyone)]
 Lead = Annotated[Caller, Depends(_lead)]
-
-
-PROBES = ("/healthz", "/readyz")
-_PROTECTED = ("/v1/", "/metrics")
-_HEADERS = {
-    "content-security-policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base-uri 'none'",
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "same-origin",
-    "cache-control": "no-store",
-}
 
 
 class Guard:
@@ -205,6 +176,33 @@ class Guard:
             return "@" not in host and (name.rstrip(".") in self._names or bool(ip_address(name)))
         except ValueError:
             return False
+
+
+def _has_secret(request: Request, settings: HttpSettings) -> bool:
+    return bool(settings.secret) and hmac.compare_digest(_bearer(request).encode("latin-1"), settings.secret.encode())
+
+
+def _by_token(connection: Connection, token: str, settings: HttpSettings, local: bool) -> Caller:
+    user = users.with_token(connection, token)
+    if user and not user.removed:
+        return Caller(user.name, user.role)
+    is_open = not (settings.secret or settings.user_header or users.any_ever(connection))
+    if is_open and local:
+        return _OPERATOR
+    if is_open:
+        advice = f"a request that comes through a proxy needs a token: {_HOW_TO_GET_IN}"
+    elif user:
+        advice = "this token's user was removed: `patmd users add NAME` on the server prints a new token"
+    elif settings.secret or users.any_current(connection):
+        advice = "send your own token, or http.token, as a bearer token"
+    else:
+        advice = f"this server needs a token, and has no user now: {_HOW_TO_GET_IN}"
+    raise HTTPException(401, advice, {"www-authenticate": "Bearer"})
+
+
+def _bearer(request: Request) -> str:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    return given.strip() if scheme.lower() == "bearer" else ""
 
 
 def _is_cross_site(request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""The shapes of OpenAI's moderation API."""
+"""OpenAI's moderation API: its request and answer, and which of its categories each policy and rule sets."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -40,6 +40,7 @@ _RULES = {
     ("threats", "incitement"): "illicit/violent",
 }
 _OTHERWISE = "illicit"
+MOST_TEXTS = 100
 
 
 def of(policy: str, rule: str | None) -> set[str]:
@@ -48,9 +49,6 @@ def of(policy: str, rule: str | None) -> set[str]:
     by_rule = _RULES.get((policy, rule or "")) or _SPELLED.get(rule or "")
     named = {name for name in (by_policy, by_rule) if name}
     return named | {(by_policy or by_rule or _OTHERWISE).partition("/")[0]}
-
-
-MOST_TEXTS = 100
 
 
 class TextPart(BaseModel, extra="allow"):
@@ -96,14 +94,6 @@ class Asked(Message):
         return [Post(id=f"{name}-0", text=text, images=images, unseen=unseen)]
 
 
-def _left_out(holders: Sequence[BaseModel], shown: Shown) -> list[str]:
-    """Words for the first content in a field that the API doesn't have."""
-    for holder in holders:
-        if missed := next(shown.misses("", holder.model_extra), None):
-            return [describe(*missed)]
-    return []
-
-
 class Result(BaseModel):
     flagged: bool
     categories: dict[str, bool]
@@ -146,6 +136,14 @@ def result(post: Post, verdicts: Sequence[Verdict]) -> dict[str, Any]:
         actions={verdict.policy: verdict.action for verdict in verdicts},
         rationales={verdict.policy: verdict.rationale for verdict in verdicts},
     ).model_dump()
+
+
+def _left_out(holders: Sequence[BaseModel], shown: Shown) -> list[str]:
+    """Words for the first content in a field that the API doesn't have."""
+    for holder in holders:
+        if missed := next(shown.misses("", holder.model_extra), None):
+            return [describe(*missed)]
+    return []
 
 
 def _is_flagged(verdict: Verdict) -> bool:
