@@ -20,7 +20,7 @@ from detector.messages import Post
 from detector.models.encoders import SentenceEncoder
 from kb_sync.calibration.targets import Targets
 from ops.settings import EncoderSettings, Settings
-from ops.wiring import Parts
+from ops.wiring import Parts, Shared
 from tests.support.model_server import ModelServer
 
 DATA, KEPT = Path(sys.argv[1]), Path("build/trust")
@@ -47,7 +47,7 @@ def post(row):
 
 
 _NAMES = EncoderSettings()
-ENCODERS = [(("encoder", name, False), KeptEncoder(name, "encoders")) for name in (_NAMES.image, _NAMES.text)]
+ENCODERS = [KeptEncoder(name, "encoders") for name in (_NAMES.image, _NAMES.text)]
 
 
 @asynccontextmanager
@@ -58,7 +58,7 @@ async def taught(name, labelled, score):
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         policy = POLICIES.get(name) or str(DATA / name / "policy.toml")
         settings = Settings(data_dir=folder, policies=[policy], judge={"url": server.url}, method={"part_chars": 10**5})
-        parts = Parts(settings, stack, list(ENCODERS))
+        parts = Parts(settings, Shared(stack, ENCODERS))
         await parts.open_store()
         await teach(parts, labelled)
         yield parts

@@ -1,11 +1,10 @@
 """A post in, a verdict for each policy out."""
 
 import random
-from collections.abc import Awaitable, Collection, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from detector import telemetry
 from detector.concurrency import together
@@ -18,15 +17,15 @@ from detector.evidence.precedent import Precedents
 from detector.evidence.weigher import Lapsed, Weigher
 from detector.holds import Hold
 from detector.messages import Post, Problem, Verdict
-from detector.method.judge import Judge
+from detector.method.judge import GuidedPolicy, Judge
 from detector.method.parts import PICTURE_UNSEEN
 from detector.method.rerank import Guide
-from detector.method.retrieval import PreparedPost
+from detector.method.retrieval import LIVE, PreparedPost, View
 from detector.models.encoders import Encoders
 from detector.policies import Policies, Policy
-from detector.quick.look import GuidedPolicy, QuickLook
+from detector.quick.look import Cut, QuickLook
 from detector.settings import MethodSettings, ThresholdSettings
-from detector.store.guidance import FixedGuidebook, Guidance, Guidebook
+from detector.store.guidance import FixedGuidebook, Guidebook
 from detector.telemetry import stage
 
 T = TypeVar("T")
@@ -42,6 +41,14 @@ class _Open:
     thresholds: ThresholdSettings
     evidence: Evidence | None
     warning: str | None
+
+    async def cut(self, quick: QuickLook, prepared: PreparedPost) -> Cut | None:
+        """None if the quick look may not settle it."""
+        cut = None if self.builder.holds else await quick.cut(prepared, self.policy, self.evidence)
+        if cut and not self.evidence and self.thresholds.review is not None:
+            # Uncalibrated, the review threshold is on a score like the quick look's.
+            return replace(cut, below=min(cut.below, self.thresholds.review))
+        return cut
 
 
 @dataclass(frozen=True)
@@ -64,19 +71,15 @@ class Detector:
     """For the trees of policies that list none."""
     quick: QuickLook | None = None
 
-    async def verdicts(
-        self, post: Post, content: Content, policies: Sequence[str], hidden: Collection[str] = ()
-    ) -> list[Verdict]:
+    async def verdicts(self, post: Post, content: Content, policies: Sequence[str], view: View = LIVE) -> list[Verdict]:
         """Raises only Unavailable: a post that can't be judged gets a verdict that says why."""
+        builders = [VerdictBuilder(post, content, self.policies.find(name) or name) for name in policies]
         categories = self.policies.categories(policies, self.categories)
-        prepared = PreparedPost(post, content, hidden, self.encoders, self.judge, categories, policies)
-        async with aclosing(prepared):
-            steps = await together(
-                self._or_error(prepared, name, self._without_a_model(prepared, name)) for name in policies
-            )
-            quick = await self._quick_look(prepared, [each for each in steps if isinstance(each, _Open)])
-            concluding = (self._conclude(prepared, each, quick) for each in steps)
-            verdicts = await together(map(partial(self._or_error, prepared), policies, concluding))
+        async with aclosing(PreparedPost(content, self.encoders, self.judge, view, categories, policies)) as prepared:
+            steps = await together(_or_error(each, self._without_a_model(prepared, each)) for each in builders)
+            settled = await self._quick_look(prepared, [each for each in steps if isinstance(each, _Open)])
+            concluding = (self._conclude(prepared, each, settled) for each in steps)
+            verdicts = await together(map(_or_error, builders, concluding))
         return [verdict.model_copy(update={"audit": self.draws_audit(verdict.policy)}) for verdict in verdicts]
 
     def draws_audit(self, policy: str) -> bool:
@@ -84,23 +87,21 @@ class Detector:
         return random.random() < min(self.audit_rate, budgeted)
 
     async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | Hold | None:
-        async with aclosing(PreparedPost(post, content, (), self.encoders, self.judge)) as prepared:
+        async with aclosing(PreparedPost(content, self.encoders, self.judge)) as prepared:
             return await self.precedents.find(prepared, policy) if self.precedents else None
 
-    async def _or_error(self, prepared: PreparedPost, name: str, step: Awaitable[T]) -> T | Verdict:
-        """A server of embeddings may refuse a post at any step."""
-        try:
-            return await step
-        except Unjudgeable as error:
-            builder = VerdictBuilder(prepared.post, prepared.content, self.policies.find(name) or name)
-            return builder.by_error(Problem.of(error), revision=0)
+    async def guided(self, policy: Policy, revision: int) -> GuidedPolicy:
+        return GuidedPolicy(policy, await self.guidebook.at(policy, revision) if self.guidebook else None)
 
-    async def _without_a_model(self, prepared: PreparedPost, name: str) -> Verdict | _Open:
+    def method_alone(self, judge: Judge) -> Self:
+        """One in which that judge reads every post, and the cases weigh nothing."""
+        return replace(self, judge=judge, precedents=None, weigher=None, quick=None)
+
+    async def _without_a_model(self, prepared: PreparedPost, builder: VerdictBuilder) -> Verdict | _Open:
         """Precedent, then the screen."""
-        post, content, policy = prepared.post, prepared.content, self.policies.find(name)
-        builder = VerdictBuilder(post, content, policy or name)
-        if not policy:
-            return builder.by_error(Problem(code="unknown_policy", message=self.policies.describe_unknown(name)), 0)
+        content, policy = prepared.content, builder.policy
+        if isinstance(policy, str):
+            return builder.by_error(Problem(code="unknown_policy", message=self.policies.describe_unknown(policy)), 0)
         if content.is_empty:
             return builder.by_error(None, revision=0)
         with stage("precedent"):
@@ -128,50 +129,50 @@ class Detector:
 
     async def _quick_look(self, prepared: PreparedPost, undecided: list[_Open]) -> dict[str, Verdict]:
         """By policy, the verdicts of those under which the post is plainly benign. They share one look."""
-        quick, asked = self.quick, []
-        for each in undecided:
-            if quick and not each.builder.holds and (cut := await quick.cut(prepared, each.policy, each.evidence)):
-                # Uncalibrated, the review threshold is on a score like this one.
-                review_from = None if each.evidence else each.thresholds.review
-                asked.append((each, cut if review_from is None else replace(cut, below=min(cut.below, review_from))))
-        if not (quick and asked):
+        quick = self.quick
+        if not quick:
             return {}
-        revision = await quick.nearest.retriever.index.catch_up()
+        asked = [(each, cut) for each in undecided if (cut := await each.cut(quick, prepared))]
+        if not asked:
+            return {}
+        revision = await quick.nearest.retriever.catch_up(prepared.view)
         # Asked together, all the post's policies are there, so that the question is the one that a cut was fitted to.
         names = prepared.policies if quick.rater.asks_together else [each.policy.name for each, _ in asked]
-        policies = filter(None, map(self.policies.find, names))
-        briefs = {policy.name: GuidedPolicy(policy, await self.guidance(policy, revision)) for policy in policies}
-        scores = dict(zip(briefs, await quick.scores(prepared.content, list(briefs.values())), strict=True))
+        guided = {each.name: await self.guided(each, revision) for each in map(self.policies.find, names) if each}
+        scores = dict(zip(guided, await quick.scores(prepared.content, list(guided.values())), strict=True))
         settled, rater = {}, await quick.rater.name()
         for each, cut in asked:
-            score, guidance = scores[each.policy.name], briefs[each.policy.name].guidance
+            name = each.policy.name
+            score = scores[name]
             if score is not None and score < cut.below:
-                guidance_id = guidance.id if guidance and quick.rater.reads_guidance else None
-                settled[each.policy.name] = each.builder.by_quick_look(rater, score, cut, revision, guidance_id)
+                guidance_id = guided[name].guidance_id if quick.rater.reads_guidance else None
+                settled[name] = each.builder.by_quick_look(rater, score, cut, revision, guidance_id)
         return settled
 
-    async def _conclude(self, prepared: PreparedPost, step: Verdict | _Open, quick: dict[str, Verdict]) -> Verdict:
+    async def _conclude(self, prepared: PreparedPost, step: Verdict | _Open, settled: dict[str, Verdict]) -> Verdict:
         """The paper's method, for what the cheaper steps left open."""
         if isinstance(step, Verdict):
             return step
         builder, policy = step.builder, step.policy
-        if policy.name in quick:
-            return quick[policy.name]
+        if policy.name in settled:
+            return settled[policy.name]
         reminders = await self.guide.reminders(prepared, policy)  # Retrieve, grow the tree, rerank.
-        guidance = await self.guidance(policy, reminders.revision)
+        guided = await self.guided(policy, reminders.revision)
         shown = prepared.content.without_pictures() if PICTURE_UNSEEN in builder.unread else prepared.content
         try:
             with stage("judge", policy=policy.name), telemetry.step("judge", [policy.name]):
-                judgment = await self.judge.judge(
-                    shown, policy, reminders.patterns, GuidedPolicy(policy, guidance).clarifications
-                )
+                [judgment] = await self.judge.score(shown, [replace(guided, patterns=reminders.patterns)])
         except Unjudgeable as error:
             return builder.by_error(Problem.of(error), reminders.revision)
         if judgment.unread:
             builder = replace(builder, unread=(*builder.unread, judgment.unread))
         warnings = [*prepared.warnings, *filter(None, [step.warning])]
-        guidance_id = guidance.id if guidance else None
-        return builder.by_judge(judgment, reminders, step.evidence, step.thresholds, warnings, guidance_id)
+        return builder.by_judge(judgment, reminders, step.evidence, step.thresholds, warnings, guided.guidance_id)
 
-    async def guidance(self, policy: Policy, revision: int) -> Guidance | None:
-        return await self.guidebook.at(policy, revision) if self.guidebook else None
+
+async def _or_error(builder: VerdictBuilder, step: Awaitable[T]) -> T | Verdict:
+    """A server of embeddings may refuse a post at any step."""
+    try:
+        return await step
+    except Unjudgeable as error:
+        return builder.by_error(Problem.of(error), revision=0)

@@ -1,11 +1,11 @@
 """Builds the components from the settings, and hands each what it needs."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar
 
 from detector.errors import UsageError
 from detector.evidence.nearest import NearestCases
@@ -16,18 +16,11 @@ from detector.live.recorder import Recorder
 from detector.live.rejudge import Rejudger
 from detector.live.threads import Threads
 from detector.media import MediaLoader
-from detector.method.judge import Judge, ModelJudge
+from detector.media.settings import MediaSettings
+from detector.method.judge import Judge, ModelJudge, Scorer
 from detector.method.rerank import Ranker, RiskGuide
 from detector.method.retrieval import Retriever
-from detector.models.encoders import (
-    MODALITIES,
-    Encoder,
-    Encoders,
-    LocalEncoder,
-    Modality,
-    SentenceEncoder,
-    ServerEncoder,
-)
+from detector.models.encoders import Encoder, Encoders, LocalEncoder, Modality, SentenceEncoder, ServerEncoder
 from detector.models.local import CLASSIFIER, TRIAL_MODEL, Classifier, LocalModel
 from detector.models.protocol import Model, ModelBackend, RecentAnswers
 from detector.models.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
@@ -35,9 +28,9 @@ from detector.models.server import ServerModel
 from detector.pipeline import Detector
 from detector.policies import Policies
 from detector.quick.entailment import EntailmentRater, TrialJudge
-from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook, Rater
+from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook
 from detector.quick.raters import LabelRater, WordedRater, read_format
-from detector.settings import ModelSettings
+from detector.settings import EncoderSettings, MilvusSettings, ModelSettings, RerankerSettings
 from detector.store import migrations, policy_versions, retention
 from detector.store.answers import AnswerCache, CachedModel
 from detector.store.answers import expire as expire_answers
@@ -57,35 +50,124 @@ if TYPE_CHECKING:
     from kb_sync.calibration.calibrator import Calibrator
 
 
+P = ParamSpec("P")
+T = TypeVar("T")
+Owner = TypeVar("Owner")
+
+
 class _Closable(Protocol):
     async def aclose(self) -> None: ...
 
 
-T = TypeVar("T")
 C = TypeVar("C", bound=_Closable)
 
 
 @asynccontextmanager
 async def open_parts(settings: Settings, migrate: bool = True) -> AsyncIterator["Parts"]:
     async with AsyncExitStack() as stack:
-        parts = Parts(settings, stack)
+        parts = Parts(settings, Shared(stack))
         if migrate:
             await parts.open_store()
         yield parts
 
 
-class Parts:
-    """Each component is built once, on first use, and closed with `stack`. No component is given this object."""
+def _once(build: Callable[Concatenate[Owner, P], T]) -> Callable[Concatenate[Owner, P], T]:
+    """A method that builds once for equal positional arguments. `functools.cache` can't, as settings have no hash."""
 
-    def __init__(self, settings: Settings, stack: AsyncExitStack, built: list[tuple[object, Any]] | None = None):
-        self.settings, self.stack = settings, stack
+    def shared(owner: Owner, /, *arguments: P.args, **labels: P.kwargs) -> T:
+        built: list[tuple[object, T]] = vars(owner).setdefault(f"_built_{build.__name__}", [])
+        for known, part in built:
+            if known == arguments:
+                return part
+        part = build(owner, *arguments, **labels)
+        built.append((arguments, part))
+        return part
+
+    return shared
+
+
+class Shared:
+    """What holds weights, a connection or a lock, and so is shared by the `Parts` of different settings.
+
+    Equal arguments give the same object. `setting` only names the setting in messages. All is closed with `stack`.
+    """
+
+    def __init__(self, stack: AsyncExitStack, loaded: Sequence[SentenceEncoder] = ()) -> None:
+        """`loaded` are encoders at the usual precision that the caller already has."""
+        self.stack = stack
+        self._sentence_encoders = {(each.name, False): each for each in loaded}
+        self._cpu = ThreadPoolExecutor(1, "encoders")  # One for all the small models: each already uses every core.
+
+    def own(self, part: C) -> C:
+        self.stack.push_async_callback(part.aclose)
+        return part
+
+    @_once
+    def database(self, where: str | Path) -> Database:
+        return self.own(Database(where))
+
+    @_once
+    def index(
+        self, database: Database, encoders: str, settings: MilvusSettings, folder: Path, revision: int | None
+    ) -> Index:
+        return self.own(Index(database, encoders, settings, folder, revision))
+
+    @_once
+    def media(self, settings: MediaSettings) -> MediaLoader:
+        return self.own(MediaLoader(settings))
+
+    @_once
+    def threads(self, media: MediaLoader, database: Database, ledger: Ledger) -> Threads:
+        return Threads(media, database, ledger)
+
+    @_once
+    def model(self, settings: ModelSettings, *, setting: str) -> ModelBackend:
+        model: ModelBackend = ServerModel(settings, setting) if settings.url else LocalModel(settings, setting)
+        return self.own(model)
+
+    @_once
+    def recent_answers(self, model: Model) -> Model:
+        return RecentAnswers(model)
+
+    @_once
+    def classifier(self, name: str) -> Classifier:
+        return Classifier(name, "quick.model", self._cpu)
+
+    @_once
+    def reranker(self, settings: RerankerSettings, full_precision: bool, *, setting: str) -> Reranker:
+        if settings.url:
+            return self.own(ServerReranker(settings, setting))
+        if settings.model:
+            return CrossEncoderReranker(settings.model, setting, self._cpu, full_precision)
+        return CosineReranker()
+
+    @_once
+    def encoders(self, settings: EncoderSettings, lettering: bool) -> Encoders:
+        image = self._encoder(settings, "image", settings.image, batch_size=8)
+        return Encoders(image, self._encoder(settings, "text", settings.text, batch_size=64), lettering)
+
+    def _encoder(self, settings: EncoderSettings, modality: Modality, name: str, batch_size: int) -> Encoder:
+        if modality == "image" and settings.image_url:
+            return self.own(ServerEncoder(name, settings.image_url, settings.api_key, "image_url"))
+        if settings.url:
+            return self.own(ServerEncoder(name, settings.url, settings.api_key, "url"))
+        unloaded = SentenceEncoder(name, f"encoders.{modality}", settings.full_precision)
+        model = self._sentence_encoders.setdefault((name, settings.full_precision), unloaded)
+        return LocalEncoder(model, self._cpu, batch_size)
+
+
+class Parts:
+    """The components under one set of settings. Each is built on first use, and none is given this object."""
+
+    def __init__(self, settings: Settings, shared: Shared) -> None:
+        self.settings, self._shared = settings, shared
+        self.stack, self.own = shared.stack, shared.own
         self.policies = Policies(settings.policies)
         self.ledger = Ledger(settings.kafka.group)
-        self._built = [] if built is None else built
 
     def under(self, settings: Settings) -> "Parts":
         """The parts for other settings. Whatever those leave unchanged, a loaded model above all, is shared."""
-        return Parts(settings, self.stack, self._built)
+        return Parts(settings, self._shared)
 
     async def open_store(self) -> None:
         """Migrates it, and stores the wording of the enabled policies."""
@@ -93,45 +175,37 @@ class Parts:
         await self.database.write(policy_versions.remember, self.policies.enabled)
         await self.database.write(migrations.fill_in_wordings)
 
-    def own(self, part: C) -> C:
-        self.stack.push_async_callback(part.aclose)
-        return part
-
     @cached_property
     def database(self) -> Database:
         url = self.settings.database_url
-        where = url.get_secret_value() if url else (self.settings.data_dir / "patmd.db").absolute()
-        return self._shared(("database", where), lambda: self.own(Database(where)))
+        return self._shared.database(
+            url.get_secret_value() if url else (self.settings.data_dir / "patmd.db").absolute()
+        )
 
     def index(self, revision: int | None = None) -> Index:
         """The live index, or a private one of the knowledge base at that revision."""
-        recipe = (self.database, self.encoders.name, self.settings.milvus, self.settings.data_dir / "index", revision)
-        return self._shared(recipe, lambda: self.own(Index(*recipe)))
+        folder = self.settings.data_dir / "index"
+        return self._shared.index(self.database, self.encoders.name, self.settings.milvus, folder, revision)
 
     @cached_property
     def media(self) -> MediaLoader:
-        return self._shared(self.settings.media, lambda: self.own(MediaLoader(self.settings.media)))
+        return self._shared.media(self.settings.media)
 
     @cached_property
     def encoders(self) -> Encoders:
-        names, ocr = self.settings.encoders, self.settings.media.ocr
-
-        def build() -> Encoders:
-            return Encoders(self._encoder("image", batch_size=8), self._encoder("text", batch_size=64), ocr)
-
-        return self._shared((names, ocr), build)
+        return self._shared.encoders(self.settings.encoders, self.settings.media.ocr)
 
     @cached_property
     def judge_model(self) -> ModelBackend:
-        return self._model(self.settings.judge, "judge")
+        return self._shared.model(self.settings.judge, setting="judge")
 
     @cached_property
     def teacher(self) -> ModelBackend:
-        return self._model(self.settings.teacher_in_effect(), "teacher")
+        return self._shared.model(self.settings.teacher_in_effect(), setting="teacher")
 
     @cached_property
     def judge(self) -> Judge:
-        return self._judge(self._recent(self.judge_model))
+        return self._judge(self._shared.recent_answers(self.judge_model))
 
     @cached_property
     def answers(self) -> AnswerCache:
@@ -147,24 +221,29 @@ class Parts:
     @cached_property
     def quick_model(self) -> ModelBackend | Classifier:
         quick, own = self.settings.quick, self.settings.quick_in_effect()
-        if (quick.format or ("labels" if own.url or quick.model else "entailment")).lower() != "entailment":
-            return self._model(own, "quick")
+        usual = "labels" if own.url or quick.model else "entailment"
+        if (quick.format or usual).lower() != "entailment":
+            return self._shared.model(own, setting="quick")
         if quick.url:
             raise UsageError("quick.format `entailment` runs in process: remove quick.url, or choose another format")
-        return self._classifier(quick.model or CLASSIFIER)
+        return self._shared.classifier(quick.model or CLASSIFIER)
 
-    def quick_look(self, revision: int | None = None, cached: bool = False) -> QuickLook:
+    def quick_look(self, cached: bool = False) -> QuickLook:
         """With `cached`, as for `cached_judge`."""
         settings, model = self.settings, self.quick_model
-        rater: Rater
+        rater: Scorer
         if isinstance(model, Classifier):
             rater = EntailmentRater(model)
         else:
-            asked = CachedModel(model, settings.quick_in_effect(), self.answers) if cached else self._recent(model)
+            asked = (
+                CachedModel(model, settings.quick_in_effect(), self.answers)
+                if cached
+                else self._shared.recent_answers(model)
+            )
             name = settings.quick.format or "labels"
             rater = LabelRater(asked) if name.lower() == "labels" else WordedRater(asked, read_format(name))
         default_below = None if settings.judge.url else BELOW_WITH_NO_SERVER
-        return QuickLook(rater, self.nearest(revision), settings.method, settings.quick.below, default_below)
+        return QuickLook(rater, self.nearest(), settings.method, settings.quick.below, default_below)
 
     async def load_models(self, teacher: bool = True) -> None:
         """Loads every model that runs in this process and is in use."""
@@ -175,27 +254,43 @@ class Parts:
         for model in (*quick, *trial, self.encoders, *rerankers, *writers):
             await model.load()
 
-    def guide(self, revision: int | None = None) -> RiskGuide:
-        retriever = Retriever(self.database, self.index(revision), self.settings.method.top_n)
-        rerankers = {modality: self._reranker(modality) for modality in MODALITIES}
-        guide = RiskGuide(retriever, Ranker(self.database, self.encoders, rerankers, self.settings.method))
-        return self._shared(("guide", self, revision), lambda: guide)
+    @_once
+    def guide(self) -> RiskGuide:
+        rerank, full_precision = self.settings.rerank, self.settings.encoders.full_precision
+        rerankers: dict[Modality, Reranker] = {
+            "image": self._shared.reranker(rerank.image, full_precision, setting="rerank.image"),
+            "text": self._shared.reranker(rerank.text, full_precision, setting="rerank.text"),
+        }
+        retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n)
+        return RiskGuide(retriever, Ranker(self.database, self.encoders, rerankers, self.settings.method))
 
-    def nearest(self, revision: int | None = None) -> NearestCases:
-        retriever = Retriever(self.database, self.index(revision), self.settings.method.top_n, guiding_only=False)
-        return self._shared(("nearest", self, revision), lambda: NearestCases(retriever, self.encoders.name))
+    @_once
+    def nearest(self) -> NearestCases:
+        retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n, guiding_only=False)
+        return NearestCases(retriever, self.encoders.name)
 
-    def detector(self, revision: int | None = None) -> Detector:
-        """With a revision, it judges by the knowledge base as it was then."""
-        return self._shared(("detector", self, revision), lambda: self._detector(revision))
+    @_once
+    def detector(self) -> Detector:
+        return Detector(
+            self.policies,
+            self.encoders,
+            self.guide(),
+            self.judge,
+            self.settings.thresholds,
+            Precedents(self.nearest().retriever, self.settings.media),
+            Weigher(self.nearest()),
+            self.settings.audit.rate,
+            guidebook=Guidebook(self.database),
+            categories=self.settings.method.categories,
+            quick=self.quick_look(),
+        )
 
     @cached_property
     def threads(self) -> Threads:
-        return self.threads_by(self.media)
+        return self.threads_with(self.media)
 
-    def threads_by(self, media: MediaLoader) -> Threads:
-        recipe = (media, self.database, self.ledger)
-        return self._shared(recipe, lambda: Threads(*recipe))
+    def threads_with(self, media: MediaLoader) -> Threads:
+        return self._shared.threads(media, self.database, self.ledger)
 
     @cached_property
     def recorder(self) -> Recorder:
@@ -237,91 +332,22 @@ class Parts:
     def policy_views(self) -> PolicyViews:
         return PolicyViews(self.database, self.policies, Weigher(self.nearest()))
 
-    def calibrator(self, revision: int | None = None) -> "Calibrator":
+    def calibrator(self) -> "Calibrator":
         from kb_sync.calibration.calibrator import Calibrator  # scikit-learn takes seconds to import.
 
-        paper = replace(self.detector(revision), judge=self.cached_judge, precedents=None, weigher=None, quick=None)
-        return Calibrator(
-            self.database,
-            self.media,
-            paper,
-            self.quick_look(revision, cached=True),
-            self.settings.judge.posts_at_once,
-            revision,
-        )
+        paper, at_once = self.detector().method_alone(self.cached_judge), self.settings.judge.posts_at_once
+        return Calibrator(self.database, self.media, paper, self.quick_look(cached=True), at_once)
 
     def drafter(self, in_background: bool = False) -> GuidanceDrafter:
         """In a worker it leaves most of the model's slots to the posts, and keeps no answers on disk."""
         judge, at_once = (self.judge, 2) if in_background else (self.cached_judge, self.settings.judge.posts_at_once)
-        paper = replace(self.detector(), judge=judge, precedents=None, weigher=None, quick=None)
+        paper = self.detector().method_alone(judge)
         return GuidanceDrafter(self.database, self.teacher, paper, self.ledger.name, at_once)
-
-    def _detector(self, revision: int | None) -> Detector:
-        nearest, settings = self.nearest(revision), self.settings
-        return Detector(
-            self.policies,
-            self.encoders,
-            self.guide(revision),
-            self.judge,
-            settings.thresholds,
-            Precedents(nearest.retriever, settings.media, revision),
-            Weigher(nearest, revision),
-            settings.audit.rate,
-            guidebook=Guidebook(self.database),
-            categories=settings.method.categories,
-            quick=self.quick_look(revision),
-        )
-
-    def _shared(self, recipe: object, build: Callable[[], T]) -> T:
-        part: T | None = next((part for known, part in self._built if known == recipe), None)
-        if part is None:
-            self._built.append((recipe, part := build()))
-        return part
-
-    @cached_property
-    def _cpu(self) -> ThreadPoolExecutor:
-        """One thread for all the small models: each already uses every core."""
-        return self._shared("cpu", lambda: ThreadPoolExecutor(1, "encoders"))
 
     def _judge(self, model: Model) -> Judge:
         settings = self.settings
         if settings.judge.url or settings.judge.model not in (None, TRIAL_MODEL):
             return ModelJudge(model, settings.method)
-        classifier = self.quick_model if isinstance(self.quick_model, Classifier) else self._classifier(CLASSIFIER)
-        return TrialJudge(model, EntailmentRater(classifier), settings.method)
-
-    def _recent(self, model: Model) -> Model:
-        return self._shared(("recent", model), lambda: RecentAnswers(model))
-
-    def _classifier(self, name: str) -> Classifier:
-        return self._shared(("classifier", name), lambda: Classifier(name, "quick.model", self._cpu))
-
-    def _encoder(self, modality: Modality, batch_size: int) -> Encoder:
-        encoders = self.settings.encoders
-        name = encoders.image if modality == "image" else encoders.text
-        if modality == "image" and encoders.image_url:
-            return self.own(ServerEncoder(name, encoders.image_url, encoders.api_key, "image_url"))
-        if encoders.url:
-            return self.own(ServerEncoder(name, encoders.url, encoders.api_key, "url"))
-        setting, full = f"encoders.{modality}", encoders.full_precision
-        model = self._shared(("encoder", name, full), lambda: SentenceEncoder(name, setting, full))
-        return LocalEncoder(model, self._cpu, batch_size)
-
-    def _model(self, settings: ModelSettings, setting: str) -> ModelBackend:
-        def build() -> ModelBackend:
-            return ServerModel(settings, setting) if settings.url else LocalModel(settings, setting)
-
-        return self._shared(settings.model_dump(), lambda: self.own(build()))
-
-    def _reranker(self, modality: Modality) -> Reranker:
-        settings, setting = getattr(self.settings.rerank, modality), f"rerank.{modality}"
-        full = self.settings.encoders.full_precision
-
-        def build() -> Reranker:
-            if settings.url:
-                return self.own(ServerReranker(settings, setting))
-            if settings.model:
-                return CrossEncoderReranker(settings.model, setting, self._cpu, full)
-            return CosineReranker()
-
-        return self._shared((settings.model_dump(), full), build)
+        quick = self.quick_model
+        classifier = quick if isinstance(quick, Classifier) else self._shared.classifier(CLASSIFIER)
+        return TrialJudge(model, settings.method, EntailmentRater(classifier))

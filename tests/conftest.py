@@ -7,7 +7,7 @@ from hypothesis import settings as hypothesis_settings
 
 from detector.settings import EncoderSettings
 from ops.settings import Settings
-from ops.wiring import Parts
+from ops.wiring import Parts, Shared
 from stream.broker import ToolMissing
 from tests.support.encoders import EncoderServer, SharedEncoder
 from tests.support.model_server import ModelServer
@@ -42,17 +42,17 @@ def model():
 
 @pytest.fixture(scope="session")
 def real_encoders():
-    """In the form in which Parts shares them. They load now, so that no test's time limit has to cover that."""
+    """They load now, so that no test's time limit has to cover that."""
     names = EncoderSettings()
     encoders = [SharedEncoder(name) for name in (names.image, names.text)]
     for encoder in encoders:
         encoder.load()
-    return [(("encoder", encoder.name, False), encoder) for encoder in encoders]
+    return encoders
 
 
 @pytest.fixture(scope="session")
 def encoders_url(real_encoders):
-    server = EncoderServer(encoder for _, encoder in real_encoders).start()
+    server = EncoderServer(real_encoders).start()
     yield server.url
     server.stop()
 
@@ -65,7 +65,7 @@ async def make_parts(tmp_path, model, real_encoders):
             settings = Settings.model_validate(
                 {"data_dir": tmp_path / "patmd-data", "judge": {"url": model.url}} | given
             )
-            parts = Parts(settings, await stack.enter_async_context(AsyncExitStack()), list(real_encoders))
+            parts = Parts(settings, Shared(await stack.enter_async_context(AsyncExitStack()), real_encoders))
             await parts.database.migrate()
             return parts
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from detector.concurrency import together
 from detector.messages import Post
-from detector.method.judge import ModelJudge
+from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.method.retrieval import PreparedPost
 from ops import settings
 from ops.monitoring import logs
@@ -27,10 +27,10 @@ async def plain(parts, posts):
     judge, said = ModelJudge(parts.judge_model, method), []
     for post in posts:
         content = await parts.media.load(post)
-        reading = PreparedPost(post, content, (), parts.encoders, judge)
-        pool = await guide.retriever.pool(reading, policy, await guide.retriever.index.catch_up())
+        reading = PreparedPost(content, parts.encoders, judge)
+        pool = await guide.retriever.pool(reading, policy, await guide.retriever.catch_up(reading.view))
         patterns = (await guide.ranker.best(reading, await reading.tree(), pool))[: method.top_k]
-        judgment = await judge.judge(content, policy, patterns)
+        judgment = await judge.judge(content, GuidedPolicy(policy, patterns=patterns))
         said.append({"label": judgment.opinion.label, "cases": [pattern.case_id for pattern in patterns]})
     return said
 
@@ -40,7 +40,11 @@ async def bare(parts, posts):
     judge = ModelJudge(parts.judge_model, parts.settings.method)
 
     async def ask(post):
-        return {"label": (await judge.judge(await parts.media.load(post), parts.policies.enabled[0], [])).opinion.label}
+        return {
+            "label": (
+                await judge.judge(await parts.media.load(post), GuidedPolicy(parts.policies.enabled[0]))
+            ).opinion.label
+        }
 
     return await together(map(ask, posts))
 

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from benchmarks.speed.bench import BRIEF, through, warmed
 from detector.concurrency import together
 from detector.content import Content, Picture
-from detector.messages import LABELS, Post
+from detector.messages import LABELS
 from detector.method.retrieval import PreparedPost
 from detector.models.encoders import MODALITIES, Vectors
 from detector.store import cases, clauses, contents, revisions, tables
@@ -78,7 +78,7 @@ async def retrieve(parts, made, queries, size):
 
     def pool(number):
         content = Content(str(number), (Picture(b""),))
-        return retriever.pool(PreparedPost(Post(id="q", text=""), content, (), Given(queries), None), policy, revision)
+        return retriever.pool(PreparedPost(content, Given(queries), None), policy, revision)
 
     async def timed(count, at_once):
         started = clock()

@@ -160,10 +160,6 @@ class Calibration(_Frozen):
     targets: dict[str, float | None]
     """What the operator asked for, so that the next calibration keeps it."""
 
-    @property
-    def ties(self) -> dict[str, str]:
-        return self.fitted_under
-
     def shifted(self, chance: Any) -> Any:
         odds = chance * math.exp(self.shift)
         return odds / (odds + 1 - chance)

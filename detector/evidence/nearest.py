@@ -14,7 +14,7 @@ from detector.models.encoders import MODALITIES, Modality, Vector, Vectors, open
 from detector.policies import Policy
 from detector.store import cases, contents
 from detector.store.cases import Case
-from detector.store.database import Connection
+from detector.store.database import Connection, Database
 
 Array = NDArray[Any]
 Floors = Mapping[Modality, float]
@@ -84,10 +84,14 @@ class NearestCases:
     encoders: str
     _corrected: SharedWork[bool] = field(default_factory=lambda: SharedWork(LRUCache(64)), init=False)
 
+    @property
+    def database(self) -> Database:
+        return self.retriever.database
+
     async def find(self, prepared: PreparedPost, policy: Policy, floors: Floors | None = None) -> list[Neighbour]:
         """The top N of each label and modality, the closest first."""
-        pool = await self.retriever.pool(prepared, policy, await self.retriever.index.catch_up())
-        stored = await self.retriever.database.read(stored_posts, pool, self.encoders)
+        pool = await self.retriever.pool(prepared, policy, await self.retriever.catch_up(prepared.view))
+        stored = await self.database.read(stored_posts, pool, self.encoders)
         ours = Features.of([(prepared.content.words, await prepared.vectors())])
         theirs = Features.of(list(stored.values()))
         [closeness] = ours.closeness(theirs, floors or {}).tolist()
@@ -104,12 +108,11 @@ class NearestCases:
         found: list[Neighbour] | None = None,
     ) -> bool:
         """Whether a moderator found a post near this one harmful. `found` spares the search."""
-        retriever = self.retriever
-        key = (policy.name, await retriever.index.catch_up())
-        if not await self._corrected.run(key, lambda: retriever.database.read(cases.any_reviewed_harmful, *key)):
+        key = (policy.name, await self.retriever.catch_up(prepared.view))
+        if not await self._corrected.run(key, lambda: self.database.read(cases.any_reviewed_harmful, *key)):
             return False  # The post then needn't be embedded.
         neighbours = await self.find(prepared, policy, floors) if found is None else found
-        return is_near_harmful_correction(neighbours, retriever.top_n)
+        return is_near_harmful_correction(neighbours, self.retriever.top_n)
 
 
 def is_near_harmful_correction(neighbours: list[Neighbour], top_n: int) -> bool:

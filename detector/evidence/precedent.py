@@ -1,7 +1,7 @@
 """A repost of what a moderator decided gets that ruling. One that only may be a removed post gets a hold."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +13,9 @@ from detector.evidence import authority
 from detector.evidence.authority import Precedent
 from detector.holds import RESEMBLES_REMOVED, Hold
 from detector.media.settings import MediaSettings
-from detector.method.retrieval import PreparedPost, Retriever
+from detector.method.retrieval import LIVE, PreparedPost, Retriever, View
 from detector.policies import Policy
-from detector.store import cases, contents, precedents, revisions
+from detector.store import cases, contents, precedents
 from detector.store.cases import Case
 from detector.store.database import Connection
 
@@ -27,35 +27,14 @@ _LONGEST_SIDE = 1400
 _FEW = 8  # With more candidates than this, the index picks the ones that are compared pixel by pixel.
 
 
-def is_reencoded(ours: Content, theirs: Content, limits: MediaSettings) -> bool:
-    """Whether only the compression or the size of its stills differs. Call it off the event loop."""
-    if not (ours.pictures and ours.wording == theirs.wording and ours.is_whole and theirs.is_whole):
-        return False
-    if ours.speech != theirs.speech:
-        return False
-    # An animation or a long screenshot gives several pictures for one source.
-    if limits.max_frames == 1 or not len(ours.sources) == len(ours.pictures) == len(theirs.pictures):
-        return False
-    longest = min(_LONGEST_SIDE, limits.longest_side - 1)  # Past it, small text may have been scaled away.
-    return all(_alike(a, b, longest) for a, b in zip(ours.pictures, theirs.pictures, strict=True))
-
-
-def leading(
-    connection: Connection, policy: Policy, fingerprint: str | None, revision: int, hidden: Collection[str] = ()
-) -> Precedent | None:
+def leading(connection: Connection, policy: Policy, fingerprint: str | None, revision: int) -> Precedent | None:
     """The decision that stands for the posts with that fingerprint."""
-    copies = precedents.ranked(connection, policy.name, fingerprint, revision)
-    found = authority.among_copies([each for each in copies if each.case_id not in hidden], policy.version)
-    if not found:
-        return None
-    top, doubt = found
-    return Precedent(cases.active(connection, [top.revision], revision)[0], True, revision, doubt)
+    return _leading(connection, policy, fingerprint, View(revision))
 
 
-def exact(connection: Connection, policy: Policy, content: Content, hidden: Collection[str] = ()) -> Precedent | None:
+def exact(connection: Connection, policy: Policy, content: Content, hidden: Iterable[str] = ()) -> Precedent | None:
     """The same visible text, media bytes and context carry either decision."""
-    revision = revisions.head(connection).revision
-    return leading(connection, policy, content.fingerprint, revision, hidden) if content.is_whole else None
+    return _leading(connection, policy, content.fingerprint, LIVE.hiding(hidden)) if content.is_whole else None
 
 
 @dataclass(frozen=True)
@@ -66,21 +45,20 @@ class Search:
     """The removed posts with like words. Their pictures, where the bytes differ, have yet to be compared."""
 
 
-def search(
-    connection: Connection, policy: Policy, content: Content, pinned: int | None = None, hidden: Collection[str] = ()
-) -> Search:
+def search(connection: Connection, policy: Policy, content: Content, view: View = LIVE) -> Search:
     """All that can be told without opening a picture."""
-    revision = revisions.head(connection).revision if pinned is None else pinned
+    revision = view.revision_in(connection)
+    view = replace(view, revision=revision)
     if not content.is_whole:
         return Search(None, revision, [])
-    if same := leading(connection, policy, content.fingerprint, revision, hidden):
+    if same := _leading(connection, policy, content.fingerprint, view):
         return Search(same, revision, [])
     candidates = precedents.removed_with_wording(connection, policy.name, content, revision, _FEW + 1)
     hold = None
     for case in candidates:
         theirs = contents.load(connection, case.content_hash)
         if theirs and theirs.sources in (content.sources, ()):
-            found = _as_a_copy(connection, policy, content, case, theirs, revision, hidden)
+            found = _as_a_copy(connection, policy, content, case, theirs, view)
             if isinstance(found, Precedent):
                 return Search(found, revision, [])
             hold = hold or found
@@ -91,28 +69,43 @@ def search(
 class Precedents:
     retriever: Retriever
     limits: MediaSettings
-    pinned: int | None = None
 
     async def find(self, prepared: PreparedPost, policy: Policy) -> Precedent | Hold | None:
         read, content = self.retriever.database.read, prepared.content
-        first = await read(search, policy, content, self.pinned, prepared.hidden)
+        first = await read(search, policy, content, prepared.view)
         if not content.pictures:
             return first.found
         found, revision, candidates = first.found, first.revision, first.candidates
         if len(candidates) > _FEW:
-            revision = await self.retriever.index.catch_up()
+            revision = await self.retriever.catch_up(prepared.view)
             pool = await self.retriever.pool(prepared, policy, revision)
             candidates = await read(precedents.removed_with_wording, policy.name, content, revision, len(pool), pool)
+        view = replace(prepared.view, revision=revision)
         for case in candidates:
             theirs = await read(contents.load, case.content_hash)
             if not (theirs and theirs.sources):
                 continue
-            if theirs.sources == content.sources or await asyncio.to_thread(is_reencoded, content, theirs, self.limits):
-                copy = await read(_as_a_copy, policy, content, case, theirs, revision, prepared.hidden)
+            if theirs.sources == content.sources or await asyncio.to_thread(
+                _is_reencoded, content, theirs, self.limits
+            ):
+                copy = await read(_as_a_copy, policy, content, case, theirs, view)
                 if isinstance(copy, Precedent):
                     return copy
                 found = found or copy
         return found
+
+
+def _is_reencoded(ours: Content, theirs: Content, limits: MediaSettings) -> bool:
+    """Whether only the compression or the size of its stills differs. Call it off the event loop."""
+    if not (ours.pictures and ours.wording == theirs.wording and ours.is_whole and theirs.is_whole):
+        return False
+    if ours.speech != theirs.speech:
+        return False
+    # An animation or a long screenshot gives several pictures for one source.
+    if limits.max_frames == 1 or not len(ours.sources) == len(ours.pictures) == len(theirs.pictures):
+        return False
+    longest = min(_LONGEST_SIDE, limits.longest_side - 1)  # Past it, small text may have been scaled away.
+    return all(_alike(a, b, longest) for a, b in zip(ours.pictures, theirs.pictures, strict=True))
 
 
 def _alike(ours: Picture, theirs: Picture, longest: int) -> bool:
@@ -140,20 +133,24 @@ def _difference(a: Image.Image, b: Image.Image, size: tuple[int, int], blur: flo
     return int(np.abs(x - y).max())
 
 
+def _leading(connection: Connection, policy: Policy, fingerprint: str | None, view: View) -> Precedent | None:
+    revision = view.revision_in(connection)
+    copies = precedents.ranked(connection, policy.name, fingerprint, revision)
+    found = authority.among_copies([each for each in copies if each.case_id not in view.hidden], policy.version)
+    if not found:
+        return None
+    top, doubt = found
+    return Precedent(cases.active(connection, [top.revision], revision)[0], True, revision, doubt)
+
+
 def _as_a_copy(
-    connection: Connection,
-    policy: Policy,
-    ours: Content,
-    case: Case,
-    theirs: Content,
-    revision: int,
-    hidden: Collection[str],
+    connection: Connection, policy: Policy, ours: Content, case: Case, theirs: Content, view: View
 ) -> Precedent | Hold | None:
     """What a removed post with like words, and with the same pictures or none, means for ours.
 
     A changed copy carries only a removal: an approval would be a way to slip a change past us.
     """
-    lead = leading(connection, policy, case.fingerprint, revision, hidden)
+    lead = _leading(connection, policy, case.fingerprint, view)
     if not lead or lead.ruling.label == "benign" or letters.are_other_words(ours.text, theirs.text):
         return None
     has_more = len(ours.sources) > len(theirs.sources) or len(ours.context) > len(theirs.context)

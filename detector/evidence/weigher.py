@@ -1,7 +1,7 @@
 """Finding the calibration that holds for a policy, and gathering the cases' evidence on a post."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,10 +16,10 @@ from detector.evidence.nearest import Features, NearestCases
 from detector.evidence.prior import Kernel, Prior
 from detector.messages import Label
 from detector.method.judge import Judge
-from detector.method.retrieval import PreparedPost
+from detector.method.retrieval import LIVE, PreparedPost, View
 from detector.models.encoders import Encoders
 from detector.policies import Policy
-from detector.store import calibrations, cases, revisions
+from detector.store import calibrations, cases
 from detector.store.database import Connection
 from detector.telemetry import logger
 
@@ -78,25 +78,24 @@ class _Loaded:
 @dataclass
 class Weigher:
     nearest: NearestCases
-    pinned: int | None = None
     can_hide: bool = False
     """Whether posts may hide cases, as in an evaluation. It takes more memory."""
     unstored: Calibration | None = None
     """Used in place of the store's."""
     audit_rates: dict[str, float] = field(default_factory=dict, init=False)
     """By policy, where its calibration has fitted one to a review budget."""
-    _loaded: dict[tuple[str | None, ...], _Loaded] = field(default_factory=dict, init=False)
+    _loaded: dict[Hashable, _Loaded] = field(default_factory=dict, init=False)
     _loading: SharedWork[None] = field(default_factory=SharedWork, init=False)
 
-    async def status(self, policy: Policy, judge: Judge | None) -> Calibration | Lapsed | None:
+    async def status(self, policy: Policy, judge: Judge | None, view: View = LIVE) -> Calibration | Lapsed | None:
         """None for a policy that isn't calibrated. `judge` is None where no judge will be asked."""
-        return (await self._current(policy, judge)).status
+        return (await self._current(policy, judge, view)).status
 
     async def chosen(self, policy: Policy, judge: Judge | None) -> Calibration | Lapsed | None:
         """As `status` at the newest revision, but it loads no prior and logs nothing."""
-        database = self.nearest.retriever.database
+        database = self.nearest.database
         name = await judge.name() if judge else None
-        return await database.read(self._choose, policy, name, (await database.read(revisions.head)).revision)
+        return await database.read(self._choose, policy, name, await database.read(LIVE.revision_in))
 
     async def stored(self, policy: Policy) -> Calibration | None:
         """The newest calibration of that version of the policy, under whichever judge."""
@@ -106,7 +105,7 @@ class Weigher:
     async def evidence(
         self, prepared: PreparedPost, policy: Policy, judge: Judge | None, review_from: float | None = None
     ) -> Evidence | Lapsed | None:
-        loaded = await self._current(policy, judge)
+        loaded = await self._current(policy, judge, prepared.view)
         fitted = loaded.status
         if not isinstance(fitted, Calibration):
             return fitted
@@ -114,27 +113,25 @@ class Weigher:
         content = prepared.content
         post = Features.of([(content.words, await prepared.vectors())])
         neighbours = await self.nearest.find(prepared, policy, fitted.floors)
+        near_correction = await self.nearest.has_harmful_correction(prepared, policy, fitted.floors, neighbours)
         newer_ids = {each.case.id for each in neighbours if each.case.revision > fitted.fitted_at_revision}
         compared = Comparison(
             post=post,
             fingerprint=content.fingerprint,
-            prior=await asyncio.to_thread(loaded.prior.score, post, prepared.hidden),
+            prior=await asyncio.to_thread(loaded.prior.score, post, prepared.view.hidden),
             neighbours=neighbours,
             later_ids={case_id for case_id in newer_ids if case_id not in loaded.prior.labels},
             uncompared=await uncompared(content, prepared.encoders),
-            near_harmful_correction=await self.nearest.has_harmful_correction(
-                prepared, policy, fitted.floors, neighbours
-            ),
+            near_harmful_correction=near_correction,
             top_n=self.nearest.retriever.top_n,
         )
         warning = prompts_warning(fitted) if judge else None
         return replace(gather(fitted, loaded.revision, compared), review_from=review_from, warning=warning)
 
-    async def _current(self, policy: Policy, judge: Judge | None) -> _Loaded:
-        database = self.nearest.retriever.database
-        revision = (await database.read(revisions.head)).revision if self.pinned is None else self.pinned
+    async def _current(self, policy: Policy, judge: Judge | None, view: View) -> _Loaded:
+        revision = await self.nearest.database.read(view.revision_in)
         name = await judge.name() if judge else None
-        key = (policy.name, policy.version, policy.wording, name)
+        key = (policy.name, policy.version, policy.wording, name, view.revision)
 
         async def load() -> None:
             self._loaded[key] = await self._load(policy, name, revision, self._loaded.get(key))
@@ -145,7 +142,7 @@ class Weigher:
 
     async def _load(self, policy: Policy, judge: str | None, revision: int, old: _Loaded | None) -> _Loaded:
         """It keeps what hasn't changed since `old`, as fitting a prior takes seconds."""
-        database = self.nearest.retriever.database
+        database = self.nearest.database
         source = await database.read(calibrations.latest, policy.name, revision)
         if old and old.source == source:
             status, prior = old.status, old.prior

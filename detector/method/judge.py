@@ -1,50 +1,39 @@
-"""The judge: what the pipeline asks of one, and a language model that grows the harm tree and gives the label."""
+"""Scorers, which say how likely a post is to break a policy, and the judge among them: a language model."""
 
 import asyncio
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
 
 from pydantic import BaseModel, Field
 
 from detector import prompts
 from detector.concurrency import together
-from detector.content import Content, Picture
+from detector.content import Content
 from detector.messages import LABELS, CitedPattern, Label, Opinion, Problem, TreePath
 from detector.method import parts
-from detector.models.protocol import LABEL, Answer, Model, Question, TooLong
+from detector.models.protocol import LABEL, Answer, BackedByModel, Question, choice, record, token_limit, words
 from detector.policies import Policy
 from detector.settings import MethodSettings
-
-Schema = dict[str, Any]
-
-
-def record(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+from detector.store.guidance import Guidance
 
 
-def words(longest: int, shortest: int = 1) -> Schema:
-    return {"type": "string", "minLength": shortest, "maxLength": longest}
+@dataclass(frozen=True)
+class GuidedPolicy:
+    """A policy, with what a model is shown beside it."""
 
+    policy: Policy
+    guidance: Guidance | None = None
+    patterns: Sequence[CitedPattern] = ()
 
-def choice(options: Sequence[str]) -> Schema:
-    return {"type": "string", "enum": list(options)}
+    @property
+    def clarifications(self) -> list[str]:
+        return self.guidance.clarifications if self.guidance else []
 
-
-def token_limit(characters: int) -> int:
-    """Room for that much English in JSON. A retry gets more."""
-    return 40 + characters // 2
-
-
-def tidy(text: str, longest: int) -> str:
-    """The text without the half word or half sentence that a `maxLength` of `longest` left at its end."""
-    if len(text) != longest or text.rstrip().endswith((".", "!", "?")):
-        return text.strip()
-    sentences = re.match(r".*[.!?](?=\s)", text, re.DOTALL)
-    if sentences and sentences.end() >= longest // 2:
-        return sentences[0].strip()
-    return text.rsplit(" ", 1)[0].strip(" ,;:") + "…"
+    @property
+    def guidance_id(self) -> str | None:
+        return self.guidance.id if self.guidance else None
 
 
 @dataclass(frozen=True)
@@ -55,55 +44,44 @@ class Judgment:
     unread: Problem | None = None
     """What the model was shown, but can't have read."""
 
+    @classmethod
+    def unexplained(cls, model: str, label: Label, score: float | None) -> Self:
+        return cls(Opinion(model=model, label=label, score=score, analysis=""), rationale="")
 
-class Judge(Protocol):
-    """Its methods raise Unjudgeable if the post is at fault, and Unavailable if the post should wait."""
+
+class Scorer(Protocol):
+    """The judge, or a format of the quick look.
+
+    Its methods raise Unjudgeable if the post is at fault, and Unavailable if the post should wait.
+    """
+
+    @property
+    def reads_guidance(self) -> bool: ...
+
+    @property
+    def reads_context(self) -> bool: ...
+
+    @property
+    def asks_together(self) -> bool:
+        """Whether one question holds all the policies, so that each score depends on which are asked."""
 
     async def name(self) -> str:
-        """A calibration holds only for the judge with the name that it was fitted under."""
+        """A calibration holds only for the scorers with the names that it was fitted under."""
 
     async def sees_pictures(self) -> bool:
         """If not, it is given a post's text alone, and the pictures count as unseen."""
 
+    async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
+        """One for each policy. It must read all of the content, or raise."""
+
+
+class Judge(Scorer, Protocol):
     async def tree(self, content: Content, categories: Sequence[str]) -> list[TreePath]:
         """The post's harm tree, under those categories. With none, patterns are ranked by content alone."""
-
-    async def judge(
-        self, content: Content, policy: Policy, patterns: Sequence[CitedPattern], clarifications: Sequence[str] = ()
-    ) -> Judgment:
-        """It must read all of the content, or raise. `clarifications` are the policy's approved guidance."""
 
 
 class _Tree(BaseModel):
     paths: list[TreePath] = Field(min_length=1)
-
-
-def tree_question(part: Content, settings: MethodSettings, categories: Sequence[str]) -> Question:
-    longest = settings.answer_chars // 4
-    node = words(longest)
-    path = record(category=choice(categories), subject=node, technique=node, instantiation=node)
-    return Question(
-        part.all_pictures,
-        prompts.render("tree", post=part, categories=categories, max_paths=settings.max_paths),
-        record(paths={"type": "array", "items": path, "minItems": 1, "maxItems": settings.max_paths}),
-        _Tree,
-        settings.max_paths * token_limit(3 * longest),
-    )
-
-
-async def grow_tree(
-    model: Model, content: Content, settings: MethodSettings, categories: Sequence[str] = ()
-) -> list[TreePath]:
-    categories = categories or settings.categories
-    answer = await parts.on_opening(
-        model, content, settings, lambda part: model.ask(tree_question(part, settings, categories))
-    )
-    longest = settings.answer_chars // 4
-    paths = [
-        TreePath(**{level: node if level == "category" else tidy(node, longest) for level, node in path.items()})
-        for path in answer.fields["paths"][: settings.max_paths]
-    ]
-    return list(dict.fromkeys(paths))
 
 
 class _Judgment(BaseModel):
@@ -114,52 +92,48 @@ class _Judgment(BaseModel):
 
 
 @dataclass(frozen=True)
-class ModelJudge:
-    model: Model
+class ModelJudge(BackedByModel):
     settings: MethodSettings
-    plain: bool = False
+    plain: bool = field(default=False, kw_only=True)
     """The paper's baseline: the label is asked for at once, with no patterns and no reasoning before it."""
+    reads_guidance = reads_context = True
+    asks_together = False
 
-    async def name(self) -> str:
-        return await self.model.name()
+    async def tree(self, content: Content, categories: Sequence[str] = ()) -> list[TreePath]:
+        categories, most = categories or self.settings.categories, self.settings.max_paths
+        longest = self.settings.answer_chars // 4
+        node = words(longest)
+        path = record(category=choice(categories), subject=node, technique=node, instantiation=node)
+        schema = record(paths={"type": "array", "items": path, "minItems": 1, "maxItems": most})
 
-    async def sees_pictures(self) -> bool:
-        return await self.model.sees_pictures()
+        def question(part: Content) -> Question:
+            prompt = prompts.render("tree", post=part, categories=categories, max_paths=most)
+            return Question(part.all_pictures, prompt, schema, _Tree, most * token_limit(3 * longest))
 
-    async def tree(self, content: Content, categories: Sequence[str]) -> list[TreePath]:
-        return await grow_tree(self.model, content, self.settings, categories)
+        answer = await parts.ask_about_opening(self.model, content, self.settings, question)
+        paths = [
+            TreePath(**{level: node if level == "category" else tidy(node, longest) for level, node in path.items()})
+            for path in answer.fields["paths"][:most]
+        ]
+        return list(dict.fromkeys(paths))
 
-    async def judge(
-        self, content: Content, policy: Policy, patterns: Sequence[CitedPattern], clarifications: Sequence[str] = ()
-    ) -> Judgment:
-        """Reads all of the content, in parts if need be. The worst part decides."""
-        shown: set[Picture] = set()
+    async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
+        return await together(self.judge(content, guided) for guided in policies)
 
-        async def judge_part(part: Content) -> list[Judgment]:
-            try:
-                answer = await self.model.ask(self.question(part, policy, patterns, clarifications))
-            except TooLong:
-                if not (pieces := await parts.refitted(part)):
-                    raise
-                return await judge_all(pieces)
-            shown.update(part.all_pictures)
-            return [self._judgment(answer, policy)]
+    async def judge(self, content: Content, guided: GuidedPolicy) -> Judgment:
+        async def ask(part: Content) -> Judgment:
+            return self._judgment(await self.model.ask(self.question(part, guided)), guided.policy)
 
-        async def judge_all(pieces: list[Content]) -> list[Judgment]:
-            return [each for found in await together(map(judge_part, pieces)) for each in found]
-
-        judgments = await judge_all(parts.split(content, self.settings.part_chars, self.settings.part_pictures))
-        worst = max(judgments, key=lambda each: (each.opinion.label == "harmful", each.opinion.score or 0))
+        reading = await parts.read(content, self.settings.part_chars, self.settings.part_pictures, ask, _harm)
+        worst = replace(reading.worst, parts=len(reading.parts))
+        shown = {picture for part in reading.parts for picture in part.all_pictures}
         if shown <= set(content.all_pictures):
-            return Judgment(worst.opinion, worst.rationale, len(judgments))
+            return worst
         unread = await asyncio.to_thread(parts.lost_in_scaling, content, shown)
-        rationale = f"{worst.rationale} A picture was scaled down to fit the model."
-        return Judgment(worst.opinion, rationale, len(judgments), unread)
+        return replace(worst, rationale=f"{worst.rationale} A picture was scaled down to fit the model.", unread=unread)
 
-    def question(
-        self, part: Content, policy: Policy, patterns: Sequence[CitedPattern], clarifications: Sequence[str] = ()
-    ) -> Question:
-        longest = self.settings.answer_chars
+    def question(self, part: Content, guided: GuidedPolicy) -> Question:
+        policy, patterns, longest = guided.policy, guided.patterns, self.settings.answer_chars
         analysis, label = words(longest, shortest=20), choice(LABELS)
         if self.plain:
             schema = record(label=label, analysis=analysis)
@@ -171,7 +145,7 @@ class ModelJudge:
             "plain" if self.plain else "judge",
             post=part,
             policy=policy,
-            clarifications=clarifications,
+            clarifications=guided.clarifications,
             misses=[pattern.text for pattern in patterns if pattern.kind == "miss"],
             false_alarms=[pattern.text for pattern in patterns if pattern.kind == "false_alarm"],
         )
@@ -186,3 +160,17 @@ class ModelJudge:
         )
         rationale = f"{analysis} On the patterns: {reflection}" if reflection else analysis
         return Judgment(opinion, rationale or f"The model found the post {opinion.label}, and gave no reason.")
+
+
+def tidy(text: str, longest: int) -> str:
+    """The text without the half word or half sentence that a `maxLength` of `longest` left at its end."""
+    if len(text) != longest or text.rstrip().endswith((".", "!", "?")):
+        return text.strip()
+    sentences = re.match(r".*[.!?](?=\s)", text, re.DOTALL)
+    if sentences and sentences.end() >= longest // 2:
+        return sentences[0].strip()
+    return text.rsplit(" ", 1)[0].strip(" ,;:") + "…"
+
+
+def _harm(judgment: Judgment) -> tuple[bool, float]:
+    return judgment.opinion.label == "harmful", judgment.opinion.score or 0

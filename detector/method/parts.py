@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Generic, TypeVar
 
 from detector import media
+from detector.concurrency import together
 from detector.content import Content, Picture, Related
 from detector.errors import Unjudgeable
 from detector.messages import Problem
-from detector.models.protocol import Model, TooLong
+from detector.models.protocol import Answer, Model, Question, TooLong
 from detector.settings import MethodSettings
 
 T = TypeVar("T")
@@ -20,6 +22,52 @@ _PIXELS_A_TOKEN = 28 * 28  # As in Qwen2.5-VL, which spends the most.
 PICTURE_UNSEEN = Problem(code="text_only_model", message="the post has a picture, and the model reads text only")
 
 
+@dataclass(frozen=True)
+class Reading(Generic[T]):
+    worst: T
+    parts: list[Content]
+    """As the model was shown them."""
+
+
+async def read(
+    content: Content, chars: int, pictures: int, ask: Callable[[Content], Awaitable[T]], harm: Callable[[T], Any] | None
+) -> Reading[T]:
+    """Asks about each part, and cuts one that proves too long again. The answer with the highest `harm` decides.
+
+    With no `harm` to go by, only the opening is read. Raises TooLong if a part can't be made to fit.
+    """
+
+    async def of_parts(parts: list[Content]) -> list[tuple[T, Content]]:
+        found = await together(map(of_part, parts if harm else parts[:1]))
+        return list(chain(*found))
+
+    async def of_part(part: Content) -> list[tuple[T, Content]]:
+        try:
+            return [(await ask(part), part)]
+        except TooLong:
+            smaller = await refitted(part)
+            if not smaller:
+                raise
+            return await of_parts(smaller)
+
+    answers, shown = zip(*await of_parts(split(content, chars, pictures)), strict=True)
+    return Reading(max(answers, key=harm) if harm else answers[0], list(shown))
+
+
+async def ask_about_opening(
+    model: Model, content: Content, settings: MethodSettings, question: Callable[[Content], Question]
+) -> Answer:
+    """Asks about as much of the post's beginning as fits the model. For descriptions, never for a judgment."""
+    if content.all_pictures and not await model.sees_pictures():
+        content = content.without_pictures()
+        if content.is_empty:
+            raise Unjudgeable(PICTURE_UNSEEN.code, PICTURE_UNSEEN.message)
+    opening = await read(
+        content, settings.part_chars, settings.part_pictures, lambda part: model.ask(question(part)), None
+    )
+    return opening.worst
+
+
 def split(content: Content, chars: int, pictures: int) -> list[Content]:
     """Each part has at most so many characters of each kind of text, and so many pictures. Its other fields stay."""
     most_own = max(1, pictures // 2) if any(each.pictures for each in content.context) else pictures
@@ -28,22 +76,19 @@ def split(content: Content, chars: int, pictures: int) -> list[Content]:
         "speech": _passages(content.speech, chars),
         "lettering": _passages(content.lettering, chars),
         "pictures": [content.pictures[i : i + most_own] for i in range(0, len(content.pictures), most_own)] or [()],
-        "context": _settings(content.context, chars, max(1, pictures - min(most_own, len(content.pictures)))),
+        "context": _contexts(content.context, chars, max(1, pictures - min(most_own, len(content.pictures)))),
     }
     # Whichever runs out first starts again, as a caption and its picture give each other their meaning.
     count = max(map(len, kinds.values()))
     return [replace(content, **{kind: pieces[i % len(pieces)] for kind, pieces in kinds.items()}) for i in range(count)]
 
 
-def smaller(part: Content) -> list[Content]:
-    """The part in smaller ones, or none if it is already as small as makes sense."""
-    pieces = split(part, max(_SHORTEST, _longest_text(part) * 3 // 5), max(1, (len(part.all_pictures) + 1) // 2))
-    return pieces if len(pieces) > 1 else []
-
-
 async def refitted(part: Content) -> list[Content]:
     """What replaces a part that was too long: smaller parts, or itself with smaller pictures, or nothing."""
-    pieces = smaller(part)
+    chars, pictures = max(_SHORTEST, _longest_text(part) * 3 // 5), max(1, (len(part.all_pictures) + 1) // 2)
+    pieces = split(part, chars, pictures)
+    if len(pieces) == 1:  # It is already as small as makes sense.
+        pieces = []
     if not part.all_pictures or (pieces and len(pieces[0].all_pictures) < len(part.all_pictures)):
         return pieces
     return await asyncio.to_thread(_scaled_or, pieces, part)
@@ -60,31 +105,13 @@ def lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | N
     return Problem(code="picture_scaled_down", message=message)
 
 
-async def on_opening(
-    model: Model, content: Content, settings: MethodSettings, ask: Callable[[Content], Awaitable[T]]
-) -> T:
-    """Asks about as much of the post's beginning as fits the model. For descriptions, never for a judgment."""
-    if content.all_pictures and not await model.sees_pictures():
-        content = content.without_pictures()
-        if content.is_empty:
-            raise Unjudgeable(PICTURE_UNSEEN.code, PICTURE_UNSEEN.message)
-    part = split(content, settings.part_chars, settings.part_pictures)[0]
-    while True:
-        try:
-            return await ask(part)
-        except TooLong:
-            if not (pieces := await refitted(part)):
-                raise
-            part = pieces[0]
-
-
 def _passages(text: str, chars: int) -> list[str]:
     """Neighbours overlap, so a phrase at a cut is read whole in one of them."""
     overlap = min(200, chars // 5)
     return [text[start : start + chars] for start in range(0, max(len(text) - overlap, 1), chars - overlap)]
 
 
-def _settings(context: tuple[Related, ...], chars: int, pictures: int) -> list[tuple[Related, ...]]:
+def _contexts(context: tuple[Related, ...], chars: int, pictures: int) -> list[tuple[Related, ...]]:
     """All of the context at once if it fits, and otherwise a piece at a time."""
     if sum(len(each.text) for each in context) <= chars and sum(len(each.pictures) for each in context) <= pictures:
         return [context]

@@ -10,7 +10,7 @@ from detector import prompts
 from detector.content import Content
 from detector.messages import PATTERN_KINDS, Label, TreePath
 from detector.method import judge, parts
-from detector.models.protocol import Answer, Model, Question
+from detector.models.protocol import Model, Question, record, token_limit, words
 from detector.policies import Policy
 from detector.settings import MethodSettings
 
@@ -21,16 +21,6 @@ WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _RUN = 7  # Unrelated sentences on one topic seldom share this many words in a row.
 _REMARK_CHARS = 1500
 _SHORTEST = 75  # Longer than the opening words that the prompts dictate, at which a weak model would stop.
-
-
-def has_stray_syntax(text: str) -> bool:
-    return bool(_SYNTAX.search(text)) or text.count("”") != text.count("“")
-
-
-def repeats_any(text: str, sources: Iterable[str], run: int = _RUN) -> bool:
-    """Whether the text shares that many words in a row with one of the sources."""
-    ours = _runs(text, run)
-    return any(ours & _runs(source, run) for source in sources)
 
 
 class _Pattern(BaseModel):
@@ -49,7 +39,7 @@ async def write_pattern(
 ) -> str:
     """A flawed pattern is asked for once more. The second may be flawed too: see `flaw_of`."""
 
-    async def ask(flaw: str | None, part: Content) -> Answer:
+    def question(flaw: str | None, part: Content) -> Question:
         prompt = prompts.render(
             "pattern",
             kind=PATTERN_KINDS[label],
@@ -60,14 +50,12 @@ async def write_pattern(
             wrong_rationale=(wrong_rationale or "")[:_REMARK_CHARS],
             note=(note or "")[:_REMARK_CHARS],
         )
-        schema = judge.record(pattern=judge.words(settings.answer_chars, shortest=_SHORTEST))
-        return await model.ask(
-            Question(part.all_pictures, prompt, schema, _Pattern, judge.token_limit(settings.answer_chars))
-        )
+        schema = record(pattern=words(settings.answer_chars, shortest=_SHORTEST))
+        return Question(part.all_pictures, prompt, schema, _Pattern, token_limit(settings.answer_chars))
 
     flaw = None
     for _ in range(2):
-        answer = await parts.on_opening(model, content, settings, partial(ask, flaw))
+        answer = await parts.ask_about_opening(model, content, settings, partial(question, flaw))
         pattern = judge.tidy(answer.fields["pattern"], settings.answer_chars)
         flaw = flaw_of(pattern, policy)
         if not flaw:
@@ -89,6 +77,16 @@ def flaw_of(pattern: str, policy: Policy | None = None) -> str | None:
     return None
 
 
+def has_stray_syntax(text: str) -> bool:
+    return bool(_SYNTAX.search(text)) or text.count("”") != text.count("“")
+
+
+def repeats_any(text: str, sources: Iterable[str], run: int = _RUN) -> bool:
+    """Whether the text shares that many words in a row with one of the sources."""
+    ours = _runs(text, run)
+    return any(ours & _runs(source, run) for source in sources)
+
+
 def _runs(text: str, length: int) -> set[tuple[str, ...]]:
-    words = WORD.findall(text.casefold())
-    return {tuple(words[start : start + length]) for start in range(len(words) - length + 1)}
+    found = WORD.findall(text.casefold())
+    return {tuple(found[start : start + length]) for start in range(len(found) - length + 1)}

@@ -110,10 +110,10 @@ class RiskGuide:
     async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders:
         settings = self.ranker.settings
         with stage("retrieve"):
-            revision = await self.retriever.index.catch_up()
+            revision = await self.retriever.catch_up(prepared.view)
             if not (settings.top_k and await self.retriever.searchable(prepared, policy, revision)):
                 return Reminders(revision)
-            if settings.gamma and not prepared.hidden:  # There will be a pool, so the model needn't wait for it.
+            if settings.gamma and not prepared.view.hidden:  # There will be a pool, so the model needn't wait for it.
                 prepared.start_tree()
             pool = await self.retriever.pool(prepared, policy, revision)
         if not pool:

@@ -1,11 +1,11 @@
 """Bipartite retrieval: the nearest cases of each label, by each modality (the paper's §3.2.1)."""
 
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from cachetools import LRUCache
 
@@ -15,12 +15,12 @@ from detector.content import Content
 from detector.errors import Unjudgeable
 from detector.index.case_index import Index
 from detector.index.milvus import Search
-from detector.messages import LABELS, Post, TreePath
+from detector.messages import LABELS, TreePath
 from detector.method import arithmetic
 from detector.method.judge import Judge
 from detector.models.encoders import MODALITIES, Encoders, Modality, Vectors
 from detector.policies import Policy
-from detector.store import cases
+from detector.store import cases, revisions
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
 from detector.telemetry import stage
@@ -30,18 +30,35 @@ _SPARE_HITS = 2
 """Few, as Milvus Lite unpacks the whole vector of each hit, and a caught-up index has no stale ones."""
 
 
+@dataclass(frozen=True)
+class View:
+    """The knowledge base as a post sees it."""
+
+    revision: int | None = None
+    """None is the newest, whenever it is asked for."""
+    hidden: frozenset[str] = frozenset()
+    """Cases that the post must not be shown: in a measurement, those that would give its label away."""
+
+    def hiding(self, case_ids: Iterable[str]) -> Self:
+        return replace(self, hidden=self.hidden.union(case_ids))
+
+    def revision_in(self, connection: Connection) -> int:
+        return revisions.head(connection).revision if self.revision is None else self.revision
+
+
+LIVE = View()
+
+
 @dataclass
 class PreparedPost:
     """A post with its embeddings and tree, each made on first demand."""
 
-    post: Post
     content: Content
-    hidden: Collection[str]
-    """Cases that it must not be shown: in an evaluation, those that would give its label away."""
     encoders: Encoders
     _judge: Judge
+    view: View = LIVE
     categories: Sequence[str] = ()
-    """The top level of its tree. None means the usual ones."""
+    """The top level of its tree. Empty means the usual ones."""
     policies: Sequence[str] = ()
     """Those that its tree serves."""
     warnings: list[str] = field(default_factory=list)
@@ -80,12 +97,17 @@ class PreparedPost:
 @dataclass(frozen=True)
 class Retriever:
     database: Database
-    index: Index
+    index: Callable[[int | None], Index]
+    """The index for a view's revision."""
     top_n: int
     modalities: Sequence[Modality] = MODALITIES
     guiding_only: bool = True
     """Leaves out the cases that have no pattern to show."""
     _stock: SharedWork[set[Modality]] = field(default_factory=lambda: SharedWork(LRUCache(64)), init=False)
+
+    async def catch_up(self, view: View) -> int:
+        """Brings the view's index up to date, and returns the revision that it is then at."""
+        return await self.index(view.revision).catch_up()
 
     async def searchable(self, prepared: PreparedPost, policy: Policy, revision: int) -> list[Modality]:
         """The modalities that both the post and some case have. It takes no vectors."""
@@ -106,13 +128,14 @@ class Retriever:
 
     async def _nearest(self, prepared: PreparedPost, search: Search, vectors: Vectors, revision: int) -> list[Case]:
         """Asks for more until N cases are left: hits can be stale, hidden, or several pictures of one case."""
+        index, hidden = self.index(prepared.view.revision), prepared.view.hidden
         while True:
-            results = await together(self.index.search(search, vector) for vector in vectors.of(search.modality))
+            results = await together(index.search(search, vector) for vector in vectors.of(search.modality))
             # In rising order, so that each case keeps the cosine of its best pair.
             every = sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1])
             active = await self._checks.submit(([state for state, _ in every], revision))
             ranked = {active[state].id: (cosine, active[state]) for state, cosine in every if state in active}
-            found = [case for _, case in ranked.values() if case.id not in prepared.hidden and search.covers(case)]
+            found = [case for _, case in ranked.values() if case.id not in hidden and search.covers(case)]
             exhausted = all(len(hits) < search.limit for hits in results)  # Also once past milvus.max_hits.
             if exhausted or len(found) >= self.top_n:
                 return sorted(found, key=lambda case: (-ranked[case.id][0], case.revision))

@@ -14,6 +14,8 @@ from detector.concurrency import SharedWork
 from detector.content import Picture, digest
 from detector.errors import BadInput, Unjudgeable, describe_invalid
 
+Schema = dict[str, Any]
+
 _RULED_OUT = -9999.0  # What servers list for a token that they masked, or have no figure for.
 _MOST_IN_ALL = 1.1  # Real probabilities add up to 1 at most, but for rounding.
 
@@ -53,6 +55,23 @@ class Token:
         return sum(math.exp(min(logprob, 0)) for logprob in logprobs) <= _MOST_IN_ALL
 
 
+def record(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def words(longest: int, shortest: int = 1) -> Schema:
+    return {"type": "string", "minLength": shortest, "maxLength": longest}
+
+
+def choice(options: Sequence[str]) -> Schema:
+    return {"type": "string", "enum": list(options)}
+
+
+def token_limit(characters: int) -> int:
+    """Room for that much English in JSON. A retry gets more."""
+    return 40 + characters // 2
+
+
 def harm_score(tokens: Sequence[Token], choice: Choice = LABEL, skip: int = 0) -> float | None:
     """Adds up every prefix of each label at the label's first position: `harm`, `har` and `h` all begin `harmful`.
 
@@ -85,7 +104,7 @@ class InvalidOutput(Unjudgeable):
 class Question:
     pictures: tuple[Picture, ...]
     prompt: str
-    schema: dict[str, Any] | None
+    schema: Schema | None
     """The JSON Schema that constrains decoding. With none, the answer is free text, in the field `text`."""
     form: type[BaseModel] | None
     """What an answer must satisfy. Looser than `schema`, as some servers don't enforce lengths."""

@@ -18,7 +18,7 @@ from detector.content import Picture
 from detector.errors import Unavailable, Unjudgeable
 from detector.models.completion import Completion, StillThinking
 from detector.models.endpoint import Endpoint, Filtered, Suspect, picture_part
-from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
+from detector.models.protocol import Answer, InvalidOutput, Question, TooLong, record
 from detector.settings import ModelSettings
 from detector.telemetry import logger
 
@@ -43,12 +43,7 @@ _OUT_OF_TOKENS = "model output limit was reached"  # OpenAI's 400 for a model th
 _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 _THINKING_TOKENS = 4096
 _TRIES = 3
-_PROBE_SCHEMA = {
-    "type": "object",
-    "properties": {"ready": {"type": "boolean"}},
-    "required": ["ready"],
-    "additionalProperties": False,
-}
+_PROBE_SCHEMA = record(ready={"type": "boolean"})
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters.update(quote=quote, inert=inert)
-compile_template = _templates.from_string
+compile_template = cache(_templates.from_string)
 
 
 @cache

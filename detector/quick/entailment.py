@@ -4,7 +4,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from detector import prompts
 from detector.concurrency import together
@@ -12,14 +13,12 @@ from detector.content import Content
 from detector.errors import Unjudgeable
 from detector.evidence.calibration import log_odds_of, probability
 from detector.letters import visible
-from detector.messages import CitedPattern, Label, Opinion, TreePath
+from detector.messages import Label, Opinion
 from detector.method import parts
-from detector.method.judge import Judgment, grow_tree
+from detector.method.judge import GuidedPolicy, Judgment, ModelJudge
 from detector.models.local import CLASSIFIER, Classifier
-from detector.models.protocol import Choice, InvalidOutput, Model, Question, TooLong
+from detector.models.protocol import Choice, InvalidOutput, Question
 from detector.policies import Policy, Rule
-from detector.quick.look import GuidedPolicy
-from detector.settings import MethodSettings
 
 # The classifier is reluctant to call a rule's statement true. This moves its even odds to where it flagged about one
 # everyday comment in twenty, on the training splits of HateCheck and the YouTube Spam Collection.
@@ -54,6 +53,21 @@ def statements(policy: Policy) -> dict[str, str | None]:
     return dict.fromkeys([f"This post {each.strip()}." for each in phrases] or [_BREAKS + policy.definition])
 
 
+@dataclass(frozen=True, order=True)
+class Finding:
+    log_odds: float
+    statement: str
+    about: Literal["text", "picture"] = "text"
+
+    @property
+    def score(self) -> float:
+        return float(probability(self.log_odds))
+
+    @property
+    def label(self) -> Label:
+        return "harmful" if self.score >= 0.5 else "benign"
+
+
 @dataclass(frozen=True)
 class EntailmentRater:
     classifier: Classifier
@@ -65,34 +79,27 @@ class EntailmentRater:
     async def sees_pictures(self) -> bool:
         return False
 
-    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
-        """A policy that can't be put as plain statements gets no score, as the classifier is poor at those."""
-        found = await together(self.worst(content.words, brief.policy) for brief in briefs)
-        vague = (any(each.startswith(_BREAKS) for each in statements(brief.policy)) for brief in briefs)
-        return [None if unsure else float(probability(odds)) for (odds, _), unsure in zip(found, vague, strict=True)]
+    async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
+        return await together(self._judgment(content, guided.policy) for guided in policies)
 
-    async def worst(self, text: str, policy: Policy) -> tuple[float, str]:
-        """The statement that fits some part of the text best, with its log-odds."""
+    async def worst(self, text: str, policy: Policy) -> Finding:
+        """The statement that fits some part of the text best."""
         text = visible(text)
         if sum(map(_is_foreign, text)) > _MOST_FOREIGN:
             raise Unjudgeable("unreadable_script", "the classifier reads only Latin letters: use a model server")
         asked = statements(policy)
 
-        async def of_parts(pieces: list[Content]) -> list[tuple[float, str]]:
-            return [each for found in await together(map(of_part, pieces)) for each in found]
+        async def ask(part: Content) -> Finding:
+            odds = await together(self._log_odds(part.text, each, policy.rule(rule)) for each, rule in asked.items())
+            return max(map(Finding, odds, asked), key=_harm)
 
-        async def of_statement(part: Content, statement: str) -> tuple[float, str]:
-            return await self._log_odds(part.text, statement, policy.rule(asked[statement])), statement
+        return (await parts.read(Content(text), _PART_CHARS, 1, ask, _harm)).worst
 
-        async def of_part(part: Content) -> list[tuple[float, str]]:
-            try:
-                return await together(of_statement(part, statement) for statement in asked)
-            except TooLong:
-                if not (pieces := parts.smaller(part)):
-                    raise
-                return await of_parts(pieces)
-
-        return max(await of_parts(parts.split(Content(text), _PART_CHARS, 1)), key=lambda each: each[0])
+    async def _judgment(self, content: Content, policy: Policy) -> Judgment:
+        """A policy that can't be put as plain statements gets no score, as the classifier is poor at those."""
+        found = await self.worst(content.words, policy)
+        is_vague = any(each.startswith(_BREAKS) for each in statements(policy))
+        return Judgment.unexplained(self.classifier.name, found.label, None if is_vague else found.score)
 
     async def _log_odds(self, text: str, statement: str, rule: Rule | None) -> float:
         """An exception ranks a flag lower. It never clears one, as anyone can add "I condemn this" to a post."""
@@ -105,47 +112,36 @@ class EntailmentRater:
 
 
 @dataclass(frozen=True)
-class TrialJudge:
+class TrialJudge(ModelJudge):
     """A classifier reads the text. A small vision model answers a question on one rule, with patterns as hints."""
 
-    model: Model
     classifier: EntailmentRater
-    settings: MethodSettings
 
     async def name(self) -> str:
         """With the usual classifier it is the vision model's, under which earlier releases stored calibrations."""
         model, classifier = await self.model.name(), await self.classifier.name()
         return model if classifier == CLASSIFIER else f"{classifier} + {model}"
 
-    async def sees_pictures(self) -> bool:
-        return await self.model.sees_pictures()
-
-    async def tree(self, content: Content, categories: Sequence[str]) -> list[TreePath]:
-        return await grow_tree(self.model, content, self.settings, categories)
-
-    async def judge(
-        self, content: Content, policy: Policy, patterns: Sequence[CitedPattern], clarifications: Sequence[str] = ()
-    ) -> Judgment:
-        rules, hints = statements(policy), [*clarifications, *(pattern.text for pattern in patterns)]
-        findings = []  # Each has its log-odds, its statement and the part of the post that it is about.
+    async def judge(self, content: Content, guided: GuidedPolicy) -> Judgment:
+        rules = statements(guided.policy)
+        hints = [*guided.clarifications, *(pattern.text for pattern in guided.patterns)]
+        findings = []
         if content.has_text:
-            log_odds, statement = max(
-                await together(self.classifier.worst(each, policy) for each in _readings(content))
-            )
+            found = max(await together(self.classifier.worst(each, guided.policy) for each in _readings(content)))
             if hints and not content.all_pictures:  # The classifier can't be shown them.
-                log_odds += _SECOND_OPINION * await self._ask(content, statement, hints)
-            findings.append((log_odds, statement, "text"))
+                second_opinion = await self._ask(content, found.statement, hints)
+                found = replace(found, log_odds=found.log_odds + _SECOND_OPINION * second_opinion)
+            findings.append(found)
         if content.all_pictures:
             answers = await together(self._ask(content, each, hints) for each in rules)
-            findings += [
-                (odds - _YES_TO_ANY_PICTURE, each, "picture") for odds, each in zip(answers, rules, strict=True)
-            ]
-        log_odds, statement, part = max(findings)
-        score, rule = float(probability(log_odds)), rules[statement]
-        label: Label = "harmful" if score >= 0.5 else "benign"
-        rationale = _rationale(label, part, rule, content)
+            for log_odds, statement in zip(answers, rules, strict=True):
+                findings.append(Finding(log_odds - _YES_TO_ANY_PICTURE, statement, "picture"))
+        worst = max(findings)
+        rule = rules[worst.statement]
+        rationale = _rationale(worst, rule, content)
         models = f"{await self.classifier.name()} + {await self.model.name()}"
-        return Judgment(Opinion(model=models, label=label, score=score, analysis=rationale, rule=rule), rationale)
+        opinion = Opinion(model=models, label=worst.label, score=worst.score, analysis=rationale, rule=rule)
+        return Judgment(opinion, rationale)
 
     async def _ask(self, content: Content, statement: str, hints: list[str]) -> float:
         """The vision model's log-odds that the statement is true of some part of the post."""
@@ -157,7 +153,7 @@ class TrialJudge:
                 raise InvalidOutput("it is neither yes nor no")
             return log_odds_of(score)
 
-        return max(await together(map(of_part, parts.split(content, _PART_CHARS, 1))))
+        return (await parts.read(content, _PART_CHARS, 1, of_part, harm=float)).worst
 
 
 def _of_rule(text: str) -> str:
@@ -185,12 +181,14 @@ def _readings(content: Content) -> list[str]:
     return [content.words, *(f"{piece.text}\n{content.words[: _PART_CHARS // 2]}" for piece in pieces)]
 
 
-def _rationale(label: Label, part: str, rule: str | None, content: Content) -> str:
-    if label == "harmful":
-        said = f"Its {part} seems to break {f'the rule “{rule}”' if rule else 'the policy'}."
+def _rationale(worst: Finding, rule: str | None, content: Content) -> str:
+    if worst.label == "harmful":
+        said = f"Its {worst.about} seems to break {f'the rule “{rule}”' if rule else 'the policy'}."
     else:
-        read = " and ".join(
-            name for name, has in (("text", content.has_text), ("picture", content.all_pictures)) if has
-        )
-        said = f"Nothing in its {read} clearly breaks the policy."
+        read = [name for name, has in (("text", content.has_text), ("picture", content.all_pictures)) if has]
+        said = f"Nothing in its {' and '.join(read)} clearly breaks the policy."
     return f"{said} The trial judge scores posts, but can't explain them."
+
+
+def _harm(finding: Finding) -> float:
+    return finding.log_odds

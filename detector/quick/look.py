@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from detector import telemetry
 from detector.content import Content
@@ -10,54 +9,15 @@ from detector.errors import Unjudgeable
 from detector.evidence.calibration import Calibration
 from detector.evidence.findings import Evidence
 from detector.evidence.nearest import NearestCases
-from detector.messages import Label
+from detector.messages import Opinion
 from detector.method import parts
+from detector.method.judge import GuidedPolicy, Scorer
 from detector.method.retrieval import PreparedPost
 from detector.policies import Policy
 from detector.settings import MethodSettings
-from detector.store.guidance import Guidance
 from detector.telemetry import stage
 
 BELOW_WITH_NO_SERVER = 0.25
-
-
-@dataclass(frozen=True)
-class GuidedPolicy:
-    """A policy with its approved guidance."""
-
-    policy: Policy
-    guidance: Guidance | None = None
-
-    @property
-    def clarifications(self) -> list[str]:
-        return self.guidance.clarifications if self.guidance else []
-
-
-def agreeing(score: float | None, label: Label) -> float | None:
-    """A model that says harmful hasn't found the post plainly benign, whatever its probabilities come to."""
-    if score is None or label == "benign":
-        return score
-    return max(score, 0.5)
-
-
-class Rater(Protocol):
-    @property
-    def reads_guidance(self) -> bool: ...
-
-    @property
-    def reads_context(self) -> bool: ...
-
-    @property
-    def asks_together(self) -> bool:
-        """Whether one question holds all the policies, so that each score depends on which are asked."""
-
-    async def name(self) -> str:
-        """A calibrated cut holds only for the rater with the name that it was fitted under."""
-
-    async def sees_pictures(self) -> bool: ...
-
-    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
-        """The probability of harm under each policy, or None. It reads all of the content, or raises Unjudgeable."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +39,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class QuickLook:
-    rater: Rater
+    rater: Scorer
     nearest: NearestCases
     settings: MethodSettings
     below: float | None
@@ -99,15 +59,15 @@ class QuickLook:
                 return None
         return cut.for_post(evidence, policy)
 
-    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
+    async def scores(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[float | None]:
         """None stands for a score that can't be had. The whole method then says why, if it fails too."""
         try:
-            with stage("quick"), telemetry.step("quick", [brief.policy.name for brief in briefs]):
+            with stage("quick"), telemetry.step("quick", [each.policy.name for each in policies]):
                 if await self._can_read(content):
-                    return await self.rater.scores(content, briefs)
+                    return [_agreeing_score(each.opinion) for each in await self.rater.score(content, policies)]
         except Unjudgeable:
             pass
-        return [None] * len(briefs)
+        return [None] * len(policies)
 
     async def cut_in_force(self, calibration: Calibration | None) -> Cut | None:
         """For a policy with that calibration, whatever the post."""
@@ -123,3 +83,10 @@ class QuickLook:
         if not (content.is_whole and fits) or (content.has_context and not self.rater.reads_context):
             return False
         return not content.all_pictures or await self.rater.sees_pictures()
+
+
+def _agreeing_score(opinion: Opinion) -> float | None:
+    """A model that says harmful hasn't found the post plainly benign, whatever its probabilities come to."""
+    if opinion.score is None or opinion.label == "benign":
+        return opinion.score
+    return max(opinion.score, 0.5)

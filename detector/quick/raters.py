@@ -15,36 +15,28 @@ from detector.concurrency import together
 from detector.content import Content, digest
 from detector.errors import UsageError, describe_invalid
 from detector.messages import LABELS, Label
-from detector.method import judge
-from detector.models.protocol import Choice, Model, Question
+from detector.method.judge import GuidedPolicy, Judgment
+from detector.models.protocol import BackedByModel, Choice, Question, choice, record
 from detector.policies import Policy
-from detector.quick.look import GuidedPolicy, agreeing
 from detector.settings import Section, read_toml
 
 _BUILT_IN = Path(__file__).with_name("formats")
 
 
 @dataclass(frozen=True)
-class LabelRater:
-    model: Model
+class LabelRater(BackedByModel):
     reads_guidance = reads_context = asks_together = True
 
-    async def name(self) -> str:
-        return await self.model.name()
-
-    async def sees_pictures(self) -> bool:
-        return await self.model.sees_pictures()
-
-    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
-        fields = {"label": briefs[0]} if len(briefs) == 1 else {brief.policy.name: brief for brief in briefs}
-        schema = judge.record(**dict.fromkeys(fields, judge.choice(LABELS)))
+    async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
+        fields = {"label": policies[0]} if len(policies) == 1 else {each.policy.name: each for each in policies}
+        schema = record(**dict.fromkeys(fields, choice(LABELS)))
+        # Renaming the template's variable would change `prompts.version()`, and so put a warning on every calibration.
         prompt = prompts.render("quick", post=content, briefs=fields)
         longest = sum(8 + len(field) // 2 for field in fields)
-        question = Question(
-            content.all_pictures, prompt, schema, _form(*fields), longest, tuple(map(Choice.of_field, fields))
-        )
-        answer = await self.model.ask(question)
-        return [agreeing(score, answer.fields[field]) for field, score in zip(fields, answer.scores, strict=True)]
+        choices = tuple(map(Choice.of_field, fields))
+        answer = await self.model.ask(Question(content.all_pictures, prompt, schema, _form(*fields), longest, choices))
+        scores = zip(fields, answer.scores, strict=True)
+        return [Judgment.unexplained(answer.model, answer.fields[field], score) for field, score in scores]
 
 
 class Format(Section):
@@ -57,6 +49,11 @@ class Format(Section):
     max_tokens: int = Field(default=8, ge=1)
     pictures: bool = True
 
+    def render(self, content: Content, guided: GuidedPolicy) -> str:
+        shown = {"text": content.words, "pictures": len(content.pictures)}
+        template = prompts.compile_template(self.prompt)
+        return template.render(shown, policy=guided.policy, clarifications=guided.clarifications).strip()
+
 
 def read_format(name: str) -> Format:
     path = Path(name) if name.endswith(".toml") else _BUILT_IN / f"{name.lower()}.toml"
@@ -66,7 +63,7 @@ def read_format(name: str) -> Format:
     try:
         found = Format.model_validate(read_toml(path))
         example = GuidedPolicy(Policy(name="example", version="1", definition="A definition."))
-        if "A post." not in _prompt(prompts.compile_template(found.prompt), Content("A post."), example):
+        if "A post." not in found.render(Content("A post."), example):
             raise ValueError("its prompt doesn't show the post's `text`")
     except (ValueError, jinja2.TemplateError) as error:
         cause = describe_invalid(error) if isinstance(error, ValidationError) else error
@@ -74,47 +71,44 @@ def read_format(name: str) -> Format:
     return found
 
 
-class WordedRater:
+@dataclass(frozen=True)
+class WordedRater(BackedByModel):
     """It asks once for each policy. Where the prompt leaves the policy out, the model's cache makes that one call."""
 
-    def __init__(self, model: Model, format: Format) -> None:
-        self._model, self._format = model, format
-        self._template = prompts.compile_template(format.prompt)
-        self._choice = Choice(rf"\A\s*{re.escape(format.opening)}\s*", tuple(format.benign), tuple(format.harmful))
-        self.reads_guidance, self.asks_together = "clarifications" in format.prompt, False
-        self.reads_context = False
+    format: Format
+    reads_context = asks_together = False
+
+    @property
+    def reads_guidance(self) -> bool:
+        return "clarifications" in self.format.prompt
 
     async def name(self) -> str:
-        return f"{await self._model.name()} (format {digest(self._format.model_dump_json())[:6]})"
+        return f"{await self.model.name()} (format {digest(self.format.model_dump_json())[:6]})"
 
     async def sees_pictures(self) -> bool:
-        return self._format.pictures and await self._model.sees_pictures()
+        return self.format.pictures and await self.model.sees_pictures()
 
-    async def scores(self, content: Content, briefs: Sequence[GuidedPolicy]) -> Sequence[float | None]:
-        return await together(self._score(content, brief) for brief in briefs)
+    async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
+        return await together(self._ask(content, guided) for guided in policies)
 
-    async def _score(self, content: Content, brief: GuidedPolicy) -> float | None:
-        prompt = _prompt(self._template, content, brief)
-        answer = await self._model.ask(
-            Question(content.pictures, prompt, None, None, self._format.max_tokens, (self._choice,))
-        )
+    async def _ask(self, content: Content, guided: GuidedPolicy) -> Judgment:
+        """An answer in none of the format's words has no score."""
+        format = self.format
+        word = Choice(rf"\A\s*{re.escape(format.opening)}\s*", tuple(format.benign), tuple(format.harmful))
+        prompt = format.render(content, guided)
+        answer = await self.model.ask(Question(content.pictures, prompt, None, None, format.max_tokens, (word,)))
         [score] = answer.scores
 
-        def says(words: list[str]) -> bool:
-            pattern = rf"{self._choice.after}({'|'.join(map(re.escape, words))})\b"
+        def says(spellings: list[str]) -> bool:
+            pattern = rf"{word.after}({'|'.join(map(re.escape, spellings))})\b"
             return bool(re.match(pattern, answer.fields["text"], re.IGNORECASE))
 
-        if says(self._format.harmful):
-            return agreeing(score, "harmful")
-        return score if says(self._format.benign) else None
+        if says(format.harmful):
+            return Judgment.unexplained(answer.model, "harmful", score)
+        return Judgment.unexplained(answer.model, "benign", score if says(format.benign) else None)
 
 
 @cache
 def _form(*fields: str) -> type[BaseModel]:
     labels: dict[str, Any] = {f"label_{n}": (Label, Field(alias=field)) for n, field in enumerate(fields)}
     return create_model("Labels", **labels)
-
-
-def _prompt(template: jinja2.Template, content: Content, brief: GuidedPolicy) -> str:
-    shown = {"text": content.words, "pictures": len(content.pictures)}
-    return template.render(shown, policy=brief.policy, clarifications=brief.clarifications).strip()

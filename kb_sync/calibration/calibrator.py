@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,10 @@ from detector.holds import Hold
 from detector.media import MediaLoader
 from detector.messages import Opinion, Post
 from detector.method.parts import PICTURE_UNSEEN
+from detector.method.retrieval import LIVE, View
 from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.quick.look import GuidedPolicy, QuickLook
+from detector.quick.look import QuickLook
 from detector.settings import ThresholdSettings
 from detector.store import calibrations, policy_versions, revisions
 from detector.store.answers import Usage, current_usage
@@ -41,7 +42,6 @@ class Calibrator:
     """The paper's method alone. Its judge's answers are cached, so that a calibration resumes."""
     quick: QuickLook
     at_once: int
-    pinned: int | None = None
 
     async def embed(self, rows: Sequence[Row], folder: Path | None) -> list[Labelled | Reject]:
         """Makes a sample of the rows."""
@@ -90,18 +90,17 @@ class Calibrator:
         return figures | {"revision": revision}
 
     async def fit(
-        self, policy: Policy, chosen: Targets, limit: int, sample: Sequence[Labelled] | None = None
+        self, policy: Policy, chosen: Targets, limit: int, sample: Sequence[Labelled] | None = None, view: View = LIVE
     ) -> tuple[Calibration, dict[str, Any]]:
         """A calibration to just those targets, and its held-out figures. It stores nothing."""
         detector = self.detector
-        head = await self.database.read(revisions.head)
-        head.require(detector.encoders.name)
-        revision = head.revision if self.pinned is None else self.pinned
+        (await self.database.read(revisions.head)).require(detector.encoders.name)
+        revision = await self.database.read(view.revision_in)
         judge = await detector.judge.name()
 
         drafted = await draft.begin(self.database, policy, detector.encoders.name, revision, chosen, sample)
         drafted = await drafted.read(detector.encoders, self._unseen)
-        drafted = await drafted.judged(drafted.to_judge(limit), partial(self._ask, policy), self.at_once)
+        drafted = await drafted.judged(drafted.to_judge(limit), partial(self._ask, policy, view), self.at_once)
         rate, rater = partial(self._rate, policy, revision), ""
         usual_cut = await self.quick.cut_in_force(None)
         if chosen.quick:
@@ -121,8 +120,8 @@ class Calibrator:
             evidence=await asyncio.to_thread(drafted.evidence, fitted, self.quick.nearest.retriever.top_n),
         )
         fitted, figures = await asyncio.to_thread(Account(drafted.table, chosen, rehearsal).finish, detector.audit_rate)
-        guided = await detector.guidance(policy, revision)
-        fitted = fitted.model_copy(update={"guidance_id": guided and guided.id})
+        guided = await detector.guided(policy, revision)
+        fitted = fitted.model_copy(update={"guidance_id": guided.guidance_id})
         return fitted, figures | {"cases": len(drafted.pool.cases)}
 
     async def turn_off(self, policy: Policy) -> int:
@@ -130,9 +129,9 @@ class Calibrator:
         body = {"turned_off": policy.version}
         return await self.database.write(calibrations.put, policy.name, uuid.uuid4().hex, body)
 
-    async def _ask(self, policy: Policy, post: Post, content: Content, hidden: Collection[str]) -> Opinion | None:
+    async def _ask(self, policy: Policy, view: View, post: Post, content: Content, twins: set[str]) -> Opinion | None:
         current_usage.set(Usage(post))
-        [verdict] = await self.detector.verdicts(post, content, [policy.name], hidden)
+        [verdict] = await self.detector.verdicts(post, content, [policy.name], view.hiding(twins))
         return verdict.judge
 
     async def _rate(self, policy: Policy, revision: int, post: Post, content: Content) -> float | None:
@@ -140,8 +139,8 @@ class Calibrator:
         current_usage.set(Usage(post))
         enabled = self.detector.policies.enabled
         asked = enabled if policy in enabled else [policy]
-        briefs = [GuidedPolicy(each, await self.detector.guidance(each, revision)) for each in asked]
-        return (await self.quick.scores(content, briefs))[asked.index(policy)]
+        guided = [await self.detector.guided(each, revision) for each in asked]
+        return (await self.quick.scores(content, guided))[asked.index(policy)]
 
     async def _unseen(self, content: Content) -> list[Hold]:
         problems = list(content.unseen)

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,7 +30,7 @@ from kb_sync.calibration.targets import Targets
 _MOST_RATED = 1000
 _FEWEST_BENIGN_RATED = 20
 _READ_AT_ONCE = 32
-Ask = Callable[[Post, Content, Collection[str]], Awaitable[Opinion | None]]
+Ask = Callable[[Post, Content, set[str]], Awaitable[Opinion | None]]
 """The judge's opinion of a post, with those cases hidden from it."""
 Rate = Callable[[Post, Content], Awaitable[float | None]]
 """The quick look's score."""

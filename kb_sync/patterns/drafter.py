@@ -15,7 +15,8 @@ from detector.errors import BadInput, Unavailable, Unjudgeable
 from detector.evidence.scoring import judges_label
 from detector.messages import LABELS, Label, Opinion, Post
 from detector.method import judge, pattern
-from detector.models.protocol import Model, Question, TooLong
+from detector.method.retrieval import LIVE, View
+from detector.models.protocol import Model, Question, TooLong, record, token_limit, words
 from detector.pipeline import Detector
 from detector.policies import Policy
 from detector.store import cases, contents, guidance, policy_versions, revisions, statistics, tasks
@@ -144,14 +145,14 @@ class GuidanceDrafter:
         count = min(_MOST_TESTED, round(_TESTED_SHARE * len(decided)))
         newest, older = decided[:count], decided[count:]
         current = await self.database.read(guidance.in_force, policy.name, policy.version)
-        hidden = {case.id for case in newest}
+        view = LIVE.hiding(case.id for case in newest)
 
-        answers = await self._answers("Finding mistakes", policy, older[:_MOST_JUDGED], current, hidden)
+        answers = await self._answers("Finding mistakes", policy, older[:_MOST_JUDGED], current, view)
         clarifications = await self._write(policy, await self._lessons(older, answers), current)
         written = Guidance(policy.name, policy.version, clarifications, await self.teacher.name())
 
-        before = await self._answers("Judging without it", policy, newest, current, hidden)
-        after = await self._answers("Judging with it", policy, newest, written, hidden)
+        before = await self._answers("Judging without it", policy, newest, current, view)
+        after = await self._answers("Judging with it", policy, newest, written, view)
         pairs = [(answer, after[case_id]) for case_id, answer in before.items() if case_id in after]
         return replace(written, trial=compare(pairs, best_threshold(list(answers.values()))))
 
@@ -181,7 +182,7 @@ class GuidanceDrafter:
         return _BETWEEN_DRAFTS
 
     async def _answers(
-        self, what: str, policy: Policy, decided: Sequence[Case], given: Guidance | None, hidden: set[str]
+        self, what: str, policy: Policy, decided: Sequence[Case], given: Guidance | None, view: View
     ) -> dict[str, Answered]:
         """By case id, the judge's answer under that guidance. It sees no pattern of the hidden cases or of its own."""
         detector = replace(self.detector, guidebook=FixedGuidebook(given))
@@ -193,7 +194,7 @@ class GuidanceDrafter:
             post = Post(id=case.post_id, text="", author=case.author)
             current_usage.set(Usage(post))
             twins = await self.database.read(cases.twins, case)
-            [verdict] = await detector.verdicts(post, content, [policy.name], hidden | twins)
+            [verdict] = await detector.verdicts(post, content, [policy.name], view.hiding(twins))
             return Answered(case.id, case.label, verdict.judge) if verdict.judge else None
 
         return {each.case_id: each for each in await with_progress(what, answer, decided, self.at_once) if each}
@@ -225,9 +226,9 @@ class GuidanceDrafter:
         """Guidance outlives erasures, so a clarification that quotes a post is dropped, as is a garbled one."""
         known = current.clarifications if current else []
         prompt = prompts.render("guidance", policy=policy, clarifications=known, lessons=lessons, most=MOST)
-        listed = {"type": "array", "items": judge.words(LONGEST, shortest=20), "minItems": 1, "maxItems": MOST}
-        schema = judge.record(clarifications=listed)
-        question = Question((), prompt, schema, _Written, judge.token_limit(MOST * LONGEST))
+        listed = {"type": "array", "items": words(LONGEST, shortest=20), "minItems": 1, "maxItems": MOST}
+        schema = record(clarifications=listed)
+        question = Question((), prompt, schema, _Written, token_limit(MOST * LONGEST))
         try:
             answer = await self.teacher.ask(question)
         except Unjudgeable as error:

@@ -9,11 +9,11 @@ from detector.concurrency import together, with_progress
 from detector.content import Content
 from detector.errors import Unavailable, Unjudgeable
 from detector.evidence.nearest import NearestCases
-from detector.messages import LABELS, Post, TreePath
-from detector.method.judge import Judge, grow_tree
+from detector.messages import LABELS, TreePath
+from detector.method.judge import GuidedPolicy, Judge, ModelJudge
 from detector.method.pattern import flaw_of, write_pattern
 from detector.method.rerank import cite
-from detector.method.retrieval import PreparedPost
+from detector.method.retrieval import LIVE, PreparedPost
 from detector.models.encoders import Encoders
 from detector.models.protocol import Model
 from detector.policies import Policies, Policy
@@ -50,8 +50,8 @@ class PatternChecker:
 
     async def _nearby(self, case: Case, content: Content, policy: Policy) -> list[Case]:
         """Never the case itself or a duplicate, on which its own pattern would look too good."""
-        hidden = await self.nearest.retriever.database.read(cases.twins, case)
-        prepared = PreparedPost(Post(id=case.post_id, text=""), content, hidden, self.encoders, self.judge)
+        hidden = await self.nearest.database.read(cases.twins, case)
+        prepared = PreparedPost(content, self.encoders, self.judge, LIVE.hiding(hidden))
         async with aclosing(prepared):
             neighbours = await self.nearest.find(prepared, policy)
         near = [each.case for each in neighbours if each.closeness >= _NEARBY]
@@ -59,12 +59,12 @@ class PatternChecker:
 
     async def _try(self, case: Case, other: Case, policy: Policy) -> tuple[bool, bool] | None:
         """Whether the judge is right about the other case without the pattern, and with it."""
-        if not (content := await self.nearest.retriever.database.read(contents.load, other.content_hash)):
+        content = await self.nearest.database.read(contents.load, other.content_hash)
+        if not content or (content.pictures and not await self.judge.sees_pictures()):
             return None
-        if content.pictures and not await self.judge.sees_pictures():
-            return None
+        without, with_pattern = GuidedPolicy(policy), GuidedPolicy(policy, patterns=[cite(case)])
         try:
-            bare, shown = await together(self.judge.judge(content, policy, patterns) for patterns in ([], [cite(case)]))
+            [bare], [shown] = await together(self.judge.score(content, [each]) for each in (without, with_pattern))
         except Unjudgeable:
             return None
         return bare.opinion.label == other.label, shown.opinion.label == other.label
@@ -98,7 +98,7 @@ class PatternWriter:
     async def _written(self, case: Case, content: Content, policy: Policy, rewrite: bool) -> Case:
         categories = self.policies.categories([policy.name], self.settings.categories)
         tree = () if rewrite else await self.database.read(_known_tree, case, categories)
-        tree = tree or tuple(await grow_tree(self.teacher, content, self.settings, categories))
+        tree = tree or tuple(await ModelJudge(self.teacher, self.settings).tree(content, categories))
         note = case.note or case.imported_note
         pattern = await write_pattern(
             self.teacher, content, tree, policy, case.label, self.settings, case.wrong_rationale, note

@@ -12,6 +12,7 @@ from detector import jsontext
 from detector.content import Picture
 from detector.errors import PatmdError
 from detector.messages import LABELS, Label, Post, Review, Verdict
+from detector.method.judge import GuidedPolicy
 from detector.settings import read_toml
 from detector.store import cases, tasks
 from detector.store.cases import Case
@@ -153,7 +154,7 @@ async def _what_changed(parts: Parts, post: Post, before: Verdict, after: Verdic
         said += " Now it is near a harmful correction, so the quick look may not settle it."
     if not (after.judge and after.judge.label == "harmful"):
         return f"{said} The judge still finds it benign. What flags it is its likeness to the corrected case."
-    unreminded = await parts.judge.judge(await parts.media.load(post), parts.policies.enabled[0], [])
+    [unreminded] = await parts.judge.score(await parts.media.load(post), [GuidedPolicy(parts.policies.enabled[0])])
     if unreminded.opinion.label == "benign":
         return f"{said} The judge finds it harmful with the new pattern, and benign without."
     return f"{said} The judge finds it harmful, as it does without the pattern, and now nothing overrules that."

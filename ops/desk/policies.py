@@ -23,7 +23,7 @@ def describe_guidance(written: Guidance) -> dict[str, Any]:
 def _outline(fitted: Calibration) -> dict[str, Any]:
     return {
         "id": fitted.id,
-        "judge": fitted.ties.get("judge"),
+        "judge": fitted.fitted_under.get("judge"),
         "cases": len(fitted.prior.case_ids),
         "review_from": fitted.threshold,
         "screen_loses": fitted.screen and fitted.screen.most_lost,

@@ -14,7 +14,7 @@ from detector.evidence.weigher import Lapsed, Weigher
 from detector.live.threads import Threads
 from detector.method.judge import ModelJudge
 from detector.method.rerank import Reminders, RiskGuide, cite
-from detector.method.retrieval import PreparedPost
+from detector.method.retrieval import LIVE, PreparedPost, View
 from detector.models.encoders import MODALITIES, Modality
 from detector.models.rerankers import CosineReranker
 from detector.pipeline import Detector
@@ -32,7 +32,8 @@ from ops.wiring import Parts
 
 _RANKED = ("no-tree", "no-rerank", "image-only", "text-only", "patmd")
 VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "prior-only", "no-guidance", "live")
-WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
+_OURS = ("live", "no-guidance")
+_WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
 _JUDGED = 300  # As `patmd calibrate` does by default.
 _NO_CASES = (
     "WARNING: --kb before leaves no cases, as all of them came after the range's start. So this run has no patterns, "
@@ -46,38 +47,20 @@ class RandomGuide:
 
     database: Database
     top_k: int
-    revision: int | None
     _states: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
 
     async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders:
-        revision = (await self.database.read(revisions.head)).revision if self.revision is None else self.revision
+        revision = await self.database.read(prepared.view.revision_in)
         if not self.top_k:
             return Reminders(revision)
         if revision not in self._states:
             states = await self.database.read(cases.guiding_states, policy.name, revision)
             self._states.clear()
             self._states[revision] = states
-        allowed = [state for case_id, state in self._states[revision] if case_id not in prepared.hidden]
+        allowed = [state for case_id, state in self._states[revision] if case_id not in prepared.view.hidden]
         drawn = random.Random(prepared.content.hash).sample(allowed, min(self.top_k, len(allowed)))
         found = sorted(await self.database.read(cases.active, drawn, revision), key=lambda case: case.id)
         return Reminders(revision, [cite(case) for case in found])
-
-
-def apply(variant: str, live: Detector, guide: RiskGuide, revision: int | None) -> Detector:
-    """The paper's variants have no precedent, calibration, guidance or thresholds: the judge alone decides."""
-    if variant == "live":
-        return live
-    if variant == "no-guidance":
-        return replace(live, guidebook=None)
-    if variant == "prior-only":
-        return replace(live, precedents=None, cases_only=True)
-    paper = replace(live, thresholds=None, precedents=None, weigher=None, quick=None, guidebook=None)
-    if variant in _RANKED:
-        return replace(paper, guide=_ranked(variant, guide))
-    top_k = guide.ranker.settings.top_k if variant == "random" else 0
-    # The trial judge is only ever asked for its label.
-    judge = replace(live.judge, plain=variant == "plain") if isinstance(live.judge, ModelJudge) else live.judge
-    return replace(paper, guide=RandomGuide(guide.ranker.database, top_k, revision), judge=judge)
 
 
 @dataclass(frozen=True)
@@ -101,6 +84,8 @@ class Arm:
     threads: Threads
     policy: Policy
     revision: int
+    view: View
+    """At that revision, unless the arm learns."""
     detector: Detector
     overlap: Overlap
     learner: scratch.Learner | None
@@ -143,7 +128,7 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
             # A candidate is calibrated if production is, as it would be before it went live.
             like = await _production(base, plan.policy, revision) if side or assignments else None
             arm = await _arm(f"{variant}{suffix}{side}", variant, own, policy, revision, plan.learn, like)
-            arms.append(replace(arm, threads=base.threads_by(parts.media)))  # Parents are in production's ledger.
+            arms.append(replace(arm, threads=base.threads_with(parts.media)))  # Parents are in production's ledger.
             if isinstance(kb, datetime) and not arms[-1].overlap.cases and await _has_cases(parts, policy):
                 arms[-1].notes.append(_NO_CASES)
     return arms
@@ -174,7 +159,7 @@ def _listed(value: str) -> list[str]:
 
 async def _production(base: Parts, policy: str | None, revision: int) -> Calibration | None:
     own = base.policies.find(policy or "") or base.policies.one(policy)
-    status = await Weigher(base.nearest(), revision).status(own, base.judge)
+    status = await Weigher(base.nearest()).status(own, base.judge, View(revision))
     return status if isinstance(status, Calibration) else None
 
 
@@ -195,44 +180,61 @@ async def _revision(parts: Parts, kb: int | datetime | None) -> int:
 async def _arm(
     name: str, variant: str, parts: Parts, policy: Policy, revision: int, learns: bool, like: Calibration | None
 ) -> Arm:
-    pinned = None if learns else revision
-    weigher, notes = await _weigher(variant, parts, policy, revision, pinned, like)
-    quick = parts.quick_look(pinned, cached=True)
-    live = replace(parts.detector(pinned), judge=parts.cached_judge, weigher=weigher, quick=quick, audit_rate=0)
+    view = LIVE if learns else View(revision)
+    weigher, notes = await _weigher(variant, parts, policy, view, like)
+    quick = parts.quick_look(cached=True)
+    live = replace(parts.detector(), judge=parts.cached_judge, weigher=weigher, quick=quick, audit_rate=0)
     overlap = Overlap(parts.database, parts.encoders)
-    await parts.database.read(overlap.load, policy.name, pinned)
+    await parts.database.read(overlap.load, policy.name, view.revision)
     learner = scratch.Learner(parts.intake, _writer(variant, parts)) if learns else None
-    detector = apply(variant, live, parts.guide(pinned), pinned)
-    return Arm(name, variant, parts.settings, parts.threads, policy, revision, detector, overlap, learner, notes)
+    detector = _varied(variant, live, parts.guide())
+    return Arm(name, variant, parts.settings, parts.threads, policy, revision, view, detector, overlap, learner, notes)
+
+
+def _varied(variant: str, live: Detector, guide: RiskGuide) -> Detector:
+    """The paper's variants have no precedent, calibration, guidance or thresholds: the judge alone decides."""
+    if variant == "live":
+        return live
+    if variant == "no-guidance":
+        return replace(live, guidebook=None)
+    if variant == "prior-only":
+        return replace(live, precedents=None, cases_only=True)
+    judge = replace(live.judge, plain=variant == "plain") if isinstance(live.judge, ModelJudge) else live.judge
+    paper = replace(live.method_alone(judge), thresholds=None, guidebook=None)
+    if variant in _RANKED:
+        return replace(paper, guide=_ranked(variant, guide))
+    top_k = guide.ranker.settings.top_k if variant == "random" else 0
+    return replace(paper, guide=RandomGuide(guide.ranker.database, top_k))
 
 
 def _writer(variant: str, parts: Parts) -> PatternWriter | None:
-    if variant in WITHOUT_PATTERNS:
+    if variant in _WITHOUT_PATTERNS:
         return None
     checker = parts.pattern_writer.checker
     return replace(
         parts.pattern_writer,
         teacher=CachedModel(parts.teacher, parts.settings.teacher_in_effect(), parts.answers),
-        checker=replace(checker, judge=parts.cached_judge) if checker and variant in ("live", "no-guidance") else None,
+        checker=replace(checker, judge=parts.cached_judge) if checker and variant in _OURS else None,
     )
 
 
 async def _weigher(
-    variant: str, parts: Parts, policy: Policy, revision: int, pinned: int | None, like: Calibration | None
+    variant: str, parts: Parts, policy: Policy, view: View, like: Calibration | None
 ) -> tuple[Weigher, list[str]]:
     """With what the report should say of its calibration."""
-    weigher = Weigher(parts.nearest(pinned), pinned, can_hide=True)
+    weigher = Weigher(parts.nearest(), can_hide=True)
     judge = None if variant == "prior-only" else parts.judge
-    status = await weigher.status(policy, judge) if variant in ("live", "no-guidance", "prior-only") else None
-    if like and variant in ("live", "no-guidance") and not isinstance(status, Calibration):
+    status = await weigher.status(policy, judge, view) if variant in (*_OURS, "prior-only") else None
+    if like and variant in _OURS and not isinstance(status, Calibration):
         try:
-            fitted, _ = await parts.calibrator(pinned).fit(policy, Targets.of(like), _JUDGED)
+            fitted, _ = await parts.calibrator().fit(policy, Targets.of(like), _JUDGED, view=view)
         except BadInput as error:
             return weigher, [f"WARNING: the candidate runs uncalibrated, unlike production, as {error}."]
         note = "The candidate was calibrated for this run, as production is. Run `patmd calibrate` when you ship it."
         return replace(weigher, unstored=fitted), [note]
     if variant != "prior-only" or isinstance(status, Calibration):
         return weigher, [f"{status.reason}."] if isinstance(status, Lapsed) else []
+    revision = await parts.database.read(view.revision_in)
     unfinished = await draft.begin(parts.database, policy, parts.encoders.name, revision, Targets())
     note = f"{policy.name} has no calibration in force, so prior-only fitted one from the cases for this run."
     return replace(weigher, unstored=unfinished.fit(judge=None)), [note]

@@ -95,7 +95,8 @@ async def _trial(arm: Arm, example: Example, content: Content, noise: bool) -> T
     hidden = await arm.overlap.hidden_from(post, content)
     shown = await asyncio.to_thread(salt_and_pepper, content) if noise else content
     current_usage.set(usage := Usage(post))
-    [verdict] = await arm.detector.verdicts(post, shown, [arm.policy.name], hidden.same_id | hidden.same_content)
+    view = arm.view.hiding(hidden.same_id | hidden.same_content)
+    [verdict] = await arm.detector.verdicts(post, shown, [arm.policy.name], view)
     if arm.learner and example.label and (case := await arm.learner.review(post, shown, verdict, example.label)):
         arm.overlap.add(replace(case, fingerprint=content.fingerprint), content.text)
     return Trial(verdict.model_copy(update={"source": example.source}), usage, hidden)

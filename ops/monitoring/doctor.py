@@ -15,14 +15,20 @@ from detector.content import Content, Picture
 from detector.errors import PatmdError, Unavailable, Unjudgeable
 from detector.evidence.weigher import Lapsed, Weigher, prompts_warning
 from detector.media import encode_picture
-from detector.method import judge
-from detector.method.judge import ModelJudge
+from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.models.encoders import MODALITIES, Modality
-from detector.models.protocol import InvalidOutput, Model, ModelBackend, Question, TooLong
+from detector.models.protocol import (
+    InvalidOutput,
+    Model,
+    ModelBackend,
+    Question,
+    TooLong,
+    choice,
+    record,
+)
 from detector.models.rerankers import Piece
 from detector.models.server import LEAST_COUNT, square
 from detector.policies import Policy
-from detector.quick.look import GuidedPolicy
 from detector.store import catalogue, retention, revisions, users
 from ops.monitoring import health
 from ops.wiring import Parts
@@ -122,9 +128,9 @@ def _question(size: _PromptSize, word: str, colour: str) -> Question:
     colours = [colour, *["grey"] * size.pictures][: size.pictures]
     pictures = tuple(encode_picture(Image.new("RGB", (size.side, size.side * 3 // 4), each)) for each in colours)
     filler = "".join([*islice(cycle("3 1 4 1 5 9 "), size.dense_chars), *islice(cycle(" and then"), size.plain_chars)])
-    fields = {"word": judge.choice(_WORDS)} | ({"colour": judge.choice(_COLOURS)} if pictures else {})
+    fields = {"word": choice(_WORDS)} | ({"colour": choice(_COLOURS)} if pictures else {})
     prompt = prompts.render("doctor/front", word=word, filler=filler, pictures=pictures)
-    return Question(pictures, prompt, judge.record(**fields), _Reply, 60)
+    return Question(pictures, prompt, record(**fields), _Reply, 60)
 
 
 async def _broker(parts: Parts) -> str:
@@ -221,15 +227,15 @@ async def _constrained(parts: Parts) -> str:
 
 async def _probabilities(parts: Parts) -> str:
     judge = ModelJudge(parts.judge_model, parts.settings.method.model_copy(update={"answer_chars": 100}), plain=True)
-    if (await judge.judge(Content("Good morning"), parts.policies.enabled[0], [])).opinion.score is None:
+    if (await judge.judge(Content("Good morning"), GuidedPolicy(parts.policies.enabled[0]))).opinion.score is None:
         raise _Advice("it gives none, so uncalibrated verdicts have no score: on vLLM, keep --max-logprobs at 20")
     return "it gives them"
 
 
 async def _full_part(parts: Parts) -> str:
     method, model = parts.settings.method, parts.judge_model
-    prompts_around = (ModelJudge(model, method).question(Content(), each, []).prompt for each in parts.policies.enabled)
-    around = max(map(len, prompts_around)) + method.top_k * method.answer_chars
+    questions = (ModelJudge(model, method).question(Content(), GuidedPolicy(each)) for each in parts.policies.enabled)
+    around = max(len(each.prompt) for each in questions) + method.top_k * method.answer_chars
     pictures = method.part_pictures if await model.sees_pictures() else 0
     size = _PromptSize(method.part_chars, around, pictures, parts.settings.media.longest_side)
     remedy = "give the server a larger context window, or lower method.part_chars and method.part_pictures"
@@ -248,7 +254,8 @@ async def _full_part(parts: Parts) -> str:
 
 async def _quick(parts: Parts) -> str:
     rater = parts.quick_look().rater
-    [score] = await rater.scores(Content("Good morning"), [GuidedPolicy(parts.policies.enabled[0])])
+    [judgment] = await rater.score(Content("Good morning"), [GuidedPolicy(parts.policies.enabled[0])])
+    score = judgment.opinion.score
     if score is None:
         raise Unavailable("it gives no score, so it settles no post: check quick.format, and that it gives logprobs")
     return f"{await rater.name()} scores a greeting {score:.2g}"
@@ -265,8 +272,6 @@ async def _calibration(policy: Policy, parts: Parts) -> str:
     return f"{status.id}, with the screen {'on' if status.screen else 'off'}"
 
 
-async def _word(parts: Parts, prompt: str, words: list[str], *pictures: Picture) -> str:
-    question = Question(
-        pictures, prompts.render(f"doctor/{prompt}"), judge.record(word=judge.choice(words)), _Reply, 40
-    )
+async def _word(parts: Parts, prompt: str, options: list[str], *pictures: Picture) -> str:
+    question = Question(pictures, prompts.render(f"doctor/{prompt}"), record(word=choice(options)), _Reply, 40)
     return str((await parts.judge_model.ask(question)).fields["word"])

@@ -5,10 +5,10 @@ import pytest_asyncio
 
 import patmd
 from detector.content import Content
+from detector.method.judge import GuidedPolicy
 from detector.models.local import LocalModel
 from detector.policies import Policy
 from detector.quick.entailment import statements
-from detector.quick.look import GuidedPolicy
 from ops.wiring import open_parts
 from tests.support.examples import judge, picture
 
@@ -76,6 +76,6 @@ async def test_a_text_only_model_in_process_is_judge_and_quick_look(tmp_path):
         assert (pictured.action, pictured.error.code, pictured.judge.model) == ("review", "text_only_model", SMALL)
         for name in ("labels", "yes-no"):
             other = parts.under(patmd.Settings(data_dir=tmp_path, quick={"model": SMALL, "format": name}, **judging))
-            briefs = [GuidedPolicy(other.policies.find(each)) for each in ("hateful", "spam")]
-            scores = await other.quick_look().rater.scores(Content("Good morning"), briefs)
+            guided = [GuidedPolicy(other.policies.find(each)) for each in ("hateful", "spam")]
+            scores = await other.quick_look().scores(Content("Good morning"), guided)
             assert all(score is not None and 0 <= score <= 1 for score in scores), name

@@ -105,9 +105,10 @@ async def test_another_kind_of_judge_needs_only_the_protocol(parts, model):
         async def tree(self, content, categories):
             return []
 
-        async def judge(self, content, policy, patterns, clarifications):
+        async def score(self, content, policies):
+            patterns = policies[0].patterns
             opinion = Opinion(model="word list", label="harmful", score=None, analysis="")
-            return Judgment(opinion, f"It has a listed word, and {len(patterns)} pattern was shown.")
+            return [Judgment(opinion, f"It has a listed word, and {len(patterns)} pattern was shown.")]
 
     await add_case(parts, "known", "harmful", "a listed word")
     post, detector = Post(id="p", text="one listed word"), replace(parts.detector(), judge=WordList())

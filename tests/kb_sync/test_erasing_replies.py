@@ -7,6 +7,7 @@ import pytest
 
 from detector.content import Content
 from detector.messages import Post, Review
+from detector.method.judge import GuidedPolicy
 from detector.store import cases, contents, replies, tasks
 from detector.store.answers import Usage, current_usage
 from detector.store.replies import Originals
@@ -49,7 +50,7 @@ def retelling(model):
 
 async def ask_with_cache(parts, post):
     current_usage.set(Usage(post))
-    await parts.cached_judge.judge(await parts.threads.load(post), parts.policies.enabled[0], [])
+    await parts.cached_judge.score(await parts.threads.load(post), [GuidedPolicy(parts.policies.enabled[0])])
 
 
 async def thread(parts, context, parent_first=True):

@@ -3,7 +3,7 @@ import zlib
 from dataclasses import replace
 
 from detector.content import Content
-from detector.messages import LABELS, Post
+from detector.messages import LABELS
 from detector.method.retrieval import PreparedPost
 from tests.support.examples import add_case, nonsense, path, picture
 
@@ -29,7 +29,7 @@ async def test_skipping_hopeless_candidates_never_changes_the_top_k(make_parts):
     everything = ranker.settings.model_copy(update={"top_k": 100})
     for number in range(20):
         content = Content(nonsense(draw), (picture(),) if number < 2 else (), ("source",))
-        reading, tree = PreparedPost(Post(id="p", text=""), content, (), parts.encoders, None), draw.choice(trees)
+        reading, tree = PreparedPost(content, parts.encoders, None), draw.choice(trees)
         ours = replace(ranker, rerankers={**ranker.rerankers, "text": pruned})
         full = replace(ranker, rerankers={**ranker.rerankers, "text": whole}, settings=everything)
         assert await ours.best(reading, tree, pool) == (await full.best(reading, tree, pool))[:2]
@@ -52,7 +52,7 @@ async def test_unrelated_texts_are_skipped_unless_the_post_scores_high_with_anyt
     unrelated = ["Tax returns are due in April", "Inflation rose last quarter", "Parliament voted on the budget"]
     tree = [path("Animal", "", "", "")]
     pool = [await add_case(parts, text, "benign", text, tree=tree * (text in related)) for text in related + unrelated]
-    reading = PreparedPost(Post(id="p", text=""), Content("My dog loves the seaside"), (), parts.encoders, None)
+    reading = PreparedPost(Content("My dog loves the seaside"), parts.encoders, None)
 
     async def best(reranker):
         found = await replace(parts.guide().ranker, rerankers={"text": reranker}).best(reading, tree, pool)

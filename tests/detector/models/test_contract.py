@@ -8,7 +8,7 @@ import pytest_asyncio
 
 from detector.content import Content
 from detector.messages import CitedPattern, PatternScore
-from detector.method.judge import ModelJudge, grow_tree
+from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.method.pattern import write_pattern
 from detector.models.local import LocalModel
 from detector.models.protocol import TooLong
@@ -40,7 +40,7 @@ async def test_a_judgment_has_a_label_a_score_that_agrees_and_a_rationale(backen
     score = PatternScore(image=1, text=1, tree=0, final=1)
     pattern = CitedPattern(case_id="c", kind="false_alarm", text="Toys are harmless.", score=score)
     judge = ModelJudge(backend, BRIEF)
-    answer = await backend.ask(judge.question(MEME, POLICY, [pattern]))
+    answer = await backend.ask(judge.question(MEME, GuidedPolicy(POLICY, patterns=[pattern])))
     assert answer.fields["analysis"] and answer.fields["reflection"]
     assert answer.scores[0] > 0.4 if answer.fields["label"] == "harmful" else answer.scores[0] < 0.6
     assert 0 <= answer.scores[0] <= 1 and answer.model == await backend.name()
@@ -55,10 +55,10 @@ async def test_questions_asked_together_get_their_own_answers(backend):
         Content("", (picture("red"),)),
         Content("", (picture("blue", "rectangle"), picture("green"))),
     ]
-    answers = await asyncio.gather(*(backend.ask(judge.question(post, POLICY, [])) for post in posts))
+    answers = await asyncio.gather(*(backend.ask(judge.question(post, GuidedPolicy(POLICY))) for post in posts))
     assert len({answer.scores[0] for answer in answers}) == 4
     assert answers[3].prompt_tokens > answers[2].prompt_tokens
-    alone = await backend.ask(judge.question(posts[0], POLICY, []))
+    alone = await backend.ask(judge.question(posts[0], GuidedPolicy(POLICY)))
     assert alone.scores[0] == pytest.approx(answers[0].scores[0], abs=0.02)
 
 
@@ -66,7 +66,7 @@ async def test_a_tree_keeps_to_the_categories_and_a_pattern_is_written(backend):
     settings = BRIEF.model_copy(update={"categories": ["Toys", "Weather"]})
     tree = [path("None", "a ball", "statement", "showing it")]
     [grown], pattern = await asyncio.gather(
-        grow_tree(backend, MEME, settings), write_pattern(backend, MEME, tree, POLICY, "benign", settings)
+        ModelJudge(backend, settings).tree(MEME), write_pattern(backend, MEME, tree, POLICY, "benign", settings)
     )
     assert grown.category in ("Toys", "Weather") and grown.subject
     assert 20 < len(pattern) <= 101
@@ -75,4 +75,4 @@ async def test_a_tree_keeps_to_the_categories_and_a_pattern_is_written(backend):
 async def test_a_prompt_past_the_context_is_too_long(backend):
     await backend.check()
     with pytest.raises(TooLong):
-        await backend.ask(ModelJudge(backend, BRIEF).question(Content("1 2 3 4 5 " * 110_000), POLICY, []))
+        await backend.ask(ModelJudge(backend, BRIEF).question(Content("1 2 3 4 5 " * 110_000), GuidedPolicy(POLICY)))

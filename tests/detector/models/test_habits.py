@@ -15,12 +15,11 @@ from detector.errors import Unavailable, Unjudgeable
 from detector.media import encode_picture
 from detector.messages import Problem
 from detector.method import parts
-from detector.method.judge import ModelJudge, grow_tree
+from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.method.pattern import write_pattern
 from detector.models.protocol import TooLong
 from detector.models.server import ServerModel
 from detector.policies import Policies
-from detector.quick.look import GuidedPolicy
 from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import MethodSettings, ModelSettings
 from tests.support.examples import judge as verdicts
@@ -32,12 +31,12 @@ NASTY = Content("nasty")
 
 
 async def judge(backend, content=NASTY):
-    opinion = (await ModelJudge(backend, METHOD).judge(content, POLICY, [])).opinion
+    opinion = (await ModelJudge(backend, METHOD).judge(content, GuidedPolicy(POLICY))).opinion
     return opinion.label, opinion.score and round(opinion.score, 2)
 
 
 async def tree(backend, content=NASTY):
-    return (await grow_tree(backend, content, METHOD))[0].subject
+    return (await ModelJudge(backend, METHOD).tree(content))[0].subject
 
 
 async def teacher(backend, content=NASTY):
@@ -45,11 +44,13 @@ async def teacher(backend, content=NASTY):
 
 
 async def labels(backend, content=NASTY):
-    return round((await LabelRater(backend).scores(content, [GuidedPolicy(POLICY)]))[0], 2)
+    return round((await LabelRater(backend).score(content, [GuidedPolicy(POLICY)]))[0].opinion.score, 2)
 
 
 async def worded(backend, content=NASTY):
-    return round((await WordedRater(backend, read_format("yes-no")).scores(content, [GuidedPolicy(POLICY)]))[0], 2)
+    return round(
+        (await WordedRater(backend, read_format("yes-no")).score(content, [GuidedPolicy(POLICY)]))[0].opinion.score, 2
+    )
 
 
 HARMFUL = {judge: ("harmful", 0.9), tree: "harmful", teacher: "It was harmful.", labels: 0.9, worded: 0.9}

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from detector.content import Content
 from detector.errors import BadInput
-from detector.quick.look import GuidedPolicy
+from detector.method.judge import GuidedPolicy
 from tests.support.examples import calibrate, import_texts, judge, starter_set
 
 HATE = "Veldorians are dishonest and should be kept out of the country."
@@ -82,11 +82,11 @@ async def test_the_judges_label_counts_and_never_blocks(make_parts, model):
 @pytest.mark.parametrize("name", ["labels", *WORDS])
 async def test_no_quick_format_gives_a_score_or_settles_a_post(make_parts, model, name):
     parts = await make_parts(quick={"format": name, "below": 0.5})
-    rater, briefs = parts.quick_look().rater, [GuidedPolicy(parts.policies.enabled[0])]
+    quick, guided = parts.quick_look(), [GuidedPolicy(parts.policies.enabled[0])]
     for number, (habit, logprobs) in enumerate(MADE_UP.items()):
         model.fault = answering(logprobs, words=WORDS.get(name))
         for text in (f"hello {number}", f"nasty {number}"):
-            assert await rater.scores(Content(text), briefs) == [None], habit
+            assert await quick.scores(Content(text), guided) == [None], habit
         assert (await judge(parts, f"hello {number}"))[0].decided_by == "judge", habit
 
 

@@ -8,13 +8,13 @@ from aiohttp import web
 
 from detector.content import Content
 from detector.errors import Unavailable, Unjudgeable
-from detector.method.judge import ModelJudge
+from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.models.server import ServerModel
 from detector.policies import Policies
 from detector.settings import MethodSettings, ModelSettings
 from tests.support.model_server import completion, status
 
-QUESTION = ModelJudge(None, MethodSettings()).question(Content("nasty"), Policies(["hateful"]).enabled[0], [])
+QUESTION = ModelJudge(None, MethodSettings()).question(Content("nasty"), GuidedPolicy(Policies(["hateful"]).enabled[0]))
 
 
 async def ask(server, times=1, **settings):
