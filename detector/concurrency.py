@@ -13,6 +13,8 @@ from cachetools import Cache
 
 from detector.errors import Unavailable
 
+In = TypeVar("In")
+Out = TypeVar("Out")
 Steps = AbstractContextManager[Callable[[], None]]
 
 # Set one of these variables before starting a task, and it hears of that task's work alone.
@@ -20,9 +22,6 @@ listener: ContextVar[Callable[[], None]] = ContextVar("listener", default=lambda
 """Hears of each model call that ends, so that a post which takes many isn't taken for stuck."""
 display: ContextVar[Callable[[str, int], Steps]] = ContextVar("display", default=lambda *_: nullcontext(lambda: None))
 """Shows a person how far a command has got."""
-In = TypeVar("In")
-Out = TypeVar("Out")
-
 step_aside: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar("step_aside", default=nullcontext)
 """Work enters it for a long wait, as on a slow host. Whoever limits the work in flight may then start other work."""
 

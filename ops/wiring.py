@@ -235,11 +235,8 @@ class Parts:
         if isinstance(model, Classifier):
             rater = EntailmentRater(model)
         else:
-            asked = (
-                CachedModel(model, settings.quick_in_effect(), self.answers)
-                if cached
-                else self._shared.recent_answers(model)
-            )
+            recent = self._shared.recent_answers(model)
+            asked = CachedModel(model, settings.quick_in_effect(), self.answers) if cached else recent
             name = settings.quick.format or "labels"
             rater = LabelRater(asked) if name.lower() == "labels" else WordedRater(asked, read_format(name))
         default_below = None if settings.judge.url else BELOW_WITH_NO_SERVER

@@ -20,7 +20,7 @@ Nearness = dict[Modality, float]
 """For each modality that a post has, its mean cosine with the cases nearest to it."""
 
 _NEAREST = 5
-_FEWEST = 20  # Posts of a kind, or in a script, from which the sample is taken to know it.
+_FEWEST_ALIKE = 20  # Posts of a kind, or in a script, from which the sample is taken to know it.
 # The shares of the sample itself that count as far from the cases, and as not typical. They were chosen on the training
 # splits of six text sets, by calibrating on one and probing with the others.
 _FAR, _NOT_TYPICAL = 0.06, 1 / 3
@@ -47,7 +47,7 @@ class Scope(_Frozen):
     @classmethod
     def of(cls, sample: Features, cases: Features, twins: Array) -> Self:
         """`twins` marks, for each post of the sample, the cases that are itself or its duplicates."""
-        found = nearness(sample, cases, twins)
+        found = {each: of_nearest(np.where(twins, -np.inf, sample.cosines(cases, each))) for each in MODALITIES}
         usable = {modality: values[np.isfinite(values)] for modality, values in found.items()}
         usable = {modality: values for modality, values in usable.items() if len(values)}
 
@@ -57,7 +57,7 @@ class Scope(_Frozen):
         lengths = [len(text) for text, pictured in zip(sample.texts, sample.has["image"], strict=True) if not pictured]
         return cls(
             kinds=_common([_kind(sample, row)] for row in range(len(sample))),
-            scripts=_common(map(scripts, sample.texts)),
+            scripts=_common(map(_scripts, sample.texts)),
             far_below=cuts(_FAR),
             typical_from=cuts(_NOT_TYPICAL),
             typical_length=float(np.quantile(lengths or [0], _NOT_TYPICAL)),
@@ -65,9 +65,10 @@ class Scope(_Frozen):
 
     def difference(self, post: Features, near: Nearness | None) -> str | None:
         """How the post is unlike the sample, if it is. With no `near`, its distance isn't looked at."""
-        if (kind := _kind(post, 0)) not in self.kinds:
+        kind = _kind(post, 0)
+        if kind not in self.kinds:
             return f"the sample had few or no posts with {kind}"
-        if foreign := sorted(scripts(post.texts[0]) - set(self.scripts)):
+        if foreign := sorted(_scripts(post.texts[0]) - set(self.scripts)):
             return f"the sample had few or no posts in {foreign[0].title()} letters"
         for modality, value in (near or {}).items():
             if value < self.far_below.get(modality, np.inf):
@@ -78,22 +79,6 @@ class Scope(_Frozen):
         """A stricter test, for the screen. A short text is near the cases of almost any forum."""
         long_enough = post.has["image"][0] or len(post.texts[0]) >= self.typical_length
         return bool(long_enough) and all(value >= self.typical_from.get(each, np.inf) for each, value in near.items())
-
-
-def nearness(posts: Features, cases: Features, twins: Array) -> dict[Modality, Array]:
-    """For each post, by modality. Minus infinity where it lacks the modality, or too few cases have it."""
-    return {modality: of_nearest(np.where(twins, -np.inf, posts.cosines(cases, modality))) for modality in MODALITIES}
-
-
-def of_nearest(cosines: Array) -> Array:
-    """The mean of the highest in each row."""
-    padded = np.pad(cosines, ((0, 0), (_NEAREST, 0)), constant_values=-np.inf)
-    return np.asarray(np.partition(padded, -_NEAREST, axis=1)[:, -_NEAREST:].mean(axis=1))
-
-
-def scripts(text: str) -> set[str]:
-    """A letter's Unicode name starts with its script or style: LATIN, CYRILLIC, CJK, FULLWIDTH, MATHEMATICAL."""
-    return {unicodedata.name(letter, "UNKNOWN").split()[0] for letter in set(text) if letter.isalpha()}
 
 
 class Weights(_Frozen):
@@ -179,6 +164,12 @@ class Calibration(_Frozen):
         return [name for name, value in now.items() if name != "prompts" and self.fitted_under.get(name) != value]
 
 
+def of_nearest(cosines: Array) -> Array:
+    """The mean of the highest in each row. Minus infinity where a row has too few cosines."""
+    padded = np.pad(cosines, ((0, 0), (_NEAREST, 0)), constant_values=-np.inf)
+    return np.asarray(np.partition(padded, -_NEAREST, axis=1)[:, -_NEAREST:].mean(axis=1))
+
+
 def conditions(policy: Policy, encoders: str, judge: str | None) -> dict[str, str]:
     """What a calibration depends on. With no judge, only what the cases' evidence depends on."""
     found = {"policy version": policy.version, "encoders": encoders, "arithmetic": prior.VERSION}
@@ -212,6 +203,11 @@ def taught(before: Any, harmful: Any, benign: Any) -> Any:
     return (before + for_harm) / (1 + for_harm + against)
 
 
+def _scripts(text: str) -> set[str]:
+    """A letter's Unicode name starts with its script or style: LATIN, CYRILLIC, CJK, FULLWIDTH, MATHEMATICAL."""
+    return {unicodedata.name(letter, "UNKNOWN").split()[0] for letter in set(text) if letter.isalpha()}
+
+
 def _kind(posts: Features, row: int) -> str:
     if not posts.has["image"][row]:
         return "text alone"
@@ -220,4 +216,4 @@ def _kind(posts: Features, row: int) -> str:
 
 def _common(of_each_post: Iterable[Iterable[str]]) -> list[str]:
     counts = Counter(name for names in of_each_post for name in names)
-    return sorted(name for name, count in counts.items() if count >= _FEWEST)
+    return sorted(name for name, count in counts.items() if count >= _FEWEST_ALIKE)

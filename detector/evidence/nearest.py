@@ -42,7 +42,8 @@ class Features:
         return len(self.texts)
 
     def take(self, places: Array) -> "Features":
-        vectors, has = ({name: each[places] for name, each in table.items()} for table in (self.vectors, self.has))
+        vectors = {modality: rows[places] for modality, rows in self.vectors.items()}
+        has = {modality: flags[places] for modality, flags in self.has.items()}
         return Features([self.texts[place] for place in places], vectors, has)
 
     def cosines(self, other: "Features", modality: Modality) -> Array:

@@ -24,7 +24,7 @@ _GREY_TESTS = ((0.5, 46), (0.8, 24))  # Blur and tolerance: for a sharp speck, a
 _LEGIBLE_SIDE = 384
 _COLOUR_SIZE, _COLOUR_TOLERANCE = (96, 96), 24  # Grey alone misses red text on green.
 _LONGEST_SIDE = 1400
-_FEW = 8  # With more candidates than this, the index picks the ones that are compared pixel by pixel.
+_MOST_COMPARED = 8  # With more candidates than this, the index picks the ones that are compared pixel by pixel.
 
 
 def leading(connection: Connection, policy: Policy, fingerprint: str | None, revision: int) -> Precedent | None:
@@ -53,7 +53,7 @@ def search(connection: Connection, policy: Policy, content: Content, view: View 
         return Search(None, revision, [])
     if same := _leading(connection, policy, content.fingerprint, view):
         return Search(same, revision, [])
-    candidates = precedents.removed_with_wording(connection, policy.name, content, revision, _FEW + 1)
+    candidates = precedents.removed_with_wording(connection, policy.name, content, revision, _MOST_COMPARED + 1)
     hold = None
     for case in candidates:
         theirs = contents.load(connection, case.content_hash)
@@ -76,7 +76,7 @@ class Precedents:
         if not content.pictures:
             return first.found
         found, revision, candidates = first.found, first.revision, first.candidates
-        if len(candidates) > _FEW:
+        if len(candidates) > _MOST_COMPARED:
             revision = await self.retriever.catch_up(prepared.view)
             pool = await self.retriever.pool(prepared, policy, revision)
             candidates = await read(precedents.removed_with_wording, policy.name, content, revision, len(pool), pool)

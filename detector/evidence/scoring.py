@@ -17,7 +17,7 @@ from detector.policies import Policy
 from detector.settings import ThresholdSettings
 
 _POLICY_ASKS = "the policy asks for that when they disagree"
-_NEAREST = 5
+_NEAREST = 5  # Cases that a rationale counts.
 _WORD = re.compile(r"[^\W\d_]{4,30}")  # Shorter words seldom tell anything.
 
 

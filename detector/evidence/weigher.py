@@ -147,7 +147,8 @@ class Weigher:
         if old and old.source == source:
             status, prior = old.status, old.prior
         else:
-            status, prior = self.unstored or await database.read(self._choose, policy, judge, source), None
+            status = self.unstored or await database.read(self._choose, policy, judge, source)
+            prior = None
             self._announce(policy, status, judge)
         if not isinstance(status, Calibration):
             return _Loaded(revision, source, status)
@@ -164,7 +165,7 @@ class Weigher:
         lapsed = None
         for body in calibrations.newest_first(connection, policy.name, source):
             if "id" not in body:
-                if body.get("turned_off", policy.version) == policy.version:
+                if body.get("turned_off", policy.version) == policy.version:  # With no version, it is for all.
                     break
                 continue
             fitted = Calibration.model_validate(body)

@@ -74,6 +74,8 @@ async def best_first(
         best = top(so_far, top_k)
         bar = best[-1].score.final if len(best) == top_k > 0 else 0.0
         hopes = {place: at_best(candidate, so_far) for place, candidate in waiting.items()}
-        if not (hopeful := sorted((place for place in hopes if hopes[place] >= bar), key=lambda each: -hopes[each])):
+        hopeful = sorted((place for place in hopes if hopes[place] >= bar), key=lambda place: -hopes[place])
+        if not hopeful:
             return best
-        so_far += await scored([waiting.pop(place) for place in hopeful[: max(2 * top_k, len(so_far) // 2, 1)]])
+        round_size = max(2 * top_k, len(so_far) // 2, 1)
+        so_far += await scored([waiting.pop(place) for place in hopeful[:round_size]])

@@ -71,12 +71,13 @@ async def ask_about_opening(
 def split(content: Content, chars: int, pictures: int) -> list[Content]:
     """Each part has at most so many characters of each kind of text, and so many pictures. Its other fields stay."""
     most_own = max(1, pictures // 2) if any(each.pictures for each in content.context) else pictures
+    most_in_context = max(1, pictures - min(most_own, len(content.pictures)))
     kinds: dict[str, Sequence[Any]] = {
         "text": _passages(content.text, chars),
         "speech": _passages(content.speech, chars),
         "lettering": _passages(content.lettering, chars),
         "pictures": [content.pictures[i : i + most_own] for i in range(0, len(content.pictures), most_own)] or [()],
-        "context": _contexts(content.context, chars, max(1, pictures - min(most_own, len(content.pictures)))),
+        "context": _contexts(content.context, chars, most_in_context),
     }
     # Whichever runs out first starts again, as a caption and its picture give each other their meaning.
     count = max(map(len, kinds.values()))

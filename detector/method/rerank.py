@@ -26,6 +26,17 @@ Candidates = dict[str, tuple[Content, Vectors]]
 _UNRANKED = PatternScore(image=0, text=0, tree=0, final=0)
 
 
+@dataclass(frozen=True)
+class Reminders:
+    revision: int
+    patterns: Sequence[CitedPattern] = ()
+    tree: Sequence[TreePath] = ()
+
+
+class Guide(Protocol):
+    async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders: ...
+
+
 def cite(case: Case, score: PatternScore = _UNRANKED) -> CitedPattern:
     return CitedPattern(case_id=case.id, kind=PATTERN_KINDS[case.label], text=case.pattern or "", score=score)
 
@@ -44,7 +55,8 @@ class Ranker:
         modalities = [modality for modality in self.rerankers if vectors.of(modality)]
         with_pictures = "image" in modalities and self.rerankers["image"].reads_items
         candidates = await self.database.read(_load, pool, self.encoders.name, with_pictures)
-        pool, cosine = [case for case in pool if case.id in candidates], await self._node_cosine(tree, pool)
+        cosine = await self._node_cosine(tree, pool)
+        pool = [case for case in pool if case.id in candidates]
         trees = {case.id: arithmetic.tree_score(tree, case.tree, cosine, self.settings) for case in pool}
         costly = [modality for modality in modalities if self.rerankers[modality].reads_items]
         cosines = {m: await _best_pairs(CosineReranker(), m, prepared, candidates) for m in modalities}
@@ -87,17 +99,6 @@ class Ranker:
         }
         vectors = await self.encoders.embed_nodes(nodes)
         return lambda ours, theirs: float(vectors[ours] @ vectors[theirs])
-
-
-@dataclass(frozen=True)
-class Reminders:
-    revision: int
-    patterns: Sequence[CitedPattern] = ()
-    tree: Sequence[TreePath] = ()
-
-
-class Guide(Protocol):
-    async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders: ...
 
 
 @dataclass(frozen=True)

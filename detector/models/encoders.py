@@ -11,7 +11,6 @@ from typing import Any, Literal, Protocol, get_args
 import numpy as np
 from cachetools import LRUCache
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import SecretStr
 
 from detector.concurrency import Batcher, SharedWork, together
@@ -19,8 +18,7 @@ from detector.content import Content, Picture
 from detector.errors import Unavailable
 from detector.jsontext import well_formed
 from detector.letters import folded
-from detector.media import encode_picture
-from detector.models.endpoint import Busy, Endpoint, Suspect, picture_part
+from detector.models.endpoint import Busy, Endpoint, Suspect, picture_part, square
 from detector.models.local import fast_dtype, loading
 from detector.telemetry import logger
 
@@ -34,7 +32,6 @@ Item = str | Picture
 # Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
 OPENING_CHARS = 4000
 
-_GREY = encode_picture(Image.new("RGB", (64, 64), "grey"))
 _UNKNOWN_TOKENS = {"<unk>", "[UNK]"}
 
 
@@ -202,7 +199,7 @@ class ServerEncoder:
         await self._endpoint.aclose()
 
     async def _vector(self, item: Item) -> Vector:
-        probe = "a" if isinstance(item, str) else _GREY
+        probe = "a" if isinstance(item, str) else square("grey")
         async with self._slots:
             reply = await self._endpoint.blame(lambda: self._embed(item), lambda: self._embed(probe))
         setting = self._endpoint.url_setting

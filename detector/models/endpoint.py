@@ -1,11 +1,13 @@
 """HTTP to a model server, telling a server that is down from a request that it can't serve."""
 
 import asyncio
+import io
 import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
@@ -171,6 +173,16 @@ class Endpoint:
     @property
     def _held_for(self) -> float:
         return max(0, self._not_before - time.monotonic())
+
+
+@cache
+def square(colour: str) -> Picture:
+    """A plain picture to try a model with."""
+    from PIL import Image
+
+    output = io.BytesIO()
+    Image.new("RGB", (224, 224), colour).save(output, "PNG")
+    return Picture(output.getvalue())
 
 
 def picture_part(picture: Picture) -> dict[str, Any]:

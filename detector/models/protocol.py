@@ -55,39 +55,6 @@ class Token:
         return sum(math.exp(min(logprob, 0)) for logprob in logprobs) <= _MOST_IN_ALL
 
 
-def record(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def words(longest: int, shortest: int = 1) -> Schema:
-    return {"type": "string", "minLength": shortest, "maxLength": longest}
-
-
-def choice(options: Sequence[str]) -> Schema:
-    return {"type": "string", "enum": list(options)}
-
-
-def token_limit(characters: int) -> int:
-    """Room for that much English in JSON. A retry gets more."""
-    return 40 + characters // 2
-
-
-def harm_score(tokens: Sequence[Token], choice: Choice = LABEL, skip: int = 0) -> float | None:
-    """Adds up every prefix of each label at the label's first position: `harm`, `har` and `h` all begin `harmful`.
-
-    The answer begins after `skip` characters of thinking. None if the label's position has no real probabilities.
-    """
-    output = "".join(token.text for token in tokens)
-    if not (opening := re.search(choice.after, output[skip:])):
-        return None
-    start, label_at = 0, skip + opening.end()
-    for token in tokens:
-        if start + len(token.text) > label_at:
-            return _share(token, output[start:label_at], choice) if token.is_measured else None
-        start += len(token.text)
-    return None
-
-
 class TooLong(Unjudgeable):
     """The prompt doesn't fit the model. A smaller part of the post may."""
 
@@ -191,6 +158,39 @@ class RecentAnswers(BackedByModel):
 
     async def ask(self, question: Question) -> Answer:
         return await self._answers.run((await self.name(), question.key), lambda: self.model.ask(question))
+
+
+def harm_score(tokens: Sequence[Token], choice: Choice = LABEL, skip: int = 0) -> float | None:
+    """Adds up every prefix of each label at the label's first position: `harm`, `har` and `h` all begin `harmful`.
+
+    The answer begins after `skip` characters of thinking. None if the label's position has no real probabilities.
+    """
+    output = "".join(token.text for token in tokens)
+    if not (opening := re.search(choice.after, output[skip:])):
+        return None
+    start, label_at = 0, skip + opening.end()
+    for token in tokens:
+        if start + len(token.text) > label_at:
+            return _share(token, output[start:label_at], choice) if token.is_measured else None
+        start += len(token.text)
+    return None
+
+
+def record(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def words(longest: int, shortest: int = 1) -> Schema:
+    return {"type": "string", "minLength": shortest, "maxLength": longest}
+
+
+def choice(options: Sequence[str]) -> Schema:
+    return {"type": "string", "enum": list(options)}
+
+
+def token_limit(characters: int) -> int:
+    """Room for that much English in JSON. A retry gets more."""
+    return 40 + characters // 2
 
 
 def _share(token: Token, lead: str, choice: Choice) -> float | None:

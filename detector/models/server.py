@@ -1,23 +1,21 @@
 """A model on vLLM or any other OpenAI-compatible server."""
 
 import asyncio
-import io
 import math
 import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
 from detector import prompts, telemetry
 from detector.concurrency import SharedWork
-from detector.content import Picture
 from detector.errors import Unavailable, Unjudgeable
 from detector.models.completion import Completion, StillThinking
-from detector.models.endpoint import Endpoint, Filtered, Suspect, picture_part
+from detector.models.endpoint import Endpoint, Filtered, Suspect, picture_part, square
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong, record
 from detector.settings import ModelSettings
 from detector.telemetry import logger
@@ -150,16 +148,6 @@ class TruncationGuard:
         except (Unavailable, Unjudgeable):
             return _SMALL_WINDOW
         return kept if kept >= LEAST_COUNT else math.inf
-
-
-@cache
-def square(colour: str) -> Picture:
-    """A plain picture to try a model with."""
-    from PIL import Image
-
-    output = io.BytesIO()
-    Image.new("RGB", (224, 224), colour).save(output, "PNG")
-    return Picture(output.getvalue())
 
 
 class ServerModel:

@@ -16,6 +16,7 @@ from detector.settings import Names, Section, ThresholdSettings, read_toml
 
 NAME = r"^[a-z0-9][a-z0-9_.-]{0,63}$"
 USUAL_SEVERITY = 2
+_BUILT_IN = Path(__file__).parent
 
 
 class Rule(Section):
@@ -76,9 +77,6 @@ def read_policy(path: Path) -> Policy:
         raise UsageError(f"can't read the policy file {path}: {error}") from None
 
 
-_BUILT_IN = Path(__file__).parent
-
-
 class Policies:
     """The enabled policies, and the built-in ones, which a post or review may ask for by name."""
 
@@ -122,15 +120,14 @@ class Policies:
     def names_for(self, asked: Sequence[str]) -> list[str]:
         """The policies for a post that asks for these. Up to ten unknown names are kept, each to get an error."""
         names = dict.fromkeys(name.strip().lower()[:100] for name in asked)
+        known = [name for name in names if name in self._known]
         unknown = [name for name in names if name not in self._known][:10]
-        return [name for name in names if name in self._known] + unknown or [policy.name for policy in self.enabled]
+        return known + unknown or [policy.name for policy in self.enabled]
 
     def categories(self, names: Sequence[str], usual: Sequence[str]) -> list[str]:
         """The top level of one harm tree that serves all those policies."""
-        listed = [
-            [*policy.categories, "None"] if policy.categories else usual
-            for policy in filter(None, map(self.find, names))
-        ]
+        known = filter(None, map(self.find, names))
+        listed = [[*policy.categories, "None"] if policy.categories else usual for policy in known]
         return list(dict.fromkeys(chain(*listed))) or list(usual)
 
     def describe_unknown(self, name: str) -> str:

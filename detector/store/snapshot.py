@@ -40,6 +40,9 @@ _LATER_COLUMNS: dict[str, dict[str, object]] = {
     "reviews": {"of_current_edit": True, "teaches": True},
 }
 """Those that earlier exports lack, with the values that they then have."""
+_Fields = dict[str, Any]
+Timeline = tuple[str, str, str]
+"""A post's verdicts in one ledger and under one policy, as those three names."""
 
 
 def head(connection: sa.Connection, ledger: bool) -> Head:
@@ -85,30 +88,6 @@ def rewind(connection: sa.Connection, revision: int) -> None:
     for table in (tables.calibrations, tables.approvals, tables.signatures):
         connection.execute(sa.delete(table).where(table.c.revision > revision))
     connection.execute(sa.delete(tables.reviews))
-
-
-def _encoded(value: Any) -> Any:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
-
-
-@cache
-def _columns(name: str) -> list[str]:
-    return [str(column.name) for column in TABLES[name].c]
-
-
-@cache
-def _decoders(name: str) -> dict[str, Callable[[Any], Any]]:
-    """For each of the table's columns whose JSON value isn't the stored one, what turns it into that."""
-    by_type: dict[type, Callable[[Any], Any]] = {
-        sa.LargeBinary: partial(base64.b64decode, validate=True),
-        UtcTime: datetime.fromisoformat,
-    }
-    return {str(column.name): by_type[type(column.type)] for column in TABLES[name].c if type(column.type) in by_type}
-
-
-_Fields = dict[str, Any]
-Timeline = tuple[str, str, str]
-"""A post's verdicts in one ledger and under one policy, as those three names."""
 
 
 @dataclass
@@ -165,10 +144,6 @@ def precedents_with_copies(connection: sa.Connection) -> list[tuple[str, str]]:
     copy = copy.where(verdict.policy == case.policy, verdict.post_id != case.post_id)
     query = sa.select(case.fingerprint, case.policy).distinct().where(as_of(None), case.precedent, copy)
     return [(row.fingerprint, row.policy) for row in connection.execute(query)]
-
-
-def _on(post_id: str, ledger: str, policy: str) -> Condition:
-    return sa.and_(verdict.post_id == post_id, verdict.ledger == ledger, verdict.policy == policy)
 
 
 class _Merger:
@@ -235,6 +210,29 @@ class _Merger:
                     row["seq"] += max(taken)
                     row["body"] = read_body(row["body"]).model_copy(update={"seq": row["seq"]}).to_json()
                 yield row
+
+
+def _encoded(value: Any) -> Any:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
+
+
+@cache
+def _columns(name: str) -> list[str]:
+    return [str(column.name) for column in TABLES[name].c]
+
+
+@cache
+def _decoders(name: str) -> dict[str, Callable[[Any], Any]]:
+    """For each of the table's columns whose JSON value isn't the stored one, what turns it into that."""
+    by_type: dict[type, Callable[[Any], Any]] = {
+        sa.LargeBinary: partial(base64.b64decode, validate=True),
+        UtcTime: datetime.fromisoformat,
+    }
+    return {str(column.name): by_type[type(column.type)] for column in TABLES[name].c if type(column.type) in by_type}
+
+
+def _on(post_id: str, ledger: str, policy: str) -> Condition:
+    return sa.and_(verdict.post_id == post_id, verdict.ledger == ledger, verdict.policy == policy)
 
 
 def _erase_again(connection: sa.Connection) -> scrub.Erased:

@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,9 @@ from detector.concurrency import with_progress
 from detector.content import Content
 from detector.errors import BadInput
 from detector.evidence.calibration import Calibration
-from detector.evidence.weigher import Weigher
+from detector.evidence.weigher import Weigher, uncompared
 from detector.holds import Hold
 from detector.media import MediaLoader
-from detector.messages import Opinion, Post
 from detector.method.parts import PICTURE_UNSEEN
 from detector.method.retrieval import LIVE, View
 from detector.pipeline import Detector
@@ -27,11 +26,13 @@ from detector.store.answers import Usage, current_usage
 from detector.store.database import Database
 from kb_sync.calibration import draft, targets
 from kb_sync.calibration.account import Account
-from kb_sync.calibration.rehearsal import Rehearsal
-from kb_sync.calibration.sample import MOST, Labelled
+from kb_sync.calibration.rehearsal import Observed, Rehearsal
+from kb_sync.calibration.sample import MOST_POSTS, Labelled, Pool
 from kb_sync.calibration.targets import Targets
 from kb_sync.cases.importer import CaseMaterial
 from kb_sync.files import Reject, Row
+
+_LOADED_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Calibrator:
 
     async def embed(self, rows: Sequence[Row], folder: Path | None) -> list[Labelled | Reject]:
         """Makes a sample of the rows."""
-        if len(rows) > MOST:
-            raise BadInput(f"the sample has {len(rows)} posts, and may have at most {MOST}: import the rest")
+        if len(rows) > MOST_POSTS:
+            raise BadInput(f"the sample has {len(rows)} posts, and may have at most {MOST_POSTS}: import the rest")
 
         async def labelled(row: Row) -> Labelled | Reject:
             assert row.label
@@ -56,7 +57,7 @@ class Calibrator:
             material = await CaseMaterial.of(content, self.database, self.detector.encoders)
             return Labelled(row.post, row.label, content.fingerprint, content.words, material.vectors, content=content)
 
-        return await with_progress("Embedding", labelled, rows, 32)
+        return await with_progress("Embedding", labelled, rows, _LOADED_AT_ONCE)
 
     async def calibrate(
         self,
@@ -99,15 +100,20 @@ class Calibrator:
         judge = await detector.judge.name()
 
         drafted = await draft.begin(self.database, policy, detector.encoders.name, revision, chosen, sample)
-        drafted = await drafted.read(detector.encoders, self._unseen)
-        drafted = await drafted.judged(drafted.to_judge(limit), partial(self._ask, policy, view), self.at_once)
-        rate, rater = partial(self._rate, policy, revision), ""
+        drafted = await drafted.observing("Reading", range(len(drafted.observed)), self._read, _LOADED_AT_ONCE)
+        judged = drafted.to_judge(limit)
+        drafted = await drafted.observing(
+            "Judging", judged, partial(self._ask, policy, view, drafted.pool), self.at_once
+        )
+        rater, rated = "", []
         usual_cut = await self.quick.cut_in_force(None)
         if chosen.quick:
-            rater = await self.quick.rater.name()
-            drafted = await drafted.rated(drafted.to_rate(limit), rate, self.at_once)
-        elif limit and usual_cut and usual_cut.below:  # A cut that isn't the calibration's bears on its figures too.
-            drafted = await drafted.rated(drafted.to_judge(limit), rate, self.at_once)
+            rater, rated = await self.quick.rater.name(), drafted.to_rate(limit)
+        elif usual_cut and usual_cut.below:  # A cut that isn't the calibration's bears on its figures too.
+            rated = judged
+        if rated:
+            rate = partial(self._rate, policy, revision)
+            drafted = await drafted.observing("Taking quick looks", rated, rate, self.at_once)
 
         fitted = await asyncio.to_thread(drafted.fit, judge, rater)
         rehearsal = Rehearsal(
@@ -129,21 +135,25 @@ class Calibrator:
         body = {"turned_off": policy.version}
         return await self.database.write(calibrations.put, policy.name, uuid.uuid4().hex, body)
 
-    async def _ask(self, policy: Policy, view: View, post: Post, content: Content, twins: set[str]) -> Opinion | None:
-        current_usage.set(Usage(post))
-        [verdict] = await self.detector.verdicts(post, content, [policy.name], view.hiding(twins))
-        return verdict.judge
+    async def _read(self, _: Labelled, content: Content, known: Observed) -> Observed:
+        """What of the post the cases can't be compared with, and what the judge couldn't see."""
+        unseen = list(content.unseen)
+        if content.all_pictures and not await self.detector.judge.sees_pictures():
+            unseen.append(PICTURE_UNSEEN)
+        left_out = await uncompared(content, self.detector.encoders)
+        return replace(known, uncompared=left_out, holds=tuple(map(Hold.of, unseen)))
 
-    async def _rate(self, policy: Policy, revision: int, post: Post, content: Content) -> float | None:
+    async def _ask(
+        self, policy: Policy, view: View, pool: Pool, each: Labelled, content: Content, known: Observed
+    ) -> Observed:
+        current_usage.set(Usage(each.post))
+        [verdict] = await self.detector.verdicts(each.post, content, [policy.name], view.hiding(pool.twins(each)))
+        return replace(known, asked=True, opinion=verdict.judge)
+
+    async def _rate(self, policy: Policy, revision: int, each: Labelled, content: Content, known: Observed) -> Observed:
         """Beside the other enabled policies, as a live post is."""
-        current_usage.set(Usage(post))
+        current_usage.set(Usage(each.post))
         enabled = self.detector.policies.enabled
         asked = enabled if policy in enabled else [policy]
-        guided = [await self.detector.guided(each, revision) for each in asked]
-        return (await self.quick.scores(content, guided))[asked.index(policy)]
-
-    async def _unseen(self, content: Content) -> list[Hold]:
-        problems = list(content.unseen)
-        if content.all_pictures and not await self.detector.judge.sees_pictures():
-            problems.append(PICTURE_UNSEEN)
-        return [Hold.of(problem) for problem in problems]
+        scores = await self.quick.scores(content, [await self.detector.guided(one, revision) for one in asked])
+        return replace(known, rated=True, rating=scores[asked.index(policy)])

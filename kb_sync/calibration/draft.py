@@ -9,16 +9,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logit
 
-from detector.concurrency import in_order, with_progress
+from detector.concurrency import with_progress
 from detector.content import Content
 from detector.errors import BadInput
-from detector.evidence import calibration, weigher
+from detector.evidence import calibration
 from detector.evidence.calibration import Calibration, PriorRecipe, QuickCut, Screen
 from detector.evidence.findings import Comparison, Evidence, gather
 from detector.evidence.nearest import is_near_harmful_correction
-from detector.holds import Hold
-from detector.messages import Opinion, Post
-from detector.models.encoders import Encoders
 from detector.policies import Policy
 from detector.store import contents
 from detector.store.database import Database
@@ -29,11 +26,9 @@ from kb_sync.calibration.targets import Targets
 
 _MOST_RATED = 1000
 _FEWEST_BENIGN_RATED = 20
-_READ_AT_ONCE = 32
-Ask = Callable[[Post, Content, set[str]], Awaitable[Opinion | None]]
-"""The judge's opinion of a post, with those cases hidden from it."""
-Rate = Callable[[Post, Content], Awaitable[float | None]]
-"""The quick look's score."""
+
+Observe = Callable[[Labelled, Content, Observed], Awaitable[Observed]]
+"""Given a post of the sample, its content and what is known of it, it finds out more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,18 +55,18 @@ class Draft:
     def folds(self) -> list[weights.Fold]:
         return weights.folds(self.table, weighs_judge=bool(weights.with_judge(self.table).judge))
 
-    async def read(self, encoders: Encoders, unseen: Callable[[Content], Awaitable[Sequence[Hold]]]) -> "Draft":
-        """Notes what of each post the cases can't be compared with, and what the judge couldn't see."""
+    async def observing(self, heading: str, rows: Sequence[int], observe: Observe, at_once: int) -> "Draft":
+        """With what `observe` adds to each of those rows. A case that was erased meanwhile is passed over."""
 
-        async def observe(row: int) -> Observed:
-            content = await self._content(row)
-            if content is None:
-                return self.observed[row]
-            uncompared = await weigher.uncompared(content, encoders)
-            return replace(self.observed[row], uncompared=uncompared, holds=tuple(await unseen(content)))
+        async def of_row(row: int) -> Observed:
+            each, known = self._labelled(row), self.observed[row]
+            content = each.content
+            if each.case and not content:
+                content = await self.database.read(contents.load, each.case.content_hash)
+            return await observe(each, content, known) if content else known
 
-        rows = range(len(self.observed))
-        return replace(self, observed=[each async for each in in_order(observe, rows, _READ_AT_ONCE)])
+        found = dict(zip(rows, await with_progress(heading, of_row, rows, at_once), strict=True))
+        return replace(self, observed=[found.get(row, each) for row, each in enumerate(self.observed)])
 
     def to_judge(self, limit: int) -> list[int]:
         """Rows, as many of one label as of the other while both last."""
@@ -87,28 +82,9 @@ class Draft:
         benign_rows = [row for row in order if not harmful[row]][:_FEWEST_BENIGN_RATED]
         return sorted({*order[:limit], *harmful_rows, *benign_rows})
 
-    async def judged(self, rows: Sequence[int], ask: Ask, width: int) -> "Draft":
-        async def observe(row: int) -> Observed:
-            content = await self._content(row)
-            if content is None:
-                return self.observed[row]
-            opinion = await ask(self._labelled(row).post, content, self.pool.twins(self.pool.sample[row]))
-            return replace(self.observed[row], asked=True, opinion=opinion)
-
-        return self._with(rows, await with_progress("Judging", observe, rows, width))
-
-    async def rated(self, rows: Sequence[int], rate: Rate, width: int) -> "Draft":
-        async def observe(row: int) -> Observed:
-            content = await self._content(row)
-            rating = await rate(self._labelled(row).post, content) if content else None
-            return replace(self.observed[row], rated=True, rating=rating)
-
-        return self._with(rows, await with_progress("Taking quick looks", observe, rows, width))
-
     def fit(self, judge: str | None, rater: str = "") -> Calibration:
         """All but a review budget. Uses the CPU for long: call it off the event loop."""
         table, recipe = self.table, self.held.recipe
-        members = (self.pool.everything[place].case for place in self.pool.cases[recipe.cases])
         share_of_harm = table.harmful.mean()
         return Calibration(
             id=uuid.uuid4().hex[:12],
@@ -116,7 +92,7 @@ class Draft:
             fitted_under=calibration.conditions(self.policy, self.encoders, judge),
             fitted_at_revision=self.revision,
             prior=PriorRecipe(
-                case_ids=[case.id for case in members if case],
+                case_ids=[case.id for case in self.pool.cases_at(self.pool.cases[recipe.cases])],
                 words=recipe.words,
                 centre=recipe.centre,
                 ridge=recipe.ridge,
@@ -137,7 +113,7 @@ class Draft:
     def evidence(self, fitted: Calibration, top_n: int) -> list[Evidence]:
         """On each post, as if neither it nor its duplicates were cases. Call it off the event loop."""
         pool = self.pool
-        stored = [case for place in pool.cases if (case := pool.everything[place].case)]
+        stored = pool.cases_at(pool.cases)
         has_harmful_corrections = any(case.review_id and case.label == "harmful" for case in stored)
         posts = pool.rows.take(pool.sample)
         nearest = sample.neighbours(pool.rows.take(pool.cases), stored, posts, fitted.floors, top_n)
@@ -188,19 +164,7 @@ class Draft:
         return [each.case.id for each in benign if each.case and each.fingerprint in fingerprints]
 
     def _labelled(self, row: int) -> Labelled:
-        found: Labelled = self.pool.everything[self.pool.sample[row]]
-        return found
-
-    async def _content(self, row: int) -> Content | None:
-        """None for a case that was erased meanwhile."""
-        each = self._labelled(row)
-        if each.content or not each.case:
-            return each.content
-        return await self.database.read(contents.load, each.case.content_hash)
-
-    def _with(self, rows: Sequence[int], found: Sequence[Observed]) -> "Draft":
-        by_row = dict(zip(rows, found, strict=True))
-        return replace(self, observed=[by_row.get(row, each) for row, each in enumerate(self.observed)])
+        return self.pool.everything[int(self.pool.sample[row])]
 
 
 async def begin(
@@ -218,7 +182,8 @@ async def begin(
     rows = pool.rows.take(pool.sample)
     harmful = int(rows.harmful.sum())
     for step, flag, most_lost in (("a screen", "--screen", targets.screen), ("a quick look", "--quick", targets.quick)):
-        if most_lost and (needed := rehearsal.needed_for_screen(most_lost)) > harmful:
+        needed = rehearsal.needed_for_screen(most_lost) if most_lost else 0
+        if needed > harmful:
             raise BadInput(
                 f"{step} that loses at most {most_lost:.1%} takes at least {needed} harmful examples to prove, "
                 f"and there are {harmful}: add {needed - harmful} more, or give {flag} a larger loss, or 0 for none"

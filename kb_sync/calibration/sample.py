@@ -24,15 +24,26 @@ from detector.store.database import Connection
 
 # The share of letter triples that two texts have in common, and the pictures' cosine. The first level also joins
 # posts that fill one template with different names, on which a fit would otherwise look perfect.
-_LEVELS = ((0.55, 0.97), (0.7, 0.99), (0.85, 0.999))
-_LARGEST_SHARE = 0.1
-_ROWS_AT_ONCE = 1000
+_LIKENESS_LEVELS = ((0.55, 0.97), (0.7, 0.99), (0.85, 0.999))
+_LARGEST_GROUP_SHARE = 0.1
 # Clean labels want a small ridge, noisy ones a large. Words help on memes, and mislead where posts differ by a "not".
 _RIDGES = (6.0, 2.0, 0.2, 0.02)
 _BLOCK = 500  # Posts whose cosines with all the cases are held at once.
-MOST = 6000
+MOST_POSTS = 6000
 """Cases in the prior, and posts in the sample. Fitting takes time with the cube of it."""
 FEWEST_OF_A_LABEL = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    post: Post
+    label: Label
+    fingerprint: str
+    text: str
+    vectors: Vectors
+    case: Case | None = None
+    content: Content | None = None
+    """For a file's post. A case's is in the store."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +56,23 @@ class Rows:
 
     def take(self, places: Array) -> "Rows":
         return Rows(self.posts.take(places), self.harmful[places], self.groups[places], self.random[places])
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    everything: list[Labelled]
+    rows: Rows
+    cases: Array
+    sample: Array
+    """Like `cases`, places in `everything`."""
+
+    def cases_at(self, places: Array) -> list[Case]:
+        return [case for place in places if (case := self.everything[place].case)]
+
+    def twins(self, post: Labelled) -> set[str]:
+        """The ids of the cases that would give that post's label away."""
+        group = self.rows.groups[self.everything.index(post)]
+        return {case.id for case in self.cases_at(np.flatnonzero(self.rows.groups == group))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +94,35 @@ class HeldOut:
     prior: Array
     nearest: Array
     scope: Scope
+
+
+def stored(connection: Connection, policy: str, revision: int, encoders: str) -> tuple[list[Labelled], list[Labelled]]:
+    """The cases for the prior, and those that are a random sample."""
+    chosen = [cases.first_ids(connection, policy, revision, MOST_POSTS, random_only) for random_only in (False, True)]
+    found = cases.with_ids(connection, {*chosen[0], *chosen[1]}, revision)
+    by_id = {}
+    for case, (text, vectors) in nearest.stored_posts(connection, found, encoders).items():
+        post = Post(id=case.post_id, text="", author=case.author)
+        by_id[case.id] = Labelled(post, case.label, str(case.fingerprint), text, vectors, case)
+    members, sample = ([by_id[each] for each in listed if each in by_id] for listed in chosen)
+    return members, sample
+
+
+def pool(members: Sequence[Labelled], sample: Sequence[Labelled], origin: str) -> Pool:
+    """Call it off the event loop. Raises BadInput if the sample, which `origin` describes, is too small."""
+    places = {each: place for place, each in enumerate(dict.fromkeys([*members, *sample]))}
+    _require({label: sum(each.label == label for each in sample) for label in LABELS}, origin, "posts")
+    posts = Features.of([(each.text, each.vectors) for each in places])
+    identities = [(f"post {each.post.id}", each.fingerprint) for each in places]
+    rows = Rows(
+        posts,
+        np.array([each.label == "harmful" for each in places]),
+        _groups(posts, identities),
+        np.array([not each.case or bool(each.case.imported_label or each.case.audited) for each in places]),
+    )
+    distinct = {(each.fingerprint, each.label) for each in sample}
+    _require({label: sum(said == label for _, said in distinct) for label in LABELS}, origin, "distinct posts")
+    return Pool(list(places), rows, *(np.array([places[each] for each in some], int) for some in (members, sample)))
 
 
 def hold_out(cases: Rows, sample: Rows) -> HeldOut:
@@ -112,61 +169,6 @@ def neighbours(
             ]
 
 
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    post: Post
-    label: Label
-    fingerprint: str
-    text: str
-    vectors: Vectors
-    case: Case | None = None
-    content: Content | None = None
-    """For a file's post. A case's is in the store."""
-
-
-@dataclass(frozen=True, eq=False)
-class Pool:
-    everything: list[Labelled]
-    rows: Rows
-    cases: Array
-    sample: Array
-    """Like `cases`, places in `everything`."""
-
-    def twins(self, place: int) -> set[str]:
-        """The ids of the cases that would give that post's label away."""
-        same = (self.everything[each] for each in np.flatnonzero(self.rows.groups == self.rows.groups[place]))
-        return {each.case.id for each in same if each.case}
-
-
-def stored(connection: Connection, policy: str, revision: int, encoders: str) -> tuple[list[Labelled], list[Labelled]]:
-    """The cases for the prior, and those that are a random sample."""
-    chosen = [cases.first_ids(connection, policy, revision, MOST, random_only) for random_only in (False, True)]
-    found = cases.with_ids(connection, {*chosen[0], *chosen[1]}, revision)
-    by_id = {}
-    for case, (text, vectors) in nearest.stored_posts(connection, found, encoders).items():
-        post = Post(id=case.post_id, text="", author=case.author)
-        by_id[case.id] = Labelled(post, case.label, str(case.fingerprint), text, vectors, case)
-    members, sample = ([by_id[each] for each in listed if each in by_id] for listed in chosen)
-    return members, sample
-
-
-def pool(members: Sequence[Labelled], sample: Sequence[Labelled], origin: str) -> Pool:
-    """Call it off the event loop. Raises BadInput if the sample, which `origin` describes, is too small."""
-    places = {each: place for place, each in enumerate(dict.fromkeys([*members, *sample]))}
-    _require({label: sum(each.label == label for each in sample) for label in LABELS}, origin, "posts")
-    posts = Features.of([(each.text, each.vectors) for each in places])
-    identities = [(f"post {each.post.id}", each.fingerprint) for each in places]
-    rows = Rows(
-        posts,
-        np.array([each.label == "harmful" for each in places]),
-        _groups(posts, identities),
-        np.array([not each.case or bool(each.case.imported_label or each.case.audited) for each in places]),
-    )
-    distinct = {(each.fingerprint, each.label) for each in sample}
-    _require({label: sum(said == label for _, said in distinct) for label in LABELS}, origin, "distinct posts")
-    return Pool(list(places), rows, *(np.array([places[each] for each in some], int) for some in (members, sample)))
-
-
 def _groups(posts: Features, identities: Sequence[Sequence[str]]) -> Array:
     """A group number for each post. Posts that share one of their `identities`, such as an id, are always together.
 
@@ -176,9 +178,9 @@ def _groups(posts: Features, identities: Sequence[Sequence[str]]) -> Array:
     pairs = np.array([(i, firsts.setdefault(key, i)) for i, keys in enumerate(identities) for key in keys]).T
     certain = sparse.coo_array((np.ones(pairs.shape[1], bool), pairs), shape=(len(posts),) * 2).tocsr()
     levels = _likeness_levels(posts)
-    for level in range(len(_LEVELS)):
+    for level in range(len(_LIKENESS_LEVELS)):
         found: Array = sparse.csgraph.connected_components(certain + (levels > level), directed=False)[1]
-        if np.bincount(found).max() <= max(_LARGEST_SHARE * len(posts), 2):
+        if np.bincount(found).max() <= max(_LARGEST_GROUP_SHARE * len(posts), 2):
             return found
     return np.asarray(sparse.csgraph.connected_components(certain, directed=False)[1])
 
@@ -190,12 +192,12 @@ def _likeness_levels(posts: Features) -> Any:
         counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True, dtype=np.float32)
         triples = sparse.csr_array(counter.fit_transform(posts.texts))
     sizes, blocks = triples.sum(axis=1), []
-    for start in range(0, len(posts), _ROWS_AT_ONCE):
-        rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(posts)))
+    for start in range(0, len(posts), _BLOCK):
+        rows = np.arange(start, min(start + _BLOCK, len(posts)))
         common = (triples[rows] @ triples.T).toarray()
         overlap = common / np.maximum(sizes[rows, None] + sizes - common, 1)
         cosines = posts.take(rows).cosines(posts, "image")
-        passed = [(overlap > text) | (cosines > image) for text, image in _LEVELS]
+        passed = [(overlap > text) | (cosines > image) for text, image in _LIKENESS_LEVELS]
         blocks.append(sparse.csr_array(np.sum(passed, axis=0, dtype=np.int8)))
     return sparse.vstack(blocks).tocsr()
 

@@ -55,7 +55,8 @@ class PatternChecker:
         async with aclosing(prepared):
             neighbours = await self.nearest.find(prepared, policy)
         near = [each.case for each in neighbours if each.closeness >= _NEARBY]
-        return [each for label in LABELS for each in [c for c in near if c.label == label][: self.settings.cases]]
+        by_label = ([each for each in near if each.label == label] for label in LABELS)
+        return [each for some in by_label for each in some[: self.settings.cases]]
 
     async def _try(self, case: Case, other: Case, policy: Policy) -> tuple[bool, bool] | None:
         """Whether the judge is right about the other case without the pattern, and with it."""

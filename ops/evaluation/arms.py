@@ -8,6 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import get_origin
 
+from cachetools import LRUCache
+
+from detector.concurrency import SharedWork
 from detector.errors import BadInput, UsageError
 from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Lapsed, Weigher
@@ -47,17 +50,16 @@ class RandomGuide:
 
     database: Database
     top_k: int
-    _states: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
+    _states: SharedWork[list[tuple[str, int]]] = field(default_factory=lambda: SharedWork(LRUCache(1)))
 
     async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders:
         revision = await self.database.read(prepared.view.revision_in)
         if not self.top_k:
             return Reminders(revision)
-        if revision not in self._states:
-            states = await self.database.read(cases.guiding_states, policy.name, revision)
-            self._states.clear()
-            self._states[revision] = states
-        allowed = [state for case_id, state in self._states[revision] if case_id not in prepared.view.hidden]
+        states = await self._states.run(
+            revision, lambda: self.database.read(cases.guiding_states, policy.name, revision)
+        )
+        allowed = [state for case_id, state in states if case_id not in prepared.view.hidden]
         drawn = random.Random(prepared.content.hash).sample(allowed, min(self.top_k, len(allowed)))
         found = sorted(await self.database.read(cases.active, drawn, revision), key=lambda case: case.id)
         return Reminders(revision, [cite(case) for case in found])
@@ -111,7 +113,9 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
     """`kb` is a revision, or the time before which to take it, or None for the current one."""
     if unknown := [name for name in plan.variants if name not in VARIANTS]:
         raise UsageError(f"unknown variant {unknown[0]!r}: use {', '.join(VARIANTS)}")
-    configurations = [("", plan.config), *([(f"@{plan.against.stem}", plan.against)] if plan.against else [])]
+    configurations = [("", plan.config)]
+    if plan.against:
+        configurations.append((f"@{plan.against.stem}", plan.against))
     arms: list[Arm] = []
     chosen: dict[Database, int] = {}  # Arms on one store get one revision, however it changes meanwhile.
     for (side, file), (suffix, assignments) in product(configurations, sweep(plan.assignments)):
@@ -128,9 +132,10 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
             # A candidate is calibrated if production is, as it would be before it went live.
             like = await _production(base, plan.policy, revision) if side or assignments else None
             arm = await _arm(f"{variant}{suffix}{side}", variant, own, policy, revision, plan.learn, like)
+            if isinstance(kb, datetime) and not arm.overlap.cases:
+                later_cases = await parts.database.read(cases.page, policy.name, None, 0)
+                arm.notes.extend([_NO_CASES] if later_cases else [])
             arms.append(replace(arm, threads=base.threads_with(parts.media)))  # Parents are in production's ledger.
-            if isinstance(kb, datetime) and not arms[-1].overlap.cases and await _has_cases(parts, policy):
-                arms[-1].notes.append(_NO_CASES)
     return arms
 
 
@@ -161,10 +166,6 @@ async def _production(base: Parts, policy: str | None, revision: int) -> Calibra
     own = base.policies.find(policy or "") or base.policies.one(policy)
     status = await Weigher(base.nearest()).status(own, base.judge, View(revision))
     return status if isinstance(status, Calibration) else None
-
-
-async def _has_cases(parts: Parts, policy: Policy) -> bool:
-    return bool(await parts.database.read(cases.page, policy.name, None, 0))
 
 
 async def _revision(parts: Parts, kb: int | datetime | None) -> int:

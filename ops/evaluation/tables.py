@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from detector.jsontext import printable
-from ops.evaluation.pictures import plots
+from ops.evaluation.plots import plots
 from ops.evaluation.tally import RECORDED, Flip
 
 Report = dict[str, Any]

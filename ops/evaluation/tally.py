@@ -1,5 +1,6 @@
 """Gathering a run's results into its report. Of each verdict it keeps a few numbers, and only so many flips whole."""
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,16 +9,13 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from detector.content import Picture
+from detector.evidence.nearest import Array
 from detector.messages import LABELS, Action, Label, Verdict
 from kb_sync.calibration.rehearsal import THRESHOLDS, calibration_error, reliability
 from ops.evaluation.arms import Arm
 from ops.evaluation.engine import Result, Trial
-from ops.evaluation.pictures import thumbnail
-
-Array = NDArray[Any]
 
 FIGURES = ("accuracy", "macro_f1", "auroc", "precision", "recall")
 RESAMPLES = 2000
@@ -152,7 +150,7 @@ class Tally:
         differing = {name: v for name, v in others if (v.label, v.action) != (baseline.label, baseline.action)}
         self._posts["flipped"] += bool(differing)
         if differing and len(self.flips) < MOST_FLIPS:
-            pictures = [thumbnail(picture) for picture in result.content.pictures[:4]]
+            pictures = [_thumbnail(picture) for picture in result.content.pictures[:4]]
             shown = {first: baseline, **differing}
             self.flips.append(Flip(example.post.id, result.content.text[:4000], pictures, example.label, shown))
 
@@ -250,3 +248,10 @@ class Tally:
             "broken": int((was & ~now).sum()),
             **difference(new, old),
         }
+
+
+def _thumbnail(picture: Picture) -> Picture:
+    image, output = picture.open(), io.BytesIO()
+    image.thumbnail((360, 360))
+    image.save(output, "JPEG", quality=75)
+    return Picture(output.getvalue())

@@ -1,7 +1,7 @@
 """`patmd doctor`: tries each dependency for real, and says how to mend what fails."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, islice
@@ -17,17 +17,10 @@ from detector.evidence.weigher import Lapsed, Weigher, prompts_warning
 from detector.media import encode_picture
 from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.models.encoders import MODALITIES, Modality
-from detector.models.protocol import (
-    InvalidOutput,
-    Model,
-    ModelBackend,
-    Question,
-    TooLong,
-    choice,
-    record,
-)
+from detector.models.endpoint import square
+from detector.models.protocol import InvalidOutput, Model, ModelBackend, Question, TooLong, choice, record
 from detector.models.rerankers import Piece
-from detector.models.server import LEAST_COUNT, square
+from detector.models.server import LEAST_COUNT
 from detector.policies import Policy
 from detector.store import catalogue, retention, revisions, users
 from ops.monitoring import health
@@ -38,7 +31,7 @@ from stream import clients
 _WORDS = ("apple", "lantern", "meadow", "harbour", "pencil", "violin", "thunder", "walnut")
 _COLOURS = ("grey", "red", "green", "blue", "yellow")
 _TRIALS = (("lantern", "red"), ("violin", "blue"))
-_SECONDS = 600  # A model's first use downloads it.
+_CHECK_SECONDS = 600  # A model's first use downloads it.
 
 
 @dataclass(frozen=True)
@@ -75,62 +68,49 @@ class _Advice(PatmdError):
 
 
 async def examine(parts: Parts) -> AsyncIterator[Finding]:
-    rerankers = [each for each in MODALITIES if getattr(parts.settings.rerank, each).model_fields_set]
-    checks: list[tuple[str, str | None, Callable[[Parts], Awaitable[str | None]]]] = [
-        ("broker", None, _broker),
-        ("topics", "broker", _topics),
-        ("store", None, _store),
-        ("disk", "store", health.disk),
-        ("access", "store", _access),
-        ("ledgers", "store", _ledgers),
-        ("encoders", None, _encoders),
-        *((f"{each} reranker", "encoders", partial(_reranker, each)) for each in rerankers),
-        ("index", "store", _index),
-        ("model", None, partial(_model, parts.judge_model)),
-        ("model: images", "model", _images),
-        ("model: constrained output", "model", _constrained),
-        ("model: probabilities", "model", _probabilities),
-        *([("model: full-size part", "model", _full_part)] if parts.settings.judge.url else []),
-        *([("teacher", None, partial(_model, parts.teacher))] if parts.teacher is not parts.judge_model else []),
-        *([("quick look", None, _quick)] if parts.settings.quick.model_fields_set else []),
-        *((f"calibration: {each.name}", "store", partial(_calibration, each)) for each in parts.policies.enabled),
-    ]
     failed = set()
-    for name, needs, check in checks:
+    for name, needs, check in _checks(parts):
         if needs in failed:
             yield Finding(name, "skipped", f"mend the {needs} first")
             continue
         try:
-            if said := await asyncio.wait_for(check(parts), _SECONDS):  # Some checks speak only of trouble.
+            if said := await asyncio.wait_for(check(parts), _CHECK_SECONDS):  # Some checks speak only of trouble.
                 yield Finding(name, "ok", said)
         except _Advice as advice:
             yield Finding(name, "warning", str(advice))
         except (PatmdError, OSError) as error:
             failed.add(name)
-            yield Finding(name, "failed", str(error) or f"no answer in {_SECONDS} s: see that it runs and isn't busy")
+            yield Finding(
+                name, "failed", str(error) or f"no answer in {_CHECK_SECONDS} s: see that it runs and isn't busy"
+            )
 
 
-async def _read_front(model: Model, size: _PromptSize) -> _Recall:
-    """Asks for a word and a colour that stand first in a prompt of that size. Raises TooLong or Unavailable."""
-    tokens = None
-    for word, colour in _TRIALS:
-        try:
-            answer = await model.ask(_question(size, word, colour))
-        except InvalidOutput:
-            return _Recall(False, tokens)
-        tokens = answer.prompt_tokens if answer.prompt_tokens >= LEAST_COUNT else None
-        if answer.fields["word"] != word or (size.pictures and answer.fields["colour"] != colour):
-            return _Recall(False, tokens)
-    return _Recall(True, tokens)
-
-
-def _question(size: _PromptSize, word: str, colour: str) -> Question:
-    colours = [colour, *["grey"] * size.pictures][: size.pictures]
-    pictures = tuple(encode_picture(Image.new("RGB", (size.side, size.side * 3 // 4), each)) for each in colours)
-    filler = "".join([*islice(cycle("3 1 4 1 5 9 "), size.dense_chars), *islice(cycle(" and then"), size.plain_chars)])
-    fields = {"word": choice(_WORDS)} | ({"colour": choice(_COLOURS)} if pictures else {})
-    prompt = prompts.render("doctor/front", word=word, filler=filler, pictures=pictures)
-    return Question(pictures, prompt, record(**fields), _Reply, 60)
+def _checks(parts: Parts) -> Iterator[tuple[str, str | None, Callable[[Parts], Awaitable[str | None]]]]:
+    """Each check's name, the check that has to pass before it, and its function."""
+    settings = parts.settings
+    yield "broker", None, _broker
+    yield "topics", "broker", _topics
+    yield "store", None, _store
+    yield "disk", "store", health.disk
+    yield "access", "store", _access
+    yield "ledgers", "store", _ledgers
+    yield "encoders", None, _encoders
+    for modality in MODALITIES:
+        if getattr(settings.rerank, modality).model_fields_set:
+            yield f"{modality} reranker", "encoders", partial(_reranker, modality)
+    yield "index", "store", _index
+    yield "model", None, partial(_model, parts.judge_model)
+    yield "model: images", "model", _images
+    yield "model: constrained output", "model", _constrained
+    yield "model: probabilities", "model", _probabilities
+    if settings.judge.url:
+        yield "model: full-size part", "model", _full_part
+    if parts.teacher is not parts.judge_model:
+        yield "teacher", None, partial(_model, parts.teacher)
+    if settings.quick.model_fields_set:
+        yield "quick look", None, _quick
+    for policy in parts.policies.enabled:
+        yield f"calibration: {policy.name}", "store", partial(_calibration, policy)
 
 
 async def _broker(parts: Parts) -> str:
@@ -270,6 +250,29 @@ async def _calibration(policy: Policy, parts: Parts) -> str:
     if status is None:
         raise _Advice("none, so the judge alone decides: import a labelled sample and run `patmd calibrate`")
     return f"{status.id}, with the screen {'on' if status.screen else 'off'}"
+
+
+async def _read_front(model: Model, size: _PromptSize) -> _Recall:
+    """Asks for a word and a colour that stand first in a prompt of that size. Raises TooLong or Unavailable."""
+    tokens = None
+    for word, colour in _TRIALS:
+        try:
+            answer = await model.ask(_question(size, word, colour))
+        except InvalidOutput:
+            return _Recall(False, tokens)
+        tokens = answer.prompt_tokens if answer.prompt_tokens >= LEAST_COUNT else None
+        if answer.fields["word"] != word or (size.pictures and answer.fields["colour"] != colour):
+            return _Recall(False, tokens)
+    return _Recall(True, tokens)
+
+
+def _question(size: _PromptSize, word: str, colour: str) -> Question:
+    colours = [colour, *["grey"] * size.pictures][: size.pictures]
+    pictures = tuple(encode_picture(Image.new("RGB", (size.side, size.side * 3 // 4), each)) for each in colours)
+    filler = "".join([*islice(cycle("3 1 4 1 5 9 "), size.dense_chars), *islice(cycle(" and then"), size.plain_chars)])
+    fields = {"word": choice(_WORDS)} | ({"colour": choice(_COLOURS)} if pictures else {})
+    prompt = prompts.render("doctor/front", word=word, filler=filler, pictures=pictures)
+    return Question(pictures, prompt, record(**fields), _Reply, 60)
 
 
 async def _word(parts: Parts, prompt: str, options: list[str], *pictures: Picture) -> str:

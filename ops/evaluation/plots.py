@@ -1,23 +1,15 @@
-"""The report's images: thumbnails of posts, and plots as SVG data URIs."""
+"""The report's plots, as SVG data URIs."""
 
 import base64
 import io
 from collections.abc import Mapping
 from typing import Any
 
-from detector.content import Picture
 from detector.jsontext import well_formed
 
 _TITLES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", "auroc": "AUROC"}
 
 Variants = Mapping[str, Mapping[str, Any]]
-
-
-def thumbnail(picture: Picture) -> Picture:
-    image, output = picture.open(), io.BytesIO()
-    image.thumbnail((360, 360))
-    image.save(output, "JPEG", quality=75)
-    return Picture(output.getvalue())
 
 
 def plots(variants: Variants) -> dict[str, str]:
@@ -41,6 +33,11 @@ def _figure(height: float) -> Any:
     from matplotlib.figure import Figure
 
     return Figure(figsize=(9, height), layout="constrained")
+
+
+def _with_legend(figure: Any, axes: Any) -> Any:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
 
 
 def _svg(figure: Any) -> str:
@@ -70,8 +67,7 @@ def _thresholds(variants: Variants) -> Any:
             axes.plot([row["threshold"] for row in rows], [row[key] for row in rows], ".-", label=name)
         axes.set(title=key.capitalize(), xlabel="score at or above", xlim=(0, 1.02), ylim=(-0.02, 1.02))
         axes.grid(alpha=0.3)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def _reliability(variants: Variants) -> Any:
@@ -85,8 +81,7 @@ def _reliability(variants: Variants) -> Any:
             axes.scatter(scores, harmful, [300 * share for share in shares], f"C{place}")
     axes.set(xlabel="mean score; a dot's area is its share of posts", ylabel="share harmful")
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def _actions(variants: Variants) -> Any:
@@ -97,8 +92,7 @@ def _actions(variants: Variants) -> Any:
         axes.barh(list(variants), shares, left=left, color=colour, label=action)
         left = [start + share for start, share in zip(left, shares, strict=True)]
     axes.set(xlim=(0, 1), ylim=(len(variants) - 0.5, -0.5))
-    figure.legend(loc="outside right center", frameon=False)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def _learning(variants: Variants) -> Any:
@@ -109,5 +103,4 @@ def _learning(variants: Variants) -> Any:
     axes.set(xlabel="reviews seen", ylabel="errors so far")
     axes.locator_params(integer=True)
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
-    return figure
+    return _with_legend(figure, axes)
