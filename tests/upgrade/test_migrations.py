@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from detector.content import Content
-from detector.store import contents, migrations, tables
+from detector.content import Content, digest
+from detector.store import calibrations, contents, migrations, tables
 from detector.store.migrations import values_0005
 from tests.support.examples import deliver
 
@@ -80,3 +80,15 @@ async def test_the_queue_is_derived_anew_when_a_migration_ran(store, monkeypatch
     monkeypatch.setattr(migrations.command, "upgrade", lambda *_: None)
     await store.database.migrate()
     assert await store.database.read(queue) == before
+
+
+@pytest.mark.parametrize(("definition", "holds"), [("No ads.", True), ("No jokes.", False)])
+async def test_a_first_calibration_gains_the_wording_of_a_teams_own_policy(make_parts, tmp_path, definition, holds):
+    (file := tmp_path / "own.toml").write_text(f'version = "1"\ndefinition = "{definition}"')
+    parts = await make_parts(policies=[str(file)])
+    first_prompts = digest("67e1af5086750069337c977cfabca155", "No ads.")
+    body = {"policy": "own", "prior": {}, "fitted_under": {"policy version": "1", "prompts": first_prompts}}
+    revision = await parts.database.write(calibrations.put, "own", "first", body)
+    await parts.open_store()
+    stored = await parts.database.read(lambda connection: next(calibrations.newest_first(connection, "own", revision)))
+    assert (stored["fitted_under"].get("wording") == parts.policies.enabled[0].wording) == holds
