@@ -6,7 +6,6 @@ import json
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.sets import DATA, KEPT, calibrate, macro_f1, main, post, rows, taught, verdicts
-from detector.media import MediaLoader, MediaSettings
 from ops.settings import Settings
 from ops.wiring import open_parts
 
@@ -54,11 +53,9 @@ async def lettering(name):
     """With no text, the words that were read are all that the encoder gets, so they can stand in the text's place."""
     train, val, file = rows(name, "train", 500), rows(name, "val"), KEPT / f"{name}-ocr.json"
     if not file.exists():
-        media = MediaLoader(MediaSettings(ocr=True))
-        file.write_text(
-            json.dumps({row["id"]: (await media.load(post(row), DATA)).lettering for row in [*train, *val]})
-        )
-        await media.aclose()
+        async with open_parts(Settings(data_dir=KEPT / "no-cases", media={"ocr": True})) as parts:
+            found = {row["id"]: (await parts.media.load(post(row), DATA)).lettering for row in [*train, *val]}
+        file.write_text(json.dumps(found))
     read = json.loads(file.read_text())
     texts = {"no words": lambda row: "", "OCR": lambda row: read[row["id"]], "the set's text": lambda row: row["text"]}
     return {

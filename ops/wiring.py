@@ -15,16 +15,18 @@ from detector.index.case_index import Index
 from detector.live.recorder import Recorder
 from detector.live.rejudge import Rejudger
 from detector.live.threads import Threads
-from detector.media import MediaLoader
+from detector.media.loader import MediaLoader
 from detector.media.settings import MediaSettings
 from detector.method.judge import Judge, ModelJudge, Scorer
 from detector.method.rerank import Ranker, RiskGuide
 from detector.method.retrieval import Retriever
 from detector.models.encoders import Encoder, Encoders, LocalEncoder, Modality, SentenceEncoder, ServerEncoder
+from detector.models.lettering import RapidOcrReader
 from detector.models.local import CLASSIFIER, TRIAL_MODEL, Classifier, LocalModel
 from detector.models.protocol import Model, ModelBackend, RecentAnswers
 from detector.models.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
 from detector.models.server import ServerModel
+from detector.models.speech import WhisperTranscriber
 from detector.pipeline import Detector
 from detector.policies import Policies
 from detector.quick.entailment import EntailmentRater, TrialJudge
@@ -114,7 +116,8 @@ class Shared:
 
     @_once
     def media(self, settings: MediaSettings) -> MediaLoader:
-        return self.own(MediaLoader(settings))
+        transcriber, reader = self.own(WhisperTranscriber(settings.speech_model)), self.own(RapidOcrReader())
+        return self.own(MediaLoader(settings, transcriber, reader))
 
     @_once
     def threads(self, media: MediaLoader, database: Database, ledger: Ledger) -> Threads:

@@ -5,6 +5,8 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from detector.media.settings import MediaSettings
+from detector.models.speech import WhisperTranscriber
 from detector.settings import EncoderSettings
 from ops.settings import Settings
 from ops.wiring import Parts, Shared
@@ -21,7 +23,7 @@ gc.set_threshold(10_000)
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
-HEAVY_FIXTURES = {"real_encoders", "postgres", "start_kafka"}
+HEAVY_FIXTURES = {"real_encoders", "whisper", "postgres", "start_kafka"}
 """Each fixture here that loads a model or starts a real server is one of these, or uses one."""
 
 
@@ -55,6 +57,11 @@ def encoders_url(real_encoders):
     server = EncoderServer(real_encoders).start()
     yield server.url
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return WhisperTranscriber(MediaSettings().speech_model)
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 from detector.concurrency import step_aside
 from detector.content import MAX_PICTURES, Content, Related
-from detector.media import MediaLoader, failures, plan
+from detector.media import failures
+from detector.media.loader import MediaLoader, cut
 from detector.media.settings import MediaSettings
 from detector.messages import Post, Problem
 from detector.store import contents, tombstones
@@ -87,7 +88,7 @@ class Threads:
 def _within_limits(other: Content, shown: Sequence[Content], limits: MediaSettings) -> Content:
     """Another post, cut to what may be added to the contents that are shown already."""
     unseen = [*other.unseen]
-    words, cuts = plan.cut(other.words, limits.max_context_chars, "max_context_chars")
+    words, cuts = cut(other.words, limits.max_context_chars, "max_context_chars")
     if cuts:
         other = replace(other, text=words, speech="", lettering="")
         unseen += cuts

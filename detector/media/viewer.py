@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 from cachetools import TTLCache
 
@@ -19,10 +20,9 @@ from detector.content import digest
 from detector.errors import Unjudgeable
 from detector.media import failures, files, images
 from detector.media.fetch import Fetcher, Resolver
-from detector.media.files import Recording, Seen
+from detector.media.files import Recording, Seen, Sound
 from detector.media.settings import MediaSettings
 from detector.messages import Problem
-from detector.models.speech import Transcriber
 
 _LARGEST_REMEMBERED = 2**21
 MAX_CLIPS = 2
@@ -31,10 +31,15 @@ _MAX_CLIP_SECONDS = 15
 """A motion photo's clip lasts about three. A post may have many more images than videos, so each must cost less."""
 
 
+class Transcriber(Protocol):
+    async def transcribe(self, sounds: Sequence[Sound]) -> Seen:
+        """The speech, and a problem if some of the sound went unheard."""
+
+
 class Viewer:
     """It never raises for a bad file, and gives at most `most` pictures of each. Copies of one share the work."""
 
-    def __init__(self, settings: MediaSettings, resolver: Resolver | None) -> None:
+    def __init__(self, settings: MediaSettings, transcriber: Transcriber, resolver: Resolver | None) -> None:
         self._settings = settings
         self._recent: TTLCache[tuple[str, int], Seen] = TTLCache(2**25, 600, getsizeof=_size)
         self._seeing = SharedWork[Seen]()
@@ -47,7 +52,7 @@ class Viewer:
         }
         self._video_fetcher = Fetcher(settings.model_copy(update=video_limits), resolver)
         self._video_slots = asyncio.Semaphore(settings.video_concurrency)
-        self._transcriber = Transcriber(settings.speech_model)
+        self._transcriber = transcriber
 
     async def see_image(self, reference: str, folder: Path | None, most: int) -> Seen:
         """Only a data URI is remembered afterwards: what an address shows can change."""
@@ -74,7 +79,6 @@ class Viewer:
         await self._video_fetcher.aclose()
         await self._image_fetcher.aclose()
         self._decoders.shutdown(wait=False, cancel_futures=True)
-        self._transcriber.close()
 
     async def _image(self, reference: str, folder: Path | None, most: int) -> Seen:
         loop = asyncio.get_running_loop()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Generic, TypeVar
 
-from detector import media
 from detector.concurrency import together
 from detector.content import Content, Picture, Related
 from detector.errors import Unjudgeable
@@ -141,11 +140,13 @@ def _scaled(content: Content, side: int) -> Content:
 
 
 def _within(picture: Picture, side: int) -> Picture:
+    from detector.media.pixels import encode_picture  # Pillow and numpy are slow to import.
+
     image = picture.open()
     if max(image.size) <= side:
         return picture
     image.thumbnail((side, side))
-    return media.encode_picture(image)
+    return encode_picture(image)
 
 
 def _longest_text(part: Content) -> int:

@@ -32,7 +32,7 @@ _OPTIONS = {
 }
 
 
-class LetteringReader:
+class RapidOcrReader:
     """It loads on first use. Copies of a picture share one reading."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class LetteringReader:
             lines += [line for line in await self._lines(picture) if _letters(line) not in known]
         return "\n".join(lines)
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _lines(self, picture: Picture) -> Sequence[str]:

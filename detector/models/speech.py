@@ -56,7 +56,7 @@ def phrases(passage: Sound) -> Iterator[Sound]:
     yield passage
 
 
-class Transcriber:
+class WhisperTranscriber:
     """It loads on first use, and hears one passage at a time."""
 
     def __init__(self, name: str) -> None:
@@ -66,7 +66,6 @@ class Transcriber:
         self._failure: tuple[float, str] | None = None
 
     async def transcribe(self, sounds: Sequence[Sound]) -> Seen:
-        """The speech, and a problem if some of the sound went unheard."""
         heard = Seen()
         try:
             for passage in filter(_is_audible, (each for sound in sounds for each in passages(sound))):
@@ -76,7 +75,7 @@ class Transcriber:
             heard.problem = Problem.of(error)
         return heard
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _hear(self, passage: Sound) -> Seen:

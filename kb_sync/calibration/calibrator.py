@@ -14,7 +14,7 @@ from detector.errors import BadInput
 from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Weigher, uncompared
 from detector.holds import Hold
-from detector.media import MediaLoader
+from detector.media.loader import MediaLoader
 from detector.method.parts import PICTURE_UNSEEN
 from detector.method.retrieval import LIVE, View
 from detector.pipeline import Detector

@@ -10,7 +10,7 @@ from typing import Any
 from detector.concurrency import with_progress
 from detector.content import Content
 from detector.errors import BadInput, Conflict
-from detector.media import MediaLoader
+from detector.media.loader import MediaLoader
 from detector.models.encoders import Encoders, Vectors
 from detector.store import catalogue, contents, reviews, revisions, tasks
 from detector.store.cases import WHOLE_POST, Case

@@ -10,7 +10,7 @@ from detector.concurrency import with_progress
 from detector.content import Content
 from detector.errors import BadInput
 from detector.evidence import authority
-from detector.media import MediaLoader
+from detector.media.loader import MediaLoader
 from detector.messages import Label, Post, TreePath
 from detector.models.encoders import Encoders, Vectors
 from detector.policies import Policies, Policy

@@ -11,8 +11,8 @@ from PIL import Image
 from detector.concurrency import in_order
 from detector.content import Content, Picture, digest
 from detector.live.threads import Threads
-from detector.media import encode_picture
 from detector.media.failures import GONE
+from detector.media.pixels import encode_picture
 from detector.messages import Label, Post, Problem, Source, Verdict
 from detector.store import contents
 from detector.store.answers import Usage, current_usage

@@ -14,7 +14,7 @@ from detector import prompts
 from detector.content import Content, Picture
 from detector.errors import PatmdError, Unavailable, Unjudgeable
 from detector.evidence.weigher import Lapsed, Weigher, prompts_warning
-from detector.media import encode_picture
+from detector.media.pixels import encode_picture
 from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.models.encoders import MODALITIES, Modality
 from detector.models.endpoint import square

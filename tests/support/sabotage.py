@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from detector.media import MediaLoader
+from detector.media.loader import MediaLoader
 from ops.cli import main
 from stream.consumer.agent import Agent, Window
 from stream.formats import PostDecoder

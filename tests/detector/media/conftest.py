@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from PIL import Image
 
-from detector.media import MediaLoader, MediaSettings
 from detector.messages import Post
 from tests.support import clips
+from tests.support.loader import new_loader
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +49,7 @@ async def make_loader():
         return ["127.0.0.1"]
 
     def make(resolver=loopback, **settings):
-        loaders.append(MediaLoader(MediaSettings(**settings), resolver=resolver))
+        loaders.append(new_loader(resolver=resolver, **settings))
         return loaders[-1]
 
     yield make

@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from detector.content import MAX_PICTURES, Related, digest
-from detector.media import MediaSettings, plan
+from detector.media.loader import split
+from detector.media.settings import MediaSettings
 from detector.messages import Context, Post
 
 
@@ -66,7 +67,7 @@ async def test_a_post_and_its_context_share_the_most_pictures(reply, encode):
 
 def test_entries_past_the_limit_are_not_looked_at(monkeypatch):
     looked_at = []
-    monkeypatch.setattr(plan, "has_content", lambda entry: looked_at.append(entry) or True)
+    monkeypatch.setattr("detector.media.loader._has_content", lambda entry: looked_at.append(entry) or True)
     post = Post(id="p", text="Do it.").model_copy(update={"context": [Context(text="a")] * 200_000})
-    _, others, [problem] = plan.split(post, MediaSettings())
+    _, others, [problem] = split(post, MediaSettings())
     assert (len(others), len(looked_at), problem.code) == (8, 9, "too_much_context")

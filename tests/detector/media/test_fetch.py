@@ -11,8 +11,8 @@ import trustme
 from aiohttp import web
 
 from detector.content import digest
-from detector.media import MediaLoader, MediaSettings
 from detector.messages import Post
+from tests.support.loader import new_loader
 
 ALLOWED = {"allow_hosts": ["cdn.test"]}
 
@@ -64,7 +64,7 @@ async def test_a_public_host_needs_no_listing_but_all_its_addresses_must_be_publ
 async def test_the_system_resolver_is_the_default(cdn, monkeypatch):
     answer = (socket.AF_INET, socket.SOCK_STREAM, 6, "", ("127.0.0.1", 0))
     monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **options: [answer])
-    loader = MediaLoader(MediaSettings(**ALLOWED))
+    loader = new_loader(**ALLOWED)
     content = await loader.load(Post(id="p", images=[cdn.url, f"http://other.test:{cdn.port}"]))
     await loader.aclose()
     assert (len(content.pictures), codes(content)) == (1, ["image_host_refused"])

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from detector.media import encode_picture
+from detector.media.pixels import encode_picture
 from detector.messages import Post
 from tests.support import clips
 

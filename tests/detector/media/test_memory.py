@@ -16,11 +16,11 @@ pytestmark = [pytest.mark.heavy, pytest.mark.skipif(sys.platform != "linux", rea
 SCRIPT = """
 import asyncio, json, re, sys
 from pathlib import Path
-from detector.media import MediaLoader, MediaSettings
+from tests.support.loader import new_loader
 from detector.messages import Post
 
 async def main():
-    loader = MediaLoader(MediaSettings())
+    loader = new_loader()
     posts = (loader.load(Post(id="p", images=[sys.argv[1]]), Path()) for _ in range(int(sys.argv[2])))
     return await asyncio.gather(*posts)
 

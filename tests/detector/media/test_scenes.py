@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detector.media import MediaSettings
 from detector.media.scenes import SKETCH_SIDE, Frame, FrameChooser
+from detector.media.settings import MediaSettings
 from detector.media.video import decode_video
 from tests.support.clips import captioned, card, clip, footage, hold
 

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from functools import partial
 from itertools import chain
 from urllib.request import urlopen
 
@@ -21,6 +22,11 @@ from tests.support.examples import judge
 STILL = hold(card("BRING A SPOON"), 1)
 
 
+@pytest.fixture
+def listen(watch, whisper):
+    return partial(watch, transcriber=whisper)
+
+
 def words(text):
     return " ".join(re.findall(r"\w+", text.lower()))
 
@@ -35,52 +41,47 @@ def test_passages_hold_all_the_sound_and_fit_the_model(length):
     assert np.array_equal(np.concatenate(pieces), parts[0]) and max(map(len, pieces)) <= 5 * SAMPLE_RATE
 
 
-@pytest.mark.heavy
-async def test_quiet_speech_after_a_pause_and_across_the_half_minute_is_heard(watch):
+async def test_quiet_speech_after_a_pause_and_across_the_half_minute_is_heard(listen):
     first, second = speech("Good morning to all of you."), speech("The meeting starts in the evening.")
     sound = np.concatenate([first, silence(27), second / 50])
-    content = await watch(clip(STILL, sound), text="look")
+    content = await listen(clip(STILL, sound), text="look")
     assert words(content.speech) == "good morning to all of you the meeting starts in the evening"
     assert (content.text, content.unseen) == ("look", ())
 
 
-@pytest.mark.heavy
-async def test_passages_keep_their_order_and_their_language(watch):
+async def test_passages_keep_their_order_and_their_language(listen):
     said = [("Good morning.", "en-us"), ("Buenos días, muchas gracias a todos.", "es")]
     said += [(f"The meeting starts in the {time}.", "en-us") for time in ("evening", "afternoon", "summer")]
     spoken = [np.concatenate([speech(sentence, voice=voice), silence(30)]) for sentence, voice in said]
-    content = await watch(clip(STILL, np.concatenate(spoken[:3]), np.concatenate(spoken[3:])))
+    content = await listen(clip(STILL, np.concatenate(spoken[:3]), np.concatenate(spoken[3:])))
     assert [words(line).split()[-1] for line in content.speech.splitlines()] == [
         words(sentence).split()[-1] for sentence, _ in said
     ]
     assert content.unseen == ()
 
 
-@pytest.mark.heavy
-async def test_a_second_language_in_one_passage_is_heard(watch):
+async def test_a_second_language_in_one_passage_is_heard(listen):
     english = speech("Good morning to all of you, the meeting starts in the evening. We will talk about the garden.")
     spanish = speech("Buenos días, muchas gracias a todos por venir a la fiesta.", voice="es")
-    content = await watch(clip(STILL, np.concatenate([english, spanish])))
+    content = await listen(clip(STILL, np.concatenate([english, spanish])))
     assert "talk about the garden" in words(content.speech) and "por venir a la fiesta" in words(content.speech)
     assert content.unseen == ()
 
 
-@pytest.mark.heavy
-async def test_a_passage_in_more_languages_than_are_heard_is_unseen(watch, monkeypatch):
+async def test_a_passage_in_more_languages_than_are_heard_is_unseen(listen, monkeypatch):
     monkeypatch.setattr("detector.models.speech._MOST_LANGUAGES", 1)
     sound = np.concatenate([speech("Then we all walk to the river."), speech("Muchas gracias a todos.", voice="es")])
-    assert [problem.code for problem in (await watch(clip(STILL, sound))).unseen] == ["sound_unheard"]
+    assert [problem.code for problem in (await listen(clip(STILL, sound))).unseen] == ["sound_unheard"]
 
 
-@pytest.mark.heavy
-async def test_one_passage_that_is_cut_off_leaves_the_video_unseen(watch, monkeypatch):
+async def test_one_passage_that_is_cut_off_leaves_the_video_unseen(listen, monkeypatch):
     monkeypatch.setattr("detector.models.speech._MOST_TOKENS", 8)
     short, long = (
         speech("Good morning."),
         speech("The meeting starts in the evening, and then we all walk to the river."),
     )
-    assert (await watch(clip(STILL, short))).unseen == ()
-    assert [problem.code for problem in (await watch(clip(STILL, short, long))).unseen] == ["sound_unheard"]
+    assert (await listen(clip(STILL, short))).unseen == ()
+    assert [problem.code for problem in (await listen(clip(STILL, short, long))).unseen] == ["sound_unheard"]
 
 
 @pytest.mark.heavy
@@ -95,9 +96,9 @@ async def test_sound_with_no_transcriber_is_unseen_and_the_frames_are_kept(watch
 def test_a_silent_track_needs_no_transcriber_and_no_torch():
     script = """
 import asyncio, sys
-from detector.media import MediaLoader, MediaSettings
+from tests.support.loader import new_loader
 from detector.messages import Post
-content = asyncio.run(MediaLoader(MediaSettings()).load(Post(id="p", videos=[input()])))
+content = asyncio.run(new_loader().load(Post(id="p", videos=[input()])))
 print(content.is_whole, {"torch", "transformers", "av", "onnxruntime"} & set(sys.modules))
 """
     video = data_uri(clip(STILL, silence(1)))

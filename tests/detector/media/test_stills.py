@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from detector.media import MediaSettings, encode_picture
 from detector.media.images import decode
+from detector.media.pixels import encode_picture
+from detector.media.settings import MediaSettings
 from tests.support.clips import footage
 
 FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF"]

@@ -16,7 +16,7 @@ SCRIPT = """
 import asyncio, json, re, sys
 from pathlib import Path
 import psutil
-from detector.media import MediaLoader, MediaSettings
+from tests.support.loader import new_loader
 from detector.messages import Post
 
 def megabytes(name, pid="self"):
@@ -42,7 +42,7 @@ async def measure(loader, name):
     }
 
 async def main():
-    loader = MediaLoader(MediaSettings())
+    loader = new_loader()
     loader._viewer._transcriber._load()
     print(json.dumps(await measure(loader, sys.argv[2])))
 

@@ -18,7 +18,8 @@ from PIL import Image
 
 from detector.concurrency import cancel
 from detector.content import MAX_PICTURES, digest
-from detector.media import MediaSettings, plan
+from detector.media.loader import picture_share
+from detector.media.settings import MediaSettings
 from detector.media.video import decode_video
 from detector.messages import Post
 from tests.support.clips import RATE, card, clip, data_uri, footage, hold, silence
@@ -331,5 +332,5 @@ async def test_a_video_among_the_images_is_unseen_and_the_message_says_where_it_
 
 @given(st.lists(st.integers(0, MAX_PICTURES), max_size=MAX_PICTURES))
 def test_a_post_never_yields_too_many_pictures_and_loses_none_that_fit(counts):
-    kept = sum(min(count, plan.picture_share(counts)) for count in counts)
+    kept = sum(min(count, picture_share(counts)) for count in counts)
     assert kept <= MAX_PICTURES and (kept == sum(counts) or sum(counts) > MAX_PICTURES)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from detector.content import Content, Related
 from detector.errors import Unavailable, Unjudgeable
-from detector.media import encode_picture
+from detector.media.pixels import encode_picture
 from detector.messages import Problem
 from detector.method import parts
 from detector.method.judge import GuidedPolicy, ModelJudge
