@@ -192,11 +192,11 @@ class Fetcher:
             try:
                 with host.timed():
                     data = await self._download(reference, host, held)
-            except Unjudgeable as error:
-                if isinstance(error, _Transient) or error.code == failures.TIMEOUT:
-                    host.failed()
-                else:
-                    host.answered()
+            except _Transient:
+                host.failed()
+                raise
+            except Unjudgeable:
+                host.answered()
                 raise
             host.answered()
             yield lambda: data
@@ -225,6 +225,7 @@ class Fetcher:
         clock, seconds = asyncio.get_running_loop().time, self._settings.fetch_deadline_s
 
         async def make_room() -> None:
+            """Takes the slots for a large file, once. The deadline stands still meanwhile."""
             if not needed or deadline.expired():
                 return
             left = (deadline.when() or 0) - clock()
@@ -238,7 +239,7 @@ class Fetcher:
                 return await retrying(self._follow, url, make_room)
         except TimeoutError:
             message = f"it didn't arrive within media.fetch_deadline_s ({seconds:g} s)"
-            raise Unjudgeable(failures.TIMEOUT, message) from None
+            raise _Transient(failures.TIMEOUT, message) from None
 
     async def _follow(self, address: str, make_room: Callable[[], Awaitable[None]]) -> bytes:
         try:
@@ -254,7 +255,8 @@ class Fetcher:
         except (httpx.TransportError, OSError) as error:
             # A protocol error quotes the server's bytes, which may repeat the URL's query.
             cause = "" if isinstance(error, httpx.ProtocolError) else str(error)
-            raise _Transient(f"the connection failed ({cause or type(error).__name__})") from None
+            message = f"the connection failed ({cause or type(error).__name__})"
+            raise _Transient(failures.FETCH_FAILED, message) from None
         raise Unjudgeable(failures.FETCH_FAILED, f"it redirects more than {MAX_REDIRECTS} times")
 
     async def _request(self, url: httpx.URL) -> httpx.Response:
@@ -286,7 +288,7 @@ class Fetcher:
             with suppress(OSError):
                 addresses = await self._resolving.run(host, lambda: self._resolve(host))
         if not addresses:
-            raise _Transient(f"the name {host[:253]} doesn't resolve")
+            raise _Transient(failures.FETCH_FAILED, f"the name {host[:253]} doesn't resolve")
         if not (all(map(is_public, addresses)) or is_listed(host, port, self._settings.allow_hosts)):
             message = f"{host[:253]} is not a public address; if the host is yours, add it to media.allow_hosts"
             raise Unjudgeable(failures.HOST_REFUSED, message)
@@ -302,16 +304,13 @@ class Fetcher:
 class _Transient(Unjudgeable):
     """A failure that another try may not meet."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(failures.FETCH_FAILED, message)
-
 
 def _check_status(status: int) -> None:
     message = f"the server answered HTTP {status}"
     if status in (403, 404, 410):
         raise Unjudgeable(failures.GONE, message)
     if status in (408, 429) or status >= 500:
-        raise _Transient(message)
+        raise _Transient(failures.FETCH_FAILED, message)
     if status not in (200, 203):
         raise Unjudgeable(failures.FETCH_FAILED, message)
 

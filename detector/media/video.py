@@ -11,7 +11,6 @@ import re
 import resource
 import signal
 import sys
-from collections import Counter
 from typing import Any
 
 import av
@@ -79,8 +78,7 @@ def _open(data: bytes, settings: MediaSettings) -> InputContainer:
     # A frame may be larger than the header says. The margin is for decoders, which round each side up.
     decoding = {"max_pixels": str(2 * settings.max_video_pixels + 2**16), "threads": "1"}
     options = {
-        # The demuxer is named, as FFmpeg would otherwise take a playlist or a script and open what that lists.
-        # A MOV's tracks may name other files too, and with no protocol allowed none can be opened.
+        # A MOV's tracks may name other files, and with no protocol allowed none can be opened.
         "protocol_whitelist": "none",
         "enable_drefs": "0",
         # An edit list hides frames only from the players that obey it.
@@ -88,6 +86,7 @@ def _open(data: bytes, settings: MediaSettings) -> InputContainer:
         "codec_whitelist": ",".join(" ".join(_CODECS.values()).split()),
         **decoding,
     }
+    # The demuxer is named, as FFmpeg would otherwise take a playlist or a script and open what that lists.
     file = av.open(io.BytesIO(data), "r", files.video_demuxer(data), options, metadata_errors="replace")
     for track in filter(_is_readable, _tracks(file)):
         track.codec_context.options = dict(decoding)
@@ -105,20 +104,20 @@ def _is_readable(track: Stream) -> bool:
 
 def _check_limits(file: InputContainer, settings: MediaSettings) -> None:
     """Reads the file through without decoding, as its header may lie. Raises Unjudgeable."""
-    if len(_tracks(file)) > MAX_TRACKS or len(file.streams.audio) > MAX_SOUND_TRACKS:
+    tracks = _tracks(file)
+    if not tracks:
+        raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it has neither pictures nor sound")
+    if len(tracks) > MAX_TRACKS or len(file.streams.audio) > MAX_SOUND_TRACKS:
         message = f"it has more than {MAX_TRACKS} tracks, or more than {MAX_SOUND_TRACKS} of sound"
         raise Unjudgeable(failures.VIDEO_TOO_LARGE, message)
     for video in file.streams.video:
         if video.codec_context:
             _check_frame(video.codec_context.width, video.codec_context.height, settings)
-    if not _tracks(file):
-        return
     starts: dict[int, int] = {}
-    counts = Counter[str]()
-    most_frames = round(MAX_FRAMES_A_SECOND * settings.max_video_seconds)
-    for packet in file.demux(_tracks(file)):
-        counts[packet.stream.type] += packet.size > 0
-        if counts["video"] > most_frames:
+    frames, most_frames = 0, round(MAX_FRAMES_A_SECOND * settings.max_video_seconds)
+    for packet in file.demux(tracks):
+        frames += packet.stream.type == "video" and packet.size > 0
+        if frames > most_frames:
             limit = f"{MAX_FRAMES_A_SECOND} for each of media.max_video_seconds"
             raise Unjudgeable(failures.VIDEO_TOO_LONG, f"it has more than {most_frames:,} frames, which is {limit}")
         if packet.pts is not None:
@@ -147,7 +146,7 @@ class _Player:
         self._pictures = {track.index: _PictureTrack(track, self._chooser, settings) for track in videos}
         self._sounds = {track.index: _SoundTrack(settings) for track in sounds}
         self._subtitles: list[str] = []
-        self._decoded = Counter[int]()
+        self._decoded = set[int]()
         self._reached = 0.0
         self._has_captions = False
 
@@ -177,7 +176,7 @@ class _Player:
         if index in self._pictures and _has_closed_captions(bytes(packet)):
             self._has_captions = True
         for piece in packet.decode():
-            self._decoded[index] += 1
+            self._decoded.add(index)
             if isinstance(piece, av.VideoFrame):
                 self._pictures[index].add(piece)
             elif isinstance(piece, av.AudioFrame):
@@ -185,17 +184,16 @@ class _Player:
             elif isinstance(piece, AssSubtitle):
                 self._subtitles.append(piece.dialogue.decode(errors="replace"))
         if packet.pts is not None:
-            self._reached = max(self._reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            end = (packet.pts + (packet.duration or 0)) * packet.time_base
+            self._reached = max(self._reached, float(end))
 
     def _check_whole(self) -> None:
-        if not _tracks(self._file):
-            raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it has neither pictures nor sound")
         for track in _tracks(self._file):
             name = f"its {track.type} track {track.index + 1}"
             if track not in self._readable:
                 codec = track.codec_context.name if track.codec_context else "an unknown one"
                 raise Unjudgeable(failures.VIDEO_UNSUPPORTED, f"{name} has a codec that isn't read ({codec})")
-            if track.type != "subtitle" and not self._decoded[track.index]:
+            if track.type != "subtitle" and track.index not in self._decoded:
                 raise Unjudgeable(failures.VIDEO_DAMAGED, f"{name} has nothing in this file")
             if _is_transparent(track):
                 raise Unjudgeable(failures.VIDEO_UNSUPPORTED, f"{name} has transparency, which isn't read")
@@ -260,7 +258,8 @@ class _SoundTrack:
     @property
     def sounds(self) -> list[Sound]:
         """The two sides' sum. Their difference too if that is louder, as opposite sides cancel in the sum."""
-        left, right = np.nan_to_num(np.concatenate(self._pieces, axis=1), posinf=0, neginf=0).clip(-1, 1)
+        samples = np.concatenate(self._pieces, axis=1)
+        left, right = np.nan_to_num(samples, posinf=0, neginf=0).clip(-1, 1)
         both, apart = (left + right) / 2, (left - right) / 2
         return [both, apart] if apart @ apart > 2 * (both @ both) else [both]
 
