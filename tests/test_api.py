@@ -20,6 +20,7 @@ def moderator(parts):
     return Moderator(parts)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_examples_run_and_nothing_else_is_printed(page, tmp_path, model):
     program = re.search(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)[1]

@@ -5,7 +5,7 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import command, growth, ledger, light, media, memes, queue, routed, scripted
+from benchmarks.speed import command, growth, ledger, light, markup, media, memes, queue, routed, scripted
 from benchmarks.speed.bench import Bench
 from ops.cli import shell
 
@@ -28,6 +28,7 @@ SCENARIOS = {
     "images": media.images,
     "videos": media.videos,
     "slow-host": media.slow_host,
+    "html": markup.unclosed_tags,
     "help": command.show_help,
 }
 WITH_VLLM = {"throughput", "quick-texts", "quick-texts-no-tree", "quick-memes"}

@@ -12,7 +12,7 @@ from detector.quick.entailment import statements
 from ops.wiring import open_parts
 from tests.support.examples import judge, picture
 
-pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.heavy, pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

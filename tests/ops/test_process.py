@@ -32,6 +32,7 @@ def test_arrow_takes_its_memory_from_the_system():
     assert printed("import pyarrow; print(pyarrow.default_memory_pool().backend_name)") == "system"
 
 
+@pytest.mark.heavy
 @needs_glibc
 def test_kernels_for_ever_new_shapes_of_batch_are_not_kept():
     """torch gives oneDNN a model's layers only in bfloat16. Called by name, it takes them on any processor."""

@@ -17,7 +17,7 @@ from detector.policies import Policies
 from detector.settings import MethodSettings, ModelSettings
 from tests.support.examples import path, picture
 
-pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.heavy, pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
 
 BRIEF = MethodSettings(answer_chars=100, max_paths=1)
 POLICY = Policies(["hateful"]).enabled[0]

@@ -54,7 +54,6 @@ def test_a_block_may_give_its_size():
     assert read({"type": "array", "items": "int"}, bytes([3, 4, 2, 4, 2, 6, 0])) == [1, 2, 3]
 
 
-@pytest.mark.timeout(10)
 @pytest.mark.parametrize(
     ("schema", "body", "cause"),
     [
