@@ -181,7 +181,8 @@ class Moderator:
 
     async def explain(self, post_id: str) -> dict[str, Any]:
         """The post's story, as `patmd explain --json` prints it. Raises BadInput if the store lacks the post."""
-        return await self._parts.database.read(stories.story, self._parts.ledger, post_id)
+        story = await self._parts.database.read(stories.story, self._parts.ledger, post_id)
+        return story.model_dump()
 
     async def statement(self, post_id: str) -> Statement:
         """Why the post is treated as it is, fit to send to its author. Raises BadInput if the ledger lacks it."""

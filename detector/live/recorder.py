@@ -19,7 +19,7 @@ from detector.live.threads import Threads
 from detector.media import failures
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
-from detector.store import contents, refetch, replies, revisions, statistics, tombstones
+from detector.store import contents, refetch, revisions, scrub, statistics, tombstones
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
@@ -238,7 +238,7 @@ class Recorder:
                 post, again = each.delivery.post, bool(each.delivery.replaces)
                 verdicts = last_look.apply(post, each.content, each.verdicts, past.reviewed, each.revision, again)
             outcomes.append(_FALLEN if verdicts is None else settled)
-            for verdict in replies.fit_to_store(connection, each.content, verdicts or []):
+            for verdict in scrub.fit_to_store(connection, each.content, verdicts or []):
                 entries.append(_entry(verdict, each.delivery))
                 kept[each.content.hash] = each.content
             if verdicts and each.content.unseen:

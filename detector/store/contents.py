@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
 import sqlalchemy as sa
 
 from detector.content import Content, Picture, Related
-from detector.messages import Problem
+from detector.messages import Problem, Relation
 from detector.models.encoders import Vectors
 from detector.store import tables, tasks, tombstones
 from detector.store.clauses import case, verdict
@@ -18,6 +18,17 @@ from detector.store.database import chunks, insert_or_update, rows_among, upsert
 _FLOAT = np.dtype("<f4")
 _BATCH = 2000
 _content, _link, _picture, _vectors = tables.contents.c, tables.contexts.c, tables.pictures.c, tables.vectors.c
+
+
+@dataclass(frozen=True)
+class Link:
+    """What a content replies to or quotes."""
+
+    relation: Relation
+    key: str
+    post_id: str | None
+    shown: str | None
+    """The hash of that content, unless it is unknown or was erased."""
 
 
 def save(connection: sa.Connection, *contents: Content) -> None:
@@ -37,13 +48,27 @@ def load(connection: sa.Connection, content_hash: str | None) -> Content | None:
         return None
     stills = sa.select(_picture.data).where(_picture.content_hash == content_hash)
     pictures = tuple(map(Picture, connection.scalars(stills.order_by(_picture.position))))
-    links = sa.select(tables.contexts).where(_link.content_hash == content_hash)
     context = tuple(
-        Related(link.relation, link.key, link.shown and load(connection, link.shown), link.post_id)
-        for link in connection.execute(links.order_by(_link.position)).all()
+        Related(link.relation, link.key, load(connection, link.shown) if link.shown else None, link.post_id)
+        for link in links(connection, content_hash)
     )
     unseen = tuple(Problem(**problem) for problem in row.unseen)
     return Content(row.text, pictures, tuple(row.sources), unseen, (), context, row.speech or "", row.lettering or "")
+
+
+def links(connection: sa.Connection, content_hash: str | None) -> list[Link]:
+    query = sa.select(*_link["relation", "key", "post_id", "shown"]).where(_link.content_hash == content_hash)
+    return [Link(*row) for row in connection.execute(query.order_by(_link.position))]
+
+
+def count_pictures(connection: sa.Connection, content_hash: str | None) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(_picture.content_hash == content_hash)) or 0
+
+
+def picture(connection: sa.Connection, content_hash: str, position: int) -> Picture | None:
+    query = sa.select(_picture.data).where(_picture.content_hash == content_hash, _picture.position == position)
+    data = connection.scalar(query)
+    return None if data is None else Picture(data)
 
 
 def texts(connection: sa.Connection, hashes: Iterable[str | None]) -> dict[str | None, str]:
@@ -118,8 +143,8 @@ def fingerprint_anew(connection: sa.Connection) -> None:
     last = ""
     while rows := connection.execute(query.where(_content.hash > last)).all():
         context = defaultdict(list)
-        links = sa.select(tables.contexts).where(_link.content_hash > last, _link.content_hash <= rows[-1].hash)
-        for each in connection.execute(links.order_by(_link.position)):
+        theirs = sa.select(tables.contexts).where(_link.content_hash > last, _link.content_hash <= rows[-1].hash)
+        for each in connection.execute(theirs.order_by(_link.position)):
             context[each.content_hash].append(Related(each.relation, each.key, None))
         changed = []
         for row in rows:

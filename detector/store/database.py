@@ -158,11 +158,6 @@ def insert_or_update(
     return upsert(connection, table).on_conflict_do_update(index_elements=key, set_=changes, where=where)
 
 
-def dicts(connection: sa.Connection, query: sa.Executable) -> list[dict[str, Any]]:
-    """The query's rows. Their keys are plain strings, as JSON needs."""
-    return [{str(name): value for name, value in row.items()} for row in connection.execute(query).mappings()]
-
-
 def allow_pauses(connection: sa.Connection) -> None:
     """For a write that waits on its input between statements."""
     _set_local(connection, {"idle_in_transaction_session_timeout": "0"})

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from detector.policies import Policy
 from detector.store import revisions, tables
-from detector.store.database import Database, dicts
+from detector.store.database import Database
 
 _draft, _approval = tables.guidance.c, tables.approvals.c
 
@@ -29,6 +29,15 @@ class Guidance:
     drafted_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
+@dataclass(frozen=True)
+class Approval:
+    revision: int
+    changed_at: datetime
+    policy_version: str
+    guidance_id: str | None
+    """None for a rollback."""
+
+
 def add(connection: sa.Connection, guidance: Guidance) -> None:
     connection.execute(sa.insert(tables.guidance), vars(guidance))
 
@@ -44,10 +53,11 @@ def drafts(connection: sa.Connection, policy: str) -> list[Guidance]:
     return [Guidance(**row) for row in connection.execute(query).mappings()]
 
 
-def approvals(connection: sa.Connection, policy: str) -> list[dict[str, Any]]:
-    """The oldest first. One with no `guidance_id` is a rollback."""
+def approvals(connection: sa.Connection, policy: str) -> list[Approval]:
+    """The oldest first."""
     query = sa.select(_approval.revision, _approval.changed_at, _approval.policy_version, _approval.guidance_id)
-    return dicts(connection, query.where(_approval.policy == policy).order_by(_approval.revision))
+    rows = connection.execute(query.where(_approval.policy == policy).order_by(_approval.revision))
+    return [Approval(*row) for row in rows]
 
 
 def in_force(connection: sa.Connection, policy: str, version: str, revision: int | None = None) -> Guidance | None:
@@ -58,10 +68,10 @@ def in_force(connection: sa.Connection, policy: str, version: str, revision: int
     by_version: dict[str, list[str]] = {}
     approved: list[str] = []
     for change in approvals(connection, policy):
-        if revision is None or change["revision"] <= revision:
-            before = by_version.get(change["policy_version"], approved)
-            approved = [*before, change["guidance_id"]] if change["guidance_id"] else before[:-1]
-            by_version[change["policy_version"]] = approved
+        if revision is None or change.revision <= revision:
+            before = by_version.get(change.policy_version, approved)
+            approved = [*before, change.guidance_id] if change.guidance_id else before[:-1]
+            by_version[change.policy_version] = approved
     approved = by_version.get(version, approved)
     return get(connection, approved[-1]) if approved else None
 

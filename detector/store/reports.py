@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from detector.store import cards, tables, tombstones
 from detector.store.database import upsert
 from detector.store.ledger import Ledger
+from detector.waiting import CardKind
 
 _report = tables.reports.c
 WAITS_FOR_ITS_POST = (
@@ -69,7 +70,7 @@ def questions_about(connection: sa.Connection, ledger: str, wording: str) -> lis
     stored, waiting = tables.contents.c, tables.waiting.c
     worded = sa.select(tables.verdicts.c.post_id).join(tables.contents, stored.hash == tables.verdicts.c.content_hash)
     worded = worded.where(stored.wording == wording)
-    is_open = sa.exists().where(waiting.post_id == _report.post_id, waiting.lane == int(cards.Lane.ESCALATED))
+    is_open = sa.exists().where(waiting.post_id == _report.post_id, waiting.lane == int(CardKind.ESCALATED))
     ours = (_report.ledger == ledger, _report.kind == "escalation", _report.reporter == PATMD)
     query = sa.select(_report.post_id, is_open).where(_report.post_id.in_(worded), *ours)
     is_answered = sa.exists().where(tables.reviews.c.post_id == _report.post_id)

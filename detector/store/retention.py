@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 from detector.store import cards, contents, revisions, tables
-from detector.store.cards import Lane
 from detector.store.clauses import Condition, content, post, verdict
 from detector.store.database import Database, chunks, upsert
 from detector.store.ledger import mark_published, read_body
+from detector.waiting import CardKind
 
 _BATCH = 500
 _LONGEST_DAYS = 365_000.0
@@ -81,7 +81,7 @@ def _is_due(ledger: str, before: datetime) -> Condition:
         flag.id == waiting.verdict_id, ~flag.holds.startswith("unknown_policy"), flag.holds != "erased"
     )
     own = (waiting.post_id == verdict.post_id, waiting.ledger == verdict.ledger)
-    waits = sa.exists().where(*own, waiting.lane != int(Lane.AUDIT), can_be_decided)
+    waits = sa.exists().where(*own, waiting.lane != int(CardKind.AUDIT), can_be_decided)
     unsent = sa.exists().where(tables.outbox.c.verdict_id == verdict.id)
     # An earlier verdict that outlived this one would pass for the post's latest.
     same = (earlier.post_id == verdict.post_id, earlier.ledger == verdict.ledger, earlier.policy == verdict.policy)

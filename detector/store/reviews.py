@@ -11,8 +11,9 @@ from detector.store import cases, clauses, tables
 from detector.store.cases import WHOLE_POST, Case
 from detector.store.clauses import Condition, case, verdict
 from detector.store.database import upsert
+from detector.waiting import Decided
 
-_review = tables.reviews.c
+_review, _citation = tables.reviews.c, tables.citations.c
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,6 @@ def case_of(connection: sa.Connection, review_id: str) -> Case | None:
 def ledgers_of(connection: sa.Connection, post_id: str) -> list[str]:
     """Those that have the post."""
     return sorted(connection.scalars(sa.select(tables.posts.c.ledger).where(tables.posts.c.post_id == post_id)))
-
-
-_review, _citation = tables.reviews.c, tables.citations.c
-
-
-@dataclass(frozen=True)
-class Decided:
-    at: datetime
-    authority: int
 
 
 def is_last_word() -> Condition:

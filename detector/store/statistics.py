@@ -3,19 +3,89 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
+from detector.messages import BY_STRICTNESS, Message
 from detector.store import cases, clauses, tables
-from detector.store.clauses import case, verdict
-from detector.store.database import dicts
+from detector.store.clauses import Condition, case, verdict
 from detector.store.reviews import is_last_word
+from detector.store.tombstones import EARLIEST_TRUE_TIME
 from detector.telemetry import SHARED, Call
 
-_row = tables.model_calls.c
-_COUNTS = ("calls", "prompt_tokens", "output_tokens")
+_PATTERNS_LISTED = 10
+_VERDICTS_TIMED = 10_000
+_review, _calls = tables.reviews.c, tables.model_calls.c
+
+
+class Activity(Message):
+    """`allow`, `review` and `block` count verdicts. Those that a review caused are left out."""
+
+    posts: int
+    flagged: int
+    allow: int
+    review: int
+    block: int
+    reviews: int
+    agreed: int
+    overturned: int
+    model_calls: int
+
+
+class Flags(Message):
+    flagged: int
+    precision: float | None
+    reviewed: int
+    harmful: int
+    interval: list[float] | None
+
+
+class Misses(Message):
+    """Harm among the allowed posts, estimated from their audits."""
+
+    audited: int
+    reviewed: int
+    harmful: int
+    share: float | None
+    interval: list[float] | None
+    estimate: float | None
+    estimate_interval: list[float] | None
+
+
+class PatternUse(Message):
+    case_id: str
+    uses: int
+    reviewed: int
+    overturned: int
+    pattern: str | None
+
+
+class PolicyReport(Message):
+    verdicts: int
+    actions: dict[str, int]
+    decided_by: dict[str, int]
+    decided_share: dict[str, float]
+    flags: Flags
+    misses: Misses
+    most_used: list[PatternUse]
+    most_overturned: list[PatternUse]
+
+
+class ModelCalls(Message):
+    policy: str
+    step: str
+    calls: int
+    prompt_tokens: int
+    output_tokens: int
+
+
+class Report(Message):
+    since: datetime
+    policies: dict[str, PolicyReport]
+    model_calls: list[ModelCalls]
+    lag_seconds: dict[str, float] | None
 
 
 def add(connection: sa.Connection, ledger: str, calls: Iterable[Call]) -> None:
@@ -28,116 +98,23 @@ def add(connection: sa.Connection, ledger: str, calls: Iterable[Call]) -> None:
         connection.execute(sa.insert(tables.model_calls), rows)
 
 
-def totals(connection: sa.Connection, ledger: str, since: datetime) -> list[dict[str, Any]]:
-    sums = (sa.cast(sa.func.sum(_row[name]), sa.BigInteger).label(name) for name in _COUNTS)
-    query = sa.select(_row.policy, _row.step, *sums).where(_row.ledger == ledger, _row.made_at >= since)
-    return dicts(connection, query.group_by(_row.policy, _row.step).order_by(_row.policy, _row.step))
-
-
-_verdict, _case = tables.verdicts.c, tables.cases.c
-_TOP, _TIMED = 10, 10_000
-_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
-
-
-def gather(connection: sa.Connection, name: str, since: datetime, policy: str | None) -> dict[str, Any]:
+def gather(connection: sa.Connection, ledger: str, since: datetime, policy: str | None) -> Report:
     """Counts each post's own verdict once: those that a review caused would count it twice, and always agree."""
-    chosen = sa.and_(_verdict.ledger == name, _verdict.judged_at >= since, _verdict.record_id.is_not(None))
-    names = [policy] if policy else connection.scalars(sa.select(_verdict.policy).distinct().where(chosen))
-    found = {each: _of_policy(connection, chosen & (_verdict.policy == each)) for each in sorted(names)}
-    calls = [
-        each for each in totals(connection, name, since) if policy in (None, each["policy"]) or each["policy"] == SHARED
-    ]
-    return {"since": since, "policies": found, "model_calls": calls, "lag_seconds": _lag(connection, chosen)}
+    chosen = sa.and_(verdict.ledger == ledger, verdict.judged_at >= since, verdict.record_id.is_not(None))
+    names = [policy] if policy else connection.scalars(sa.select(verdict.policy).distinct().where(chosen))
+    found = {each: _of_policy(connection, chosen & (verdict.policy == each)) for each in sorted(names)}
+    calls = [each for each in _model_calls(connection, ledger, since) if not policy or each.policy in (policy, SHARED)]
+    return Report(since=since, policies=found, model_calls=calls, lag_seconds=_lag(connection, chosen))
 
 
-def _lag(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[str, float] | None:
-    """From a post's record to its verdict, for the latest verdicts. A record with no true time counts as from 1970."""
-    timed = sa.select(_verdict.judged_at, _verdict.posted_at).where(chosen, _verdict.posted_at > _EARLIEST)
-    rows = connection.execute(timed.order_by(_verdict.judged_at.desc()).limit(_TIMED))
-    seconds = [max(0.0, (row.judged_at - row.posted_at).total_seconds()) for row in rows]
-    return (
-        dict(zip(("p50", "p95", "max"), np.percentile(seconds, [50, 95, 100]).tolist(), strict=True))
-        if seconds
-        else None
-    )
-
-
-def _of_policy(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[str, Any]:
-    kinds = (_verdict.action, _verdict.decided_by, _verdict.label, _verdict.audit, _case.label.label("truth"))
-    joined = tables.verdicts.outerjoin(tables.cases, clauses.reviewed_as())
-    query = sa.select(*kinds, sa.func.count().label("n")).select_from(joined).where(chosen).group_by(*kinds)
-    actions, deciders = Counter(dict.fromkeys(("allow", "review", "block"), 0)), Counter[str]()
-    flags, audits = Counter[str | None](), Counter[str | None]()
-    for row in connection.execute(query):
-        actions[row.action] += row.n
-        deciders[row.decided_by] += row.n
-        if row.label == "harmful" and row.decided_by != "moderator":
-            flags[row.truth] += row.n
-        if row.action == "allow" and row.audit:
-            audits[row.truth] += row.n
-    precision, missed = _share(flags), _share(audits)
-    estimate = None if missed["share"] is None else missed["share"] * actions["allow"]
-    return {
-        "verdicts": actions.total(),
-        "actions": dict(actions),
-        "decided_by": dict(deciders),
-        "decided_share": {step: count / deciders.total() for step, count in deciders.items()},
-        "flags": {"flagged": flags.total(), "precision": precision.pop("share"), **precision},
-        "misses": {
-            "audited": audits.total(),
-            **missed,
-            "estimate": estimate,
-            "estimate_interval": missed["interval"] and [each * actions["allow"] for each in missed["interval"]],
-        },
-        **_patterns(connection, chosen),
-    }
-
-
-def _share(truths: Counter[str | None]) -> dict[str, Any]:
-    """The harmful share of the reviewed, with its exact 95% interval."""
-    from scipy import stats
-
-    harmful, reviewed = truths["harmful"], truths["harmful"] + truths["benign"]
-    interval = [float(each) for each in stats.binomtest(harmful, reviewed).proportion_ci()] if reviewed else None
-    return {
-        "reviewed": reviewed,
-        "harmful": harmful,
-        "share": harmful / reviewed if reviewed else None,
-        "interval": interval,
-    }
-
-
-def _patterns(connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> dict[str, Any]:
-    cited, uses = tables.citations.c.case_id, sa.func.count().label("uses")
-    overturned = sa.func.count().filter(_case.label != _verdict.label).label("overturned")
-    joined = tables.verdicts.join(tables.citations).outerjoin(tables.cases, clauses.reviewed_as())
-    query = sa.select(cited, uses, sa.func.count(_case.label).label("reviewed"), overturned).select_from(joined)
-    query = query.where(chosen, _verdict.decided_by != "precedent").group_by(cited).limit(_TOP)
-
-    def listed(ordered: sa.Executable) -> list[dict[str, Any]]:
-        rows = dicts(connection, ordered)
-        texts = {case.id: case.pattern for case in cases.with_ids(connection, [row["case_id"] for row in rows], None)}
-        return [row | {"pattern": texts.get(row["case_id"])} for row in rows]
-
-    return {
-        "most_used": listed(query.order_by(uses.desc(), cited)),
-        "most_overturned": listed(query.having(overturned > 0).order_by(overturned.desc(), cited)),
-    }
-
-
-_review, _calls = tables.reviews.c, tables.model_calls.c
-
-
-def between(connection: sa.Connection, ledger: str, start: datetime, end: datetime) -> dict[str, int]:
-    """`allow`, `review` and `block` count verdicts. Those that a review caused are left out."""
-
-    def within(time: sa.ColumnElement[datetime]) -> sa.ColumnElement[bool]:
+def between(connection: sa.Connection, ledger: str, start: datetime, end: datetime) -> Activity:
+    def within(time: sa.ColumnElement[datetime]) -> Condition:
         return sa.and_(time >= start, time < end)
 
-    counts = {
+    counts: dict[str, sa.ColumnElement[int]] = {
         "posts": sa.func.count(verdict.post_id.distinct()),
         "flagged": sa.func.count(verdict.post_id.distinct()).filter(verdict.action != "allow"),
-        **{action: sa.func.count().filter(verdict.action == action) for action in ("allow", "review", "block")},
+        **{action: sa.func.count().filter(verdict.action == action) for action in BY_STRICTNESS},
     }
     own = (verdict.ledger == ledger, verdict.record_id.is_not(None))
     judged = connection.execute(sa.select(*counts.values()).where(*own, within(verdict.judged_at))).one()
@@ -151,10 +128,91 @@ def between(connection: sa.Connection, ledger: str, start: datetime, end: dateti
     label = ours.order_by(verdict.seq.desc()).limit(1).scalar_subquery()
     pairs = sa.select(_review.label, label.label("ours")).where(within(_review.reviewed_at), is_last_word())
     reviews = Counter(None if row.ours is None else row.ours == row.label for row in connection.execute(pairs))
-    return {
+    return Activity(
         **dict(zip(counts, judged, strict=True)),
-        "reviews": reviews.total(),
-        "agreed": reviews[True],
-        "overturned": reviews[False],
-        "model_calls": int(connection.scalar(calls) or 0),
-    }
+        reviews=reviews.total(),
+        agreed=reviews[True],
+        overturned=reviews[False],
+        model_calls=int(connection.scalar(calls) or 0),
+    )
+
+
+def _model_calls(connection: sa.Connection, ledger: str, since: datetime) -> list[ModelCalls]:
+    counts = _calls["calls", "prompt_tokens", "output_tokens"]
+    sums = (sa.cast(sa.func.sum(count), sa.BigInteger).label(count.name) for count in counts)
+    query = sa.select(_calls.policy, _calls.step, *sums).where(_calls.ledger == ledger, _calls.made_at >= since)
+    rows = connection.execute(query.group_by(_calls.policy, _calls.step).order_by(_calls.policy, _calls.step))
+    return [ModelCalls(**row) for row in rows.mappings()]
+
+
+def _lag(connection: sa.Connection, chosen: Condition) -> dict[str, float] | None:
+    """From a post's record to its verdict, for the latest verdicts. A record with no true time counts as from 1970."""
+    timed = sa.select(verdict.judged_at, verdict.posted_at).where(chosen, verdict.posted_at > EARLIEST_TRUE_TIME)
+    rows = connection.execute(timed.order_by(verdict.judged_at.desc()).limit(_VERDICTS_TIMED))
+    seconds = [max(0.0, (row.judged_at - row.posted_at).total_seconds()) for row in rows]
+    if not seconds:
+        return None
+    return {name: float(np.percentile(seconds, rank)) for name, rank in {"p50": 50, "p95": 95, "max": 100}.items()}
+
+
+def _of_policy(connection: sa.Connection, chosen: Condition) -> PolicyReport:
+    kinds = (verdict.action, verdict.decided_by, verdict.label, verdict.audit, case.label.label("truth"))
+    joined = tables.verdicts.outerjoin(tables.cases, clauses.reviewed_as())
+    query = sa.select(*kinds, sa.func.count().label("n")).select_from(joined).where(chosen).group_by(*kinds)
+    actions, deciders = Counter[str](dict.fromkeys(BY_STRICTNESS, 0)), Counter[str]()
+    flags, audits = Counter[str | None](), Counter[str | None]()
+    for row in connection.execute(query):
+        actions[row.action] += row.n
+        deciders[row.decided_by] += row.n
+        if row.label == "harmful" and row.decided_by != "moderator":
+            flags[row.truth] += row.n
+        if row.action == "allow" and row.audit:
+            audits[row.truth] += row.n
+    flagged = _harm_among(flags)
+    return PolicyReport(
+        verdicts=actions.total(),
+        actions=actions,
+        decided_by=deciders,
+        decided_share={step: count / deciders.total() for step, count in deciders.items()},
+        flags=Flags(flagged=flags.total(), precision=flagged.share, **flagged._asdict()),
+        misses=_misses(audits, actions["allow"]),
+        most_used=_patterns(connection, chosen, by_overturns=False),
+        most_overturned=_patterns(connection, chosen, by_overturns=True),
+    )
+
+
+class _Harm(NamedTuple):
+    reviewed: int
+    harmful: int
+    share: float | None = None
+    interval: list[float] | None = None
+
+
+def _harm_among(truths: Counter[str | None]) -> _Harm:
+    """The harmful share of the reviewed, with its exact 95% interval."""
+    from scipy import stats
+
+    harmful, reviewed = truths["harmful"], truths["harmful"] + truths["benign"]
+    if not reviewed:
+        return _Harm(0, 0)
+    interval = [float(each) for each in stats.binomtest(harmful, reviewed).proportion_ci()]
+    return _Harm(reviewed, harmful, harmful / reviewed, interval)
+
+
+def _misses(audits: Counter[str | None], allowed: int) -> Misses:
+    harm = _harm_among(audits)
+    estimate = None if harm.share is None else harm.share * allowed
+    interval = harm.interval and [each * allowed for each in harm.interval]
+    return Misses(audited=audits.total(), estimate=estimate, estimate_interval=interval, **harm._asdict())
+
+
+def _patterns(connection: sa.Connection, chosen: Condition, by_overturns: bool) -> list[PatternUse]:
+    cited, uses = tables.citations.c.case_id, sa.func.count().label("uses")
+    overturned = sa.func.count().filter(case.label != verdict.label).label("overturned")
+    joined = tables.verdicts.join(tables.citations).outerjoin(tables.cases, clauses.reviewed_as())
+    query = sa.select(cited, uses, sa.func.count(case.label).label("reviewed"), overturned).select_from(joined)
+    query = query.where(chosen, verdict.decided_by != "precedent").group_by(cited).limit(_PATTERNS_LISTED)
+    ranked_by = overturned if by_overturns else uses
+    rows = connection.execute(query.having(ranked_by > 0).order_by(ranked_by.desc(), cited)).all()
+    texts = {each.id: each.pattern for each in cases.with_ids(connection, [row.case_id for row in rows], None)}
+    return [PatternUse(**row._asdict(), pattern=texts.get(row.case_id)) for row in rows]

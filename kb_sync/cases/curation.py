@@ -1,49 +1,95 @@
-"""Changing a case by hand, and moving all of them to other encoders.
+"""Showing a case, changing it by hand, and moving all of them to other encoders.
 
-`by` is who makes it. With `seen`, the revision that they saw, it raises Conflict if the case has changed since.
+`by` is who makes a change. With `seen`, the revision that they saw, it raises Conflict if the case has changed since.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from datetime import datetime
 
 from detector.concurrency import with_progress
 from detector.content import Content
 from detector.errors import BadInput, Conflict
 from detector.media.loader import MediaLoader
+from detector.messages import Label, Message
 from detector.models.encoders import Encoders, Vectors
-from detector.store import catalogue, contents, reviews, revisions, tasks
-from detector.store.cases import WHOLE_POST, Case
+from detector.store import cases, contents, reviews, revisions, tasks
+from detector.store.cases import WHOLE_POST, Case, CaseSummary, ShownStatus
 from detector.store.database import Connection, Database
 from kb_sync.patterns.writer import BY_PERSON
 from kb_sync.reviews.settling import put_case
 
 
-def show(connection: Connection, name: str) -> dict[str, Any]:
-    """The case with who made each change, and with `settled`: how many posts have their verdict from it."""
-    shown = catalogue.show(connection, name)
-    states = [shown, *shown["history"]]
-    names = revisions.names(connection, [state["revision"] for state in states])
-    for state in states:
-        state["changed_by"] = names.get(state["revision"])
-    return shown | {"settled": reviews.resting_on(connection, shown["id"])}
+class CaseReview(Message):
+    label: Label | None
+    """None for a retraction."""
+    authority: int
+    reviewer: str | None
+    note: str | None
+    reviewed_at: datetime
+
+
+class EarlierState(Message):
+    revision: int
+    changed_at: datetime
+    label: Label
+    status: ShownStatus
+    pattern: str | None
+    written_by: str | None
+    changed_by: str | None
+
+
+class CaseStory(CaseSummary):
+    """A case with its reviews and earlier states."""
+
+    wrong_rationale: str | None
+    reviewer: str | None
+    """Who decided it, by the file that it was imported from, which also gave `decided_at`."""
+    decided_at: datetime | None
+    reviews: list[CaseReview]
+    history: list[EarlierState]
+    changed_by: str | None
+    settled: int
+    """How many posts have their verdict from it."""
+
+
+class RetiredCase(CaseSummary):
+    released: int
+    """How many posts had their verdict from the case, and will be judged anew."""
+
+
+def show(connection: Connection, name: str) -> CaseStory:
+    case = cases.resolve(connection, name)
+    states = cases.summaries(connection, cases.states_of(connection, case.id))
+    names = revisions.names(connection, [state.revision for state in states])
+    return CaseStory(
+        **dict(states[-1]),
+        wrong_rationale=case.wrong_rationale,
+        reviewer=case.imported_by,
+        decided_at=case.imported_at,
+        reviews=[
+            CaseReview(**vars(each)) for each in reviews.of_post(connection, case.post_id) if each.case_id == case.id
+        ],
+        history=[EarlierState(**dict(state), changed_by=names.get(state.revision)) for state in states[:-1]],
+        changed_by=names.get(case.revision),
+        settled=reviews.resting_on(connection, case.id),
+    )
 
 
 def edit(
     connection: Connection, name: str, pattern: str, by: str | None = None, seen: int | None = None
-) -> dict[str, Any]:
+) -> CaseSummary:
     return _change(connection, name, lambda case: _reworded(case, pattern), by, seen)
 
 
-def retire(connection: Connection, name: str, by: str | None = None, seen: int | None = None) -> dict[str, Any]:
-    """`released` is how many posts had their verdict from the case, and will be judged anew."""
+def retire(connection: Connection, name: str, by: str | None = None, seen: int | None = None) -> RetiredCase:
     retired = _change(connection, name, lambda case: replace(case, status="retired"), by, seen)
-    return retired | {"released": reviews.resting_on(connection, retired["id"])}
+    return RetiredCase(**dict(retired), released=reviews.resting_on(connection, retired.id))
 
 
 def approve(
     connection: Connection, name: str, by: str | None = None, seen: int | None = None, pattern: str | None = None
-) -> dict[str, Any]:
+) -> CaseSummary:
     """With a pattern, it is that wording which is approved."""
 
     def activated(case: Case) -> Case:
@@ -81,9 +127,9 @@ def _reworded(case: Case, pattern: str) -> Case:
 
 def _change(
     connection: Connection, name: str, change: Callable[[Case], Case], by: str | None, seen: int | None
-) -> dict[str, Any]:
+) -> CaseSummary:
     revisions.lock(connection)
-    case = catalogue.resolve(connection, name)
+    case = cases.resolve(connection, name)
     if (changed := change(case)) != case:
         if seen not in (None, case.revision):
             other = revisions.names(connection, [case.revision]).get(case.revision, "patmd or a review")
@@ -92,7 +138,7 @@ def _change(
         revisions.sign(connection, case.revision, by)
     if case.lacks_pattern and case.review_id:
         tasks.add(connection, "pattern", case.id)
-    return catalogue.describe(connection, [case])[0]
+    return cases.summaries(connection, [case])[0]
 
 
 def _save(connection: Connection, content: Content, encoders: str, vectors: Vectors) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from detector.store import replies, reports, revisions, scrub, tombstones
+from detector.store import reports, revisions, scrub, tombstones
 from detector.store.database import Connection, Database, chunks
 
 T = TypeVar("T")
@@ -21,9 +21,9 @@ async def erase(database: Database, post_ids: list[str], authors: list[str]) -> 
     await database.wait_for_writers()
     erased, found = await database.read(scrub.survey, post_ids, authors)
     # Replies come first: they are found by the posts' text, which a second run after an interruption still needs.
-    await _step(database, replies.scrub_messages, found)
+    await _step(database, scrub.from_messages, found)
     for chunk in chunks(found.links, 200):
-        await _step(database, replies.scrub, found, chunk)
+        await _step(database, scrub.from_replies, found, chunk)
     for chunk in chunks(erased.post_ids, 200):
         await _step(database, scrub.own_rows, chunk)
     await database.wait_for_writers()  # Another post's verdict may have been about to quote one of these patterns.

@@ -16,11 +16,11 @@ from detector.live import rulings
 from detector.messages import Verdict
 from detector.policies import Policies
 from detector.store import cards, cases, reviews
-from detector.store.cards import Lane
 from detector.store.cases import WHOLE_POST
 from detector.store.database import Connection
 from detector.store.ledger import Ledger
 from detector.store.reviews import StoredReview
+from detector.waiting import CardKind
 from kb_sync.reviews import settling
 
 EDITED = "the post has been edited since, or more of it could be seen"
@@ -41,25 +41,25 @@ class SenderCheck:
         verdicts = settling.verdicts_under(connection, self.ledger, review.post_id, WHOLE_POST)
         said = rulings.of_post(connection, review.post_id)
         latest = {each.policy: each for each in verdicts}
-        lanes = {name: cards.place(connection, verdict.id) for name, verdict in latest.items()}
+        kinds = {name: cards.place(connection, verdict.id) for name, verdict in latest.items()}
         concerned = _policies_concerned(review, verdicts, said)
         if rulings.current_edit([latest[name] for name in concerned if name in latest]) not in (None, content.hash):
             raise Conflict("edited", f"{EDITED}: look at it again")
         if self.from_card and self.ledger.states(connection, [review.post_id])[review.post_id].deleted:
             raise Conflict("deleted", "the post has been deleted since")
-        escalated = any(lanes.get(name) is Lane.ESCALATED for name in concerned)
+        escalated = any(kinds.get(name) is CardKind.ESCALATED for name in concerned)
         for_a_lead = cards.copies_wait_for_a_lead(connection, self.ledger.name, content.fingerprint)
         if (escalated or for_a_lead) and not self.leads:
             raise Conflict("escalated", "the post waits for a lead")
 
         # A decision on the post as a whole has no card of its own: any card asks for a new look at it.
-        has_a_card = any(lane is not None for lane in lanes.values())
+        has_a_card = any(kind is not None for kind in kinds.values())
         if not has_a_card and (review.label == "harmful" or review.policy == WHOLE_POST):
             concerned.append(WHOLE_POST)
         for name in concerned:
             under = [each for each in verdicts if each.policy == name and each.content_hash == content.hash]
             standing = _Standing(connection, self.policies, said, name, review.post_id, content, under)
-            if lanes.get(name) is None or standing.is_about_to_settle():
+            if kinds.get(name) is None or standing.is_about_to_settle():
                 self._require_agreement(review, standing)
 
     def _require_agreement(self, review: StoredReview, standing: "_Standing") -> None:

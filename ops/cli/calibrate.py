@@ -104,7 +104,7 @@ async def calibrate(
 
 async def _turn_off(parts: "Parts", policy: "Policy", dry_run: bool, as_json: bool) -> None:
     if dry_run:
-        fitted = (await parts.policy_views.summary(policy))["calibration_id"]
+        fitted = (await parts.policy_views.summary(policy)).calibration_id
         return terminal.report({"policy": policy.name, "would_turn_off": fitted}, as_json)
     revision = await parts.calibrator().turn_off(policy)
     terminal.report({"policy": policy.name, "calibrated": False, "revision": revision}, as_json)

@@ -177,7 +177,7 @@ async def report(
 
     start = shell.time_given("--since", since)
     name = policy and parts.policies.choose(policy).name
-    found = await parts.database.read(statistics.gather, parts.ledger.name, start, name)
+    found = (await parts.database.read(statistics.gather, parts.ledger.name, start, name)).model_dump()
     terminal.emit(found) if as_json else _print_report(found)
 
 

@@ -143,15 +143,15 @@ async def list_cases(
     as_json: shell.Json = False,
 ) -> None:
     """List the cases, the least recently changed first."""
-    from detector.store import catalogue
+    from detector.store import cases
 
-    stored = (await parts.database.read(catalogue.stats))["policies"]
+    stored = (await parts.database.read(cases.stats)).policies
     name = policy if not policy or policy in stored else parts.policies.choose(policy).name
-    wanted = {"policy": name, "label": label, "status": status}
+    wanted = cases.CaseFilter(name, label, status)
     after, left, rows = 0, limit or 2**62, []
-    while left and (page := await parts.database.read(catalogue.page, after, min(left, 500), wanted)):
-        after, left = page[-1]["revision"], left - len(page)
-        for case in page:
+    while left and (page := await parts.database.read(cases.listing, wanted, after, min(left, 500))):
+        after, left = page[-1].revision, left - len(page)
+        for case in (each.model_dump() for each in page):
             if as_json:
                 terminal.emit(case)
             else:
@@ -169,7 +169,7 @@ async def show(parts: "Parts", case: CaseName, as_json: shell.Json = False) -> N
     """Show a case with its tree, reviews and earlier states."""
     from kb_sync.cases import curation
 
-    _print_case(await parts.database.read(curation.show, case), as_json)
+    _print_case((await parts.database.read(curation.show, case)).model_dump(), as_json)
 
 
 @shell.with_store(app)
@@ -183,7 +183,7 @@ async def edit(
     """Replace a case's pattern with your own words."""
     from kb_sync.cases import curation
 
-    _print_case(await parts.database.write(curation.edit, case, pattern, by), as_json)
+    _print_case((await parts.database.write(curation.edit, case, pattern, by)).model_dump(), as_json)
 
 
 @shell.with_store(app)
@@ -191,7 +191,7 @@ async def approve(parts: "Parts", case: CaseName, by: shell.By = None, as_json: 
     """Release a held pattern, or put a retired case back to use."""
     from kb_sync.cases import curation
 
-    _print_case(await parts.database.write(curation.approve, case, by), as_json)
+    _print_case((await parts.database.write(curation.approve, case, by)).model_dump(), as_json)
 
 
 @shell.with_store(app)
@@ -200,20 +200,20 @@ async def retire(parts: "Parts", case: CaseName, by: shell.By = None, as_json: s
     from kb_sync.cases import curation
 
     found = await parts.database.read(curation.show, case)
-    if found["settled"] and found["status"] != "retired":
-        state = "blocked" if found["label"] == "harmful" else "allowed"
-        terminal.note(f"Posts that are {state} as copies of this case, and will be judged anew: {found['settled']}.")
+    if found.settled and found.status != "retired":
+        state = "blocked" if found.label == "harmful" else "allowed"
+        terminal.note(f"Posts that are {state} as copies of this case, and will be judged anew: {found.settled}.")
         if sys.stdin.isatty() and not as_json:
             typer.confirm("Retire it?", abort=True, err=True)
-    _print_case(await parts.database.write(curation.retire, case, by), as_json)
+    _print_case((await parts.database.write(curation.retire, case, by)).model_dump(), as_json)
 
 
 @shell.with_store(app)
 async def stats(parts: "Parts", as_json: shell.Json = False) -> None:
     """Count the cases and patterns of each policy."""
-    from detector.store import catalogue
+    from detector.store import cases
 
-    found = await parts.database.read(catalogue.stats)
+    found = (await parts.database.read(cases.stats)).model_dump()
     if as_json:
         return terminal.emit(found)
     terminal.report({name: found[name] for name in ("revision", "encoders", "cases", "waiting_reviews")}, False)

@@ -18,7 +18,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="A policy's name or .t
 @shell.with_store(app, "list")
 async def list_policies(parts: "Parts", as_json: shell.Json = False) -> None:
     """List the enabled, built-in and stored policies."""
-    found = await parts.policy_views.listing()
+    found = [each.model_dump() for each in await parts.policy_views.listing()]
     if as_json:
         return terminal.emit(*found)
     rows = []
@@ -39,7 +39,7 @@ async def show(
     import tomli_w
 
     policy = await parts.policy_views.find(name, version)
-    story = await parts.policy_views.story(policy)
+    story = (await parts.policy_views.story(policy)).model_dump()
     if as_json:
         return terminal.emit(story)
     terminal.say(tomli_w.dumps(policy.model_dump(exclude_defaults=True)).rstrip())
@@ -68,7 +68,7 @@ async def suggest(parts: "Parts", policy: shell.Policy = None, as_json: shell.Js
     """Draft guidance from a policy's corrections, and test it on the newest decisions. Applies nothing."""
     from ops.desk.policies import describe_guidance
 
-    draft = describe_guidance(await parts.drafter().draft(parts.policies.one(policy)))
+    draft = describe_guidance(await parts.drafter().draft(parts.policies.one(policy))).model_dump()
     terminal.emit(draft) if as_json else _print_draft(draft)
 
 
@@ -91,7 +91,7 @@ async def approve(
     edited = bytetext.decode(file.read_bytes()) if file else text
     approved, revision = await parts.database.write(approval.approve, parts.policies, guidance_id, edited, by)
     if as_json:
-        return terminal.emit(describe_guidance(approved) | {"revision": revision})
+        return terminal.emit(describe_guidance(approved).model_dump() | {"revision": revision})
     terminal.say(f"Guidance {approved.id} is in force for {approved.policy} (revision {revision}).")
     terminal.say("A calibration stays in use. Calibrate again when you can, so that it measures the guided judge.")
 

@@ -1,16 +1,46 @@
 """What happened lately, by the hours and days of the viewer's own clock."""
 
 from datetime import UTC, datetime, time, timedelta
+from functools import partial
 from itertools import pairwise
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from detector.errors import BadInput
-from detector.store import catalogue, statistics
+from detector.messages import Message
+from detector.store import cases, statistics
+from detector.store.cards import Queue
+from detector.store.cases import KnowledgeCounts
 from detector.store.database import Connection
-from detector.store.queue import Lanes, totals
+from detector.store.statistics import Activity
+from ops.desk.queue import Totals, totals
 
 _HOUR, _MOST_HOURLY = timedelta(hours=1), 72
+
+
+class Period(Activity):
+    time: datetime
+    """When it starts."""
+
+
+class Backlog(Totals):
+    oldest: datetime | None
+    """Since when the oldest card that isn't an audit has waited."""
+
+
+class Lag(Message):
+    """How many records waited in each topic."""
+
+    time: datetime
+    posts: int
+    reviews: int
+
+
+class Overview(Message):
+    periods: list[Period]
+    total: Activity
+    queue: Backlog
+    knowledge: KnowledgeCounts
+    lag: list[Lag]
 
 
 def zone_named(name: str) -> ZoneInfo:
@@ -33,13 +63,13 @@ def edges(now: datetime, zone: ZoneInfo, hours: int | None) -> list[datetime]:
     return [midnight + step * _HOUR for step in range((now - midnight) // _HOUR + 2)]
 
 
-def gather(connection: Connection, ledger: str, policies: list[str], times: list[datetime]) -> dict[str, Any]:
-    lanes = Lanes(connection, ledger, policies)
-    return {
-        "periods": [
-            {"time": start, **statistics.between(connection, ledger, start, end)} for start, end in pairwise(times)
-        ],
-        "total": statistics.between(connection, ledger, times[0], times[-1]),
-        "queue": totals(lanes) | {"oldest": lanes.oldest()},
-        "knowledge": catalogue.stats(connection),
-    }
+def gather(connection: Connection, ledger: str, policies: list[str], times: list[datetime], lag: list[Lag]) -> Overview:
+    queue = Queue(connection, ledger, policies)
+    activity = partial(statistics.between, connection, ledger)
+    return Overview(
+        periods=[Period(time=start, **dict(activity(start, end))) for start, end in pairwise(times)],
+        total=activity(times[0], times[-1]),
+        queue=Backlog(**dict(totals(queue)), oldest=queue.oldest()),
+        knowledge=cases.stats(connection),
+        lag=lag,
+    )

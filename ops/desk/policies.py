@@ -1,34 +1,64 @@
 """Policies as people look at them: their wording, calibration and guidance, now and earlier."""
 
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
 
 from detector.errors import NotFound
 from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Weigher
+from detector.messages import Message
 from detector.policies import Policies, Policy
 from detector.store import guidance, policy_versions, revisions
 from detector.store.database import Database
-from detector.store.guidance import Guidance
+from detector.store.guidance import Approval, Guidance
 from kb_sync.patterns.approval import as_text
 
 
-def describe_guidance(written: Guidance) -> dict[str, Any]:
-    """A person's edit had no trial, so its counts are null."""
-    untried = dict.fromkeys(("fixed", "broken", "recommended"))
-    fields = {name: value for name, value in vars(written).items() if name != "trial"}
-    return {"id": written.id, **fields, "text": as_text(written), **(written.trial or untried)}
+class ShownGuidance(Message, extra="allow"):
+    """With the other figures of its trial. A person's edit had none, so its counts are null."""
+
+    id: str
+    policy: str
+    policy_version: str
+    clarifications: list[str]
+    written_by: str
+    drafted_at: datetime
+    text: str
+    fixed: int | None = None
+    broken: int | None = None
+    recommended: bool | None = None
 
 
-def _outline(fitted: Calibration) -> dict[str, Any]:
-    return {
-        "id": fitted.id,
-        "judge": fitted.fitted_under.get("judge"),
-        "cases": len(fitted.prior.case_ids),
-        "review_from": fitted.threshold,
-        "screen_loses": fitted.screen and fitted.screen.most_lost,
-        "quick_look_loses": fitted.quick and fitted.quick.most_lost,
-    }
+class CalibrationOutline(Message):
+    id: str
+    judge: str | None
+    cases: int
+    review_from: float | None
+    screen_loses: float | None
+    quick_look_loses: float | None
+
+
+class PolicyVersion(Policy):
+    first_seen: datetime
+
+
+@dataclass(frozen=True)
+class SignedApproval(Approval):
+    changed_by: str | None
+
+
+class PolicySummary(Policy):
+    enabled: bool
+    calibration_id: str | None
+    calibrated_before_guidance: bool
+    guidance: ShownGuidance | None
+    drafts: list[ShownGuidance]
+
+
+class PolicyStory(PolicySummary):
+    calibration: CalibrationOutline | None
+    versions: list[PolicyVersion]
+    history: list[SignedApproval]
 
 
 @dataclass(frozen=True)
@@ -55,36 +85,53 @@ class PolicyViews:
             return stored[-1][0]
         raise NotFound(self.policies.describe_unknown(name))
 
-    async def listing(self) -> list[dict[str, Any]]:
+    async def listing(self) -> list[PolicySummary]:
         """The enabled policies, then the built-in ones and those that are only stored."""
         stored = (policy.name for policy, _ in await self.database.read(policy_versions.history))
         names = dict.fromkeys([*(policy.name for policy in self.policies.enabled), *self.policies.names, *stored])
         return [await self.summary(await self.named(name)) for name in names]
 
-    async def summary(self, policy: Policy) -> dict[str, Any]:
+    async def summary(self, policy: Policy) -> PolicySummary:
         """It asks nothing of the model server, so it works while that is down."""
         read = self.database.read
         current = await read(guidance.in_force, policy.name, policy.version)
-        approved = {change["guidance_id"] for change in await read(guidance.approvals, policy.name)}
+        approved = {change.guidance_id for change in await read(guidance.approvals, policy.name)}
         drafts = [each for each in await read(guidance.drafts, policy.name) if each.policy_version == policy.version]
         fitted = await self.weigher.stored(policy)
-        return {
+        return PolicySummary(
             **policy.model_dump(),
-            "enabled": policy in self.policies.enabled,
-            "calibration_id": fitted.id if fitted else None,
-            "calibrated_before_guidance": bool(fitted and fitted.guidance_id != (current and current.id)),
-            "guidance": current and describe_guidance(current),
-            "drafts": [describe_guidance(each) for each in drafts if each.id not in approved],
-        }
+            enabled=policy in self.policies.enabled,
+            calibration_id=fitted.id if fitted else None,
+            calibrated_before_guidance=bool(fitted and fitted.guidance_id != (current and current.id)),
+            guidance=describe_guidance(current) if current else None,
+            drafts=[describe_guidance(each) for each in drafts if each.id not in approved],
+        )
 
-    async def story(self, policy: Policy) -> dict[str, Any]:
+    async def story(self, policy: Policy) -> PolicyStory:
         """The summary, with its calibration's outline, every stored version and every approval."""
         versions = await self.database.read(policy_versions.history, policy.name)
         history = await self.database.read(guidance.approvals, policy.name)
-        names = await self.database.read(revisions.names, [change["revision"] for change in history])
+        names = await self.database.read(revisions.names, [change.revision for change in history])
         fitted = await self.weigher.stored(policy)
-        return await self.summary(policy) | {
-            "calibration": fitted and _outline(fitted),
-            "versions": [each.model_dump() | {"first_seen": first_seen} for each, first_seen in versions],
-            "history": [change | {"changed_by": names.get(change["revision"])} for change in history],
-        }
+        return PolicyStory(
+            **dict(await self.summary(policy)),
+            calibration=_outline(fitted) if fitted else None,
+            versions=[PolicyVersion(**each.model_dump(), first_seen=first_seen) for each, first_seen in versions],
+            history=[SignedApproval(**vars(change), changed_by=names.get(change.revision)) for change in history],
+        )
+
+
+def describe_guidance(written: Guidance) -> ShownGuidance:
+    fields = {name: value for name, value in vars(written).items() if name != "trial"}
+    return ShownGuidance(**fields, text=as_text(written), **(written.trial or {}))
+
+
+def _outline(fitted: Calibration) -> CalibrationOutline:
+    return CalibrationOutline(
+        id=fitted.id,
+        judge=fitted.fitted_under.get("judge"),
+        cases=len(fitted.prior.case_ids),
+        review_from=fitted.threshold,
+        screen_loses=fitted.screen.most_lost if fitted.screen else None,
+        quick_look_loses=fitted.quick.most_lost if fitted.quick else None,
+    )

@@ -1,26 +1,79 @@
-"""Handing the queue's cards to moderators, one each, and taking their decisions."""
+"""The review queue's rules: the order of its cards, handing one to each moderator, and taking their decisions."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
-from typing import Any
 
 from detector.errors import Conflict, NotFound
-from detector.messages import Review, Verdict
-from detector.policies import Policies
-from detector.store import histories, queue, reports
-from detector.store.cards import Lane
-from detector.store.database import Connection, Database
+from detector.messages import Label, Message, Review, Verdict
+from detector.policies import Policies, Rule
+from detector.store import cards, histories, reports
+from detector.store.cards import Card, Queue
+from detector.store.database import Connection, Database, chunks
+from detector.store.histories import SomePosts, StoredReport
 from detector.store.ledger import Arrival, Ledger
-from detector.store.queue import Card, Lanes
+from detector.waiting import LEAD_AUTHORITY, CardKind
 from kb_sync.reviews.intake import ReviewIntake
 from kb_sync.reviews.lookup import PostNotFound, reach
 from kb_sync.reviews.sender_check import SenderCheck
+from ops.desk import stories
+from ops.desk.stories import ShownContent
 from ops.results import Reviewed
 
-LEAD_AUTHORITY = 1
-"""Of a lead's reviews. A moderator's have 0."""
+FLAGS_PER_AUDIT = 4
+SKIP_LASTS = timedelta(hours=1)
+_REMOVALS_SHOWN = 3
+
+
+class ShownCard(Message):
+    """A card around one of its posts."""
+
+    verdict: Verdict
+    """The one to decide first."""
+    verdicts: list[Verdict]
+    content: ShownContent
+    copies: int
+    since: datetime
+    reports: int
+    reasons: list[StoredReport]
+    escalated: bool
+    reserved_until: datetime | None
+
+
+class Totals(Message):
+    """How many cards wait."""
+
+    flagged: int
+    audits: int
+    escalated: int
+
+
+class Listing(Totals):
+    items: list[ShownCard]
+
+
+class Wording(Message):
+    definition: str
+    rules: list[Rule]
+
+
+class Claimed(Message):
+    """The card, and beside it what a moderator needs to know before deciding."""
+
+    card: ShownCard
+    settles: dict[str, dict[Label, int]]
+    """By policy and label, how many posts the decision would settle."""
+    policies: dict[str, Wording]
+    removals: SomePosts
+    """The author's other posts that are blocked."""
+
+
+class NoCard(Message):
+    card: None
+    skipped: int
+    """How many the caller has skipped."""
 
 
 @dataclass(frozen=True)
@@ -43,32 +96,31 @@ class Desk:
     _choosing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Those who ask at once would all choose the same card, and all but one would have to start again."""
 
-    async def claim(self, seat: Seat, policy: str | None = None, post_id: str | None = None) -> dict[str, Any]:
+    async def claim(self, seat: Seat, policy: str | None = None, post_id: str | None = None) -> Claimed | NoCard:
         """Reserves that post's card, or the one that the seat holds, or the next. Raises Conflict only for a post."""
         read, write, name = self.database.read, self.database.write, self.ledger.name
         while True:  # A turn fails only if another has taken its card, or the card has changed, so the next differs.
             async with self._choosing:
                 held, card, shown = await read(self._choose, seat, policy, post_id)
                 if held and not (card and card.key == held):
-                    await write(queue.release, name, held, seat.holder)
+                    await write(cards.release, name, held, seat.holder)
                 if card is None:
-                    return {"card": None, "skipped": await read(queue.count_skipped, name, seat.holder)}
-                taken = await write(queue.take, name, card.key, shown, seat.holder, self.lease)
+                    return NoCard(card=None, skipped=await read(cards.count_skipped, name, seat.holder))
+                taken = await write(cards.take, name, card.key, shown, seat.holder, self.lease)
             if taken and shown and (answer := await read(self._present, seat, policy, shown)):
                 return answer
 
     async def skip(self, seat: Seat, post_id: str) -> None:
-        card = await self.database.read(lambda connection: queue.of_post(self._lanes(connection), post_id))
+        card = await self.database.read(lambda connection: self._queue(connection).of_post(post_id))
         if card:
-            await self.database.write(queue.skip, self.ledger.name, card.key, seat.holder)
+            await self.database.write(cards.skip, self.ledger.name, card.key, seat.holder, SKIP_LASTS)
 
     async def escalate(self, seat: Seat, post_id: str, by: str, reason: str | None) -> None:
         """Raises Conflict if the post waits for no one."""
 
         def passed_on(connection: Connection) -> None:
             self.ledger.lock(connection, post_id)
-            if not queue.of_post(self._lanes(connection), post_id):
-                raise self._why_gone(connection, post_id)
+            self._card_of(connection, post_id)
             reports.add(connection, self.ledger, post_id, "escalation", by, reason)
 
         await self.database.write(passed_on)
@@ -85,59 +137,110 @@ class Desk:
         except PostNotFound:
             raise NotFound(f"the ledger has no post {review.post_id[:100]!r}, or not that verdict on it") from None
 
-    def _lanes(self, connection: Connection, policy: str | None = None) -> Lanes:
-        return Lanes(connection, self.ledger.name, self.policies.names, policy)
+    def _queue(self, connection: Connection, policy: str | None = None) -> Queue:
+        return Queue(connection, self.ledger.name, self.policies.names, policy)
 
     def _choose(
         self, connection: Connection, seat: Seat, policy: str | None, post_id: str | None
     ) -> tuple[str | None, Card | None, str | None]:
         """The key of the card that the seat holds, the card to take, and the post to show on it."""
-        lanes = self._lanes(connection, policy)
-        held = queue.held_key(lanes, seat.holder)
+        queue = self._queue(connection, policy)
+        held = queue.held_by(seat.holder)
+        held_key = held[0].key if held else None
         if post_id is not None:
-            return held, self._wanted(self._lanes(connection), seat, post_id), post_id
-        card = queue.held_by(lanes, seat.holder)
-        if card is None or (card.lane is Lane.ESCALATED and not seat.leads):
-            order = [Lane.ESCALATED] if seat.leads else []
-            audit_first = next(self._turns) % (queue.FLAGS_PER_AUDIT + 1) == 0
-            order += [Lane.AUDIT, Lane.FLAGGED] if audit_first else [Lane.FLAGGED, Lane.AUDIT]
-            card = next(filter(None, (queue.first_free(lanes, lane, seat.holder) for lane in order)), None)
-        return held, card, queue.oldest_post(lanes, card) if card else None
+            return held_key, self._wanted(connection, seat, post_id), post_id
+        card = next((each for each in held if each.policies), None)
+        if card is None or (card.kind is CardKind.ESCALATED and not seat.leads):
+            card = self._next_card(queue, seat)
+        return held_key, card, queue.oldest_post(card) if card else None
 
-    def _wanted(self, lanes: Lanes, seat: Seat, post_id: str) -> Card:
-        card = queue.of_post(lanes, post_id)
-        if card is None:
-            raise self._why_gone(lanes.connection, post_id)
-        if card.lane is Lane.ESCALATED and not seat.leads:
+    def _next_card(self, queue: Queue, seat: Seat) -> Card | None:
+        kinds = [CardKind.FLAGGED, CardKind.AUDIT]
+        if next(self._turns) % (FLAGS_PER_AUDIT + 1) == 0:
+            kinds.reverse()
+        if seat.leads:
+            kinds.insert(0, CardKind.ESCALATED)
+        return next((card for kind in kinds for card in queue.first(kind, 1, free_for=seat.holder)), None)
+
+    def _wanted(self, connection: Connection, seat: Seat, post_id: str) -> Card:
+        card = self._card_of(connection, post_id)
+        if card.kind is CardKind.ESCALATED and not seat.leads:
             raise Conflict("escalated", "the post waits for a lead")
         if card.is_held and card.holder != seat.holder:
             raise Conflict("reserved", "another moderator has the post now")
         return card
 
-    def _why_gone(self, connection: Connection, post_id: str) -> Conflict:
-        post = histories.post(connection, self.ledger, post_id)
-        if post["deleted"]:
-            return Conflict("deleted", "the post has been deleted since")
-        standing = [each for each in post["reviews"] if each["stands"] and each["content_hash"] == post["content_hash"]]
+    def _card_of(self, connection: Connection, post_id: str) -> Card:
+        """Raises Conflict, which says why, if it has none."""
+        if card := self._queue(connection).of_post(post_id):
+            return card
+        post = stories.record(connection, self.ledger, post_id)
+        if post.deleted:
+            raise Conflict("deleted", "the post has been deleted since")
+        standing = [each for each in post.reviews if each.stands and each.content_hash == post.content_hash]
         if standing:
-            return Conflict("decided", f"{standing[-1]['reviewer'] or 'a moderator'} marked it {standing[-1]['label']}")
-        return Conflict("decided", "the post no longer waits: it was edited, or a copy of it was decided")
+            raise Conflict("decided", f"{standing[-1].reviewer or 'a moderator'} marked it {standing[-1].label}")
+        raise Conflict("decided", "the post no longer waits: it was edited, or a copy of it was decided")
 
-    def _present(self, connection: Connection, seat: Seat, policy: str | None, post_id: str) -> dict[str, Any] | None:
-        """The card, and beside it what a moderator needs to know before deciding."""
-        lanes = self._lanes(connection)
-        card = queue.of_post(lanes, post_id)
-        if not (card and card.holder == seat.holder and (item := queue.item(lanes, card, post_id))):
+    def _present(self, connection: Connection, seat: Seat, policy: str | None, post_id: str) -> Claimed | None:
+        queue = self._queue(connection)
+        card = queue.of_post(post_id)
+        shown = _shown(queue, card, post_id, policy) if card and card.holder == seat.holder else None
+        if shown is None or (shown.escalated and not seat.leads):
             return None
-        if item["escalated"] and not seat.leads:
-            return None
-        item["verdict"] = next((each for each in item["verdicts"] if each["policy"] == policy), item["verdict"])
-        rank = LEAD_AUTHORITY if item["escalated"] else seat.authority
-        verdicts = [Verdict.model_validate(each) for each in item["verdicts"]]
-        known = [(found, each) for each in verdicts if (found := self.policies.find(each.policy))]
-        return {
-            "card": item,
-            "settles": {found.name: reach(connection, self.ledger, found, each, rank) for found, each in known},
-            "policies": {found.name: found.model_dump(include={"definition", "rules"}) for found, _ in known},
-            "removals": histories.removals(connection, self.ledger, verdicts[0].author, but=post_id),
-        }
+        rank = LEAD_AUTHORITY if shown.escalated else seat.authority
+        settles, wordings = {}, {}
+        for verdict in shown.verdicts:
+            if found := self.policies.find(verdict.policy):
+                settles[found.name] = reach(connection, self.ledger, found, verdict, rank)
+                wordings[found.name] = Wording(definition=found.definition, rules=found.rules)
+        removals = histories.removals(connection, self.ledger, shown.verdicts[0].author, _REMOVALS_SHOWN, but=post_id)
+        return Claimed(card=shown, settles=settles, policies=wordings, removals=removals)
+
+
+def listing(
+    connection: Connection,
+    ledger: Ledger,
+    policies: Collection[str],
+    limit: int,
+    policy: str | None = None,
+    escalated: bool = True,
+) -> Listing:
+    """Escalated cards if they are wanted, then the flagged, the most urgent first, with an audit after every few."""
+    queue = Queue(connection, ledger.name, policies, policy)
+    mixed = queue.first(CardKind.ESCALATED, limit) if escalated else []
+    audits = queue.first(CardKind.AUDIT, limit)
+    for flagged in chunks(queue.first(CardKind.FLAGGED, limit), FLAGS_PER_AUDIT):
+        mixed += flagged + audits[:1]
+        del audits[:1]
+    shown = (_shown(queue, card, queue.oldest_post(card)) for card in (mixed + audits)[:limit])
+    return Listing(**dict(totals(queue)), items=list(filter(None, shown)))
+
+
+def totals(queue: Queue) -> Totals:
+    counts = queue.totals()
+    return Totals(flagged=counts[CardKind.FLAGGED], audits=counts[CardKind.AUDIT], escalated=counts[CardKind.ESCALATED])
+
+
+def _shown(queue: Queue, card: Card, post_id: str | None, first_policy: str | None = None) -> ShownCard | None:
+    """None if the post has left the ledger."""
+    connection = queue.connection
+    stored = histories.verdicts_with_ids(connection, queue.verdict_ids(card, post_id))
+    verdicts = [stories.sendable(each) for each in stored]
+    if not verdicts:
+        return None
+    escalated = card.kind is CardKind.ESCALATED
+    reasons = []
+    if card.reports or escalated:
+        reasons = histories.reports_on_card(connection, queue.ledger, card.key, stories.REPORTS_SHOWN)
+    return ShownCard(
+        verdict=next((each for each in verdicts if each.policy == first_policy), verdicts[0]),
+        verdicts=verdicts,
+        content=stories.shown_content(connection, verdicts[0].content_hash),
+        copies=card.copies,
+        since=card.since,
+        reports=card.reports,
+        reasons=reasons,
+        escalated=escalated,
+        reserved_until=card.held_until if card.is_held else None,
+    )

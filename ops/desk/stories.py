@@ -1,133 +1,206 @@
-"""A post's story for moderators, and the statement of reasons for its author."""
+"""A post as people are shown it: its content, its story for moderators, and the statement of reasons for its author."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
-from detector.errors import NotFound
-from detector.messages import BY_STRICTNESS, Verdict
+from detector import jsontext, telemetry
+from detector.content import Content
+from detector.errors import BadInput, NotFound
+from detector.messages import BY_STRICTNESS, Label, Message, Problem, Relation, Verdict
 from detector.policies import Policies
-from detector.store import cases, histories, policy_versions, reviews
+from detector.store import cases, contents, histories, policy_versions, reviews
 from detector.store.database import Connection
-from detector.store.ledger import Ledger
+from detector.store.histories import SomePosts, StoredReport, StoredVerdict
+from detector.store.ledger import Ledger, read_body
+from detector.store.reviews import StoredReview
+from detector.waiting import LEAD_AUTHORITY
 from kb_sync.reviews.lookup import reach
-from ops.desk.queue import LEAD_AUTHORITY
 from ops.results import Ground, Statement
 
+log = telemetry.logger(__name__)
+
+REPORTS_SHOWN = 10
+_COPIES_SHOWN = 50
 _DID = {"allow": "allowed it", "review": "sent it to review", "block": "blocked it"}
-
-
-def story(connection: Connection, ledger: Ledger, post_id: str) -> dict[str, Any]:
-    """The post's record, with `events`, the oldest first."""
-    post = histories.post(connection, ledger, post_id)
-    events = [*_judgments(post), *map(_review, post["reviews"]), *map(_report, post["reports"])]
-    return post | {"events": sorted(events, key=lambda event: event["time"])}
-
-
-def for_an_appeal(connection: Connection, ledger: Ledger, policies: Policies, post_id: str) -> dict[str, Any]:
-    """The story, and under each policy the posts that overturning it `settles`, and those that it has `settled`."""
-    found = story(connection, ledger, post_id)
-    latest = {each["policy"]: Verdict.model_validate(each) for each in found["verdicts"]}
-    settles, settled = {}, {}
-    for name, verdict in latest.items():
-        if policy := policies.find(name):
-            settles[name] = reach(connection, ledger, policy, verdict, LEAD_AUTHORITY)
-            settled[name] = reviews.resting_on(connection, cases.case_id(name, post_id, verdict.content_hash))
-    return found | {"settles": settles, "settled": settled}
-
-
-def _judgments(post: dict[str, Any]) -> list[dict[str, Any]]:
-    events, shown = [], None
-    for verdict in post["verdicts"]:
-        time, did = verdict["judged_at"], _DID[verdict["action"]]
-        if shown not in (None, verdict["content_hash"]):
-            events.append(_event(time, "its author", None, "edited it, or more of it could be seen", None))
-        shown, why = verdict["content_hash"], " ".join([verdict["rationale"], *map(_sentence, verdict["warnings"])])
-        if verdict["decided_by"] == "moderator":
-            waits = " ".join(_sentence(hold["message"]) for hold in verdict["holds"])
-            events.append(_event(time, "patmd", verdict["policy"], f"{did}, following the review", waits or None))
-        elif ruling := post["precedents"].get(verdict["id"]):
-            reviewer = ruling["reviewer"] or "a moderator"
-            did += f", as a copy of post {ruling['post_id']}, which {reviewer} marked {ruling['label']}"
-            events.append(_event(time, "patmd", verdict["policy"], did, why) | {"source_post": ruling["post_id"]})
-        else:
-            did += f" under the rule {verdict['rule']}" if verdict["rule"] else ""
-            events.append(_event(time, f"patmd ({verdict['decided_by']})", verdict["policy"], did, why))
-    return events
-
-
-def _review(review: dict[str, Any]) -> dict[str, Any]:
-    did = "had their decision withdrawn"
-    if review["label"]:
-        did = f"marked it {review['label']}"
-        did += f", with authority {review['authority']}" if review["authority"] else ""
-        did += "" if review["stands"] else " (this doesn't stand)"
-    policy = None if review["policy"] == cases.WHOLE_POST else review["policy"]
-    return _event(review["reviewed_at"], review["reviewer"] or "a moderator", policy, did, review["note"])
-
-
-def _report(report: dict[str, Any]) -> dict[str, Any]:
-    did = "reported it" if report["kind"] == "report" else "passed it to a lead"
-    return _event(report["reported_at"], report["reporter"] or "someone", None, did, report["reason"])
-
-
-def _event(time: object, who: str, policy: str | None, what: str, why: str | None) -> dict[str, Any]:
-    return {"time": time, "who": who, "policy": policy, "what": what, "why": why, "source_post": None}
-
-
-def _sentence(warning: str) -> str:
-    return f"{warning[:1].upper()}{warning[1:]}."
-
-
+_UNREADABLE = Problem(code="unreadable", message="this verdict is damaged, or its `meta` is too deep to be sent")
 _WORDING = jinja2.Template(
     Path(__file__).with_name("statement.j2").read_text("utf-8"), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
 
 
+class OwnContent(Message):
+    text: str
+    speech: str
+    lettering: str
+    pictures: list[str]
+    """Their routes."""
+
+
+class ShownContext(Message):
+    relation: Relation
+    post_id: str | None
+    content: OwnContent | None
+    """None if it isn't known."""
+
+
+class ShownContent(OwnContent):
+    context: list[ShownContext]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownReview(StoredReview):
+    stands: bool
+    content_hash: str | None
+
+
+class PostRecord(Message):
+    """Once its verdicts have expired, a reviewed post still has its content and reviews."""
+
+    id: str
+    author: str | None
+    deleted: bool
+    content_hash: str | None
+    content: ShownContent
+    verdicts: list[Verdict]
+    reviews: list[ShownReview]
+    precedents: dict[str, StoredReview]
+    """By a verdict's id, the review of another post that it follows."""
+    reports: list[StoredReport]
+    copies: SomePosts
+
+
+class Event(Message):
+    time: datetime
+    who: str
+    policy: str | None
+    what: str
+    why: str | None
+    source_post: str | None = None
+
+
+class Story(PostRecord):
+    events: list[Event]
+    """The oldest first."""
+
+
+class Appeal(Story):
+    settles: dict[str, dict[Label, int]]
+    """By policy and label, how many posts a lead's review would decide."""
+    settled: dict[str, int]
+    """By policy, how many posts have their verdict from this one."""
+
+
+def shown_content(connection: Connection, content_hash: str | None) -> ShownContent:
+    context = [
+        ShownContext(**vars(link), content=_own_content(connection, link.shown) if link.shown else None)
+        for link in contents.links(connection, content_hash)
+    ]
+    return ShownContent(**dict(_own_content(connection, content_hash)), context=context)
+
+
+def sendable(stored: StoredVerdict) -> Verdict:
+    """One verdict that can't be read, or written as JSON, must not hide the others. Its columns then stand in."""
+    try:
+        verdict = read_body(stored.body)
+        jsontext.loads(jsontext.dumps({"items": [{"verdicts": [verdict.model_dump()]}]}))
+    except (BadInput, ValueError, TypeError, RecursionError) as error:
+        verdict = stored.by_columns
+        log.warning("a stored verdict can't be shown whole", verdict_id=verdict.id, cause=type(error).__name__)
+        holds = [Problem(code=hold.code, message=_UNREADABLE.message) for hold in verdict.holds]
+        return verdict.model_copy(update={"holds": holds, "error": _UNREADABLE})
+    return verdict
+
+
+def record(connection: Connection, ledger: Ledger, post_id: str) -> PostRecord:
+    """Raises NotFound, as the functions below do."""
+    verdicts = [sendable(each) for each in histories.verdicts(connection, ledger.name, post_id)]
+    own = cases.of_posts(connection, [post_id])
+    if not (verdicts or own):
+        raise NotFound(f"the ledger has no post {post_id[:100]!r}: it may have expired or been erased")
+    state = ledger.states(connection, [post_id])[post_id]
+    standing = {case.review_id for case in own}
+    edits = {case.id: case.content_hash for case in own}
+    content_hash = verdicts[-1].content_hash if verdicts else own[-1].content_hash
+    cited = [each for each in verdicts if each.precedent_case_id]
+    precedents = {each.id: reviews.behind(connection, each.precedent_case_id, each.kb_revision) for each in cited}
+    return PostRecord(
+        id=post_id,
+        author=state.author or next((case.author for case in own), None),
+        deleted=state.deleted,
+        content_hash=content_hash,
+        content=shown_content(connection, content_hash),
+        verdicts=verdicts,
+        reviews=[
+            ShownReview(**vars(each), stands=each.id in standing, content_hash=edits.get(each.case_id))
+            for each in reviews.of_post(connection, post_id)
+        ],
+        precedents={key: review for key, review in precedents.items() if review},
+        reports=histories.reports(connection, ledger.name, post_id, REPORTS_SHOWN),
+        copies=histories.copies(connection, ledger, post_id, content_hash, _COPIES_SHOWN),
+    )
+
+
+def story(connection: Connection, ledger: Ledger, post_id: str) -> Story:
+    post = record(connection, ledger, post_id)
+    events = [*_judgments(post), *map(_review, post.reviews), *map(_report, post.reports)]
+    return Story(**dict(post), events=sorted(events, key=lambda event: event.time))
+
+
+def for_an_appeal(connection: Connection, ledger: Ledger, policies: Policies, post_id: str) -> Appeal:
+    found = story(connection, ledger, post_id)
+    settles, settled = {}, {}
+    for name, verdict in {each.policy: each for each in found.verdicts}.items():
+        if policy := policies.find(name):
+            settles[name] = reach(connection, ledger, policy, verdict, LEAD_AUTHORITY)
+            settled[name] = reviews.resting_on(connection, cases.case_id(name, post_id, verdict.content_hash))
+    return Appeal(**dict(found), settles=settles, settled=settled)
+
+
 def statement(connection: Connection, ledger: Ledger, policies: Policies, post_id: str) -> Statement:
     """On the post's latest edit, by its strictest verdicts."""
-    post = histories.post(connection, ledger, post_id)
-    verdicts = [each for each in post["verdicts"] if each["content_hash"] == post["content_hash"]]
+    post = record(connection, ledger, post_id)
+    verdicts = [each for each in post.verdicts if each.content_hash == post.content_hash]
     if not verdicts:
         raise NotFound(f"the verdicts on post {post_id[:100]!r} have expired: see ledger.retention_days")
-    latest = {each["policy"]: each for each in post["verdicts"]}.values()
-    action = max((each["action"] for each in latest), key=BY_STRICTNESS.index)
-    deciding = [each for each in latest if each["action"] == action]
-    names = {each["policy"] for each in deciding}
+    latest = {each.policy: each for each in post.verdicts}.values()
+    action = max((each.action for each in latest), key=BY_STRICTNESS.index)
+    deciding = [each for each in latest if each.action == action]
+    names = {each.policy for each in deciding}
     label = {"allow": "benign", "block": "harmful"}.get(action)
-    standing = [each for each in post["reviews"] if each["stands"] and each["label"] == label]
-    by_people = [each for each in standing if each["policy"] in names and each["content_hash"] == post["content_hash"]]
-    if not by_people and any(each["decided_by"] == "moderator" for each in deciding):
+    standing = [each for each in post.reviews if each.stands and each.label == label]
+    by_people = [each for each in standing if each.policy in names and each.content_hash == post.content_hash]
+    if not by_people and any(each.decided_by == "moderator" for each in deciding):
         by_people = standing  # A removal of another edit, or of the post as a whole.
     # A copy that is blocked because of another post was found, and decided, by a machine.
-    flags = [each for each in verdicts if each["action"] != "allow" and each["decided_by"] != "moderator"]
+    flags = [each for each in verdicts if each.action != "allow" and each.decided_by != "moderator"]
+    accusing = [each for each in deciding if action != "allow" and each.label == "harmful"]
     facts = {
         "post_id": post_id,
         "action": action,
-        "decided_at": max([each["reviewed_at"] for each in by_people] or [each["judged_at"] for each in deciding]),
-        "grounds": [_ground(connection, policies, each) for each in deciding if _accuses(each)],
-        "automated_detection": any(each["policy"] in names for each in flags),
+        "decided_at": max([each.reviewed_at for each in by_people] or [each.judged_at for each in deciding]),
+        "grounds": [_ground(connection, policies, each) for each in accusing],
+        "automated_detection": any(each.policy in names for each in flags),
         "automated_decision": not by_people,
     }
-    was_blocked = any(each["action"] == "block" for each in verdicts)
-    is_copy = all(each["decided_by"] == "precedent" for each in deciding)
+    was_blocked = any(each.action == "block" for each in verdicts)
+    is_copy = all(each.decided_by == "precedent" for each in deciding)
     return Statement(**facts, text=_WORDING.render(facts, was_blocked=was_blocked, is_copy=is_copy).strip())
 
 
-def _accuses(verdict: dict[str, Any]) -> bool:
-    return bool(verdict["action"] != "allow" and verdict["label"] == "harmful")
-
-
-def _ground(connection: Connection, policies: Policies, verdict: dict[str, Any]) -> Ground:
+def _ground(connection: Connection, policies: Policies, verdict: Verdict) -> Ground:
     """A file can be edited with no new version, so the time of the verdict tells which wording applied."""
-    name, version = verdict["policy"], verdict["policy_version"]
+    name, version = verdict.policy, verdict.policy_version
     stored = [(each, seen) for each, seen in policy_versions.history(connection, name) if each.version == version]
-    in_use = [each for each, seen in stored if seen <= verdict["judged_at"]]
+    in_use = [each for each, seen in stored if seen <= verdict.judged_at]
     policy = in_use[-1] if in_use else stored[0][0] if stored else policies.find(name)
     if not policy or policy.version != version:
         raise NotFound(f"the wording of version {version!r} of {name!r} isn't stored, so it can't be quoted")
-    rule = policy.rule(verdict["rule"])
+    rule = policy.rule(verdict.rule)
     return Ground(
         policy=name,
         policy_version=version,
@@ -135,3 +208,55 @@ def _ground(connection: Connection, policies: Policies, verdict: dict[str, Any])
         rule=rule.text if rule else None,
         exceptions=rule.exceptions if rule else [],
     )
+
+
+def _judgments(post: PostRecord) -> Iterator[Event]:
+    shown = None
+    for verdict in post.verdicts:
+        if shown not in (None, verdict.content_hash):
+            what = "edited it, or more of it could be seen"
+            yield Event(time=verdict.judged_at, who="its author", policy=None, what=what, why=None)
+        shown = verdict.content_hash
+        yield _judgment(verdict, post.precedents.get(verdict.id))
+
+
+def _judgment(verdict: Verdict, ruling: StoredReview | None) -> Event:
+    event = partial(Event, time=verdict.judged_at, policy=verdict.policy)
+    did = _DID[verdict.action]
+    if verdict.decided_by == "moderator":
+        waits = " ".join(_sentence(hold.message) for hold in verdict.holds)
+        return event(who="patmd", what=f"{did}, following the review", why=waits or None)
+    why = " ".join([verdict.rationale, *map(_sentence, verdict.warnings)])
+    if ruling:
+        did += f", as a copy of post {ruling.post_id}, which {ruling.reviewer or 'a moderator'} marked {ruling.label}"
+        return event(who="patmd", what=did, why=why, source_post=ruling.post_id)
+    did += f" under the rule {verdict.rule}" if verdict.rule else ""
+    return event(who=f"patmd ({verdict.decided_by})", what=did, why=why)
+
+
+def _review(review: ShownReview) -> Event:
+    did = "had their decision withdrawn"
+    if review.label:
+        did = f"marked it {review.label}"
+        did += f", with authority {review.authority}" if review.authority else ""
+        did += "" if review.stands else " (this doesn't stand)"
+    policy = None if review.policy == cases.WHOLE_POST else review.policy
+    return Event(
+        time=review.reviewed_at, who=review.reviewer or "a moderator", policy=policy, what=did, why=review.note
+    )
+
+
+def _report(report: StoredReport) -> Event:
+    did = "reported it" if report.kind == "report" else "passed it to a lead"
+    return Event(time=report.reported_at, who=report.reporter or "someone", policy=None, what=did, why=report.reason)
+
+
+def _sentence(warning: str) -> str:
+    return f"{warning[:1].upper()}{warning[1:]}."
+
+
+def _own_content(connection: Connection, content_hash: str | None) -> OwnContent:
+    content = contents.without_pictures(connection, [content_hash]).get(content_hash, Content())
+    places = range(contents.count_pictures(connection, content_hash))
+    routes = [f"/v1/pictures/{content_hash}/{place}" for place in places]
+    return OwnContent(text=content.text, speech=content.speech, lettering=content.lettering, pictures=routes)

@@ -20,9 +20,9 @@ from detector.messages import Review
 from detector.store import users
 from detector.store.database import Connection, Database
 from detector.store.users import Role
-from ops.desk.queue import LEAD_AUTHORITY
+from detector.waiting import LEAD_AUTHORITY
 from ops.http.settings import HttpSettings, is_loopback
-from ops.http.wire import answer_to, failure
+from ops.http.wire import Change, answer_to, failure
 
 _PROXY_HEADER = re.compile(
     r"""
@@ -57,6 +57,9 @@ class Caller:
     @property
     def authority(self) -> int:
         return LEAD_AUTHORITY if self.name and self.leads else 0
+
+    def name_on(self, change: Change) -> str | None:
+        return self.name or change.by
 
     def signed(self, review: Review) -> Review:
         """A user's review has their name, their role's authority and our time, whatever it says."""

@@ -8,13 +8,15 @@ from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import prometheus_client
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
@@ -27,15 +29,27 @@ from ops.desk.queue import Desk
 from ops.http import desk_routes, knowledge_routes, post_routes
 from ops.http.access import Guard, may_monitor
 from ops.http.settings import HttpSettings
-from ops.http.wire import BODIES, Failure, Json, answer_to
+from ops.http.wire import Json, Route, answer_to, fails
 from ops.monitoring.health import Health
 from ops.wiring import Parts
 from stream.formats import ReviewDecoder
 
-_FAILURES: dict[int | str, Any] = {
-    "4XX": {"model": Failure, "description": "The request is at fault, and the message says how."},
-    503: {"model": Failure, "description": "A dependency is down. Try again."},
-}
+# A request is lost if it is sent as the server closes an idle connection, so the client must be the first to close.
+_IDLE_SECONDS = 120
+log = logger(__name__)
+
+
+class CannotListen(PatmdError):
+    pass
+
+
+class Alive(BaseModel):
+    status: Literal["ok"]
+
+
+class Ready(BaseModel):
+    status: Literal["ok", "waiting"]
+    problems: dict[str, str]
 
 
 def build(settings: HttpSettings, health: Health, database: Database, api: Sequence[APIRouter]) -> ASGIApp:
@@ -44,37 +58,40 @@ def build(settings: HttpSettings, health: Health, database: Database, api: Seque
         title="patmd",
         version=version("patmd"),
         openapi_url=None,  # This also turns off FastAPI's documentation pages, which load scripts from a CDN.
-        default_response_class=Json,
+        responses=fails("4XX"),
         dependencies=[Depends(_refuse_unknown_parameters)],
     )
+    app.router.route_class = Route
     for kind in (PatmdError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _failed)
 
     @app.get("/healthz")
-    async def healthz() -> Json:
+    async def healthz() -> Alive:
         """The process is alive."""
-        return Json({"status": "ok"})
+        return Alive(status="ok")
 
-    @app.get("/readyz", responses={503: {"description": "A dependency is down."}})
+    @app.get("/readyz", response_model=Ready, responses={503: {"model": Ready, "description": "A dependency is down."}})
     async def readyz(request: Request) -> Json:
         """Its dependencies answer. The causes of a failure are shown only to those with the token."""
         problems = await health.problems()
         shown = problems if may_monitor(request, settings) else dict.fromkeys(problems, "unavailable")
-        return Json({"status": "waiting" if problems else "ok", "problems": shown}, 503 if problems else 200)
+        return Json(Ready(status="waiting" if problems else "ok", problems=shown), 503 if problems else 200)
 
-    @app.get("/metrics", response_class=Response)
+    @app.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """In Prometheus's text format."""
         return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/openapi.json", include_in_schema=False)
-    async def description() -> Json:
-        return Json(app.openapi())
+    async def description() -> Response:
+        document = app.openapi()
+        # The guard checks the token, and may need none, so FastAPI can't tell of it.
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return JSONResponse(document | {"security": [{"token": []}, {}]})
 
     if api:
         for router in api:
-            app.include_router(router, responses=_FAILURES)
-        _complete(app.openapi())
+            app.include_router(router)
         console = StaticFiles(directory=Path(__file__).with_name("console"))
 
         @app.get("/", include_in_schema=False)
@@ -83,35 +100,6 @@ def build(settings: HttpSettings, health: Health, database: Database, api: Seque
 
         app.mount("/console", console)
     return Guard(app, settings, database)
-
-
-async def _refuse_unknown_parameters(request: Request) -> None:
-    """A misspelt `record=false` would keep the post, and a misspelt filter would show everything."""
-    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
-    if unknown := [name for name in request.query_params if name not in known]:
-        raise BadInput(f"unknown query parameter {unknown[0][:100]!r}: this route takes {', '.join(known) or 'none'}")
-
-
-def _complete(document: dict[str, Any]) -> None:
-    """Adds the bodies that routes read themselves, and the token."""
-    schemas = document["components"]["schemas"]
-    for model in BODIES.values():
-        schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
-        schemas |= {**schema.pop("$defs", {}), model.__name__: schema}
-    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-    document["security"] = [{"token": []}, {}]
-
-
-async def _failed(_: Request, error: Exception) -> Response:
-    return answer_to(error)
-
-
-# A request is lost if it is sent as the server closes an idle connection, so the client must be the first to close.
-_IDLE_SECONDS = 120
-
-
-class CannotListen(PatmdError):
-    pass
 
 
 class _Server(uvicorn.Server):
@@ -153,9 +141,6 @@ async def serve(app: ASGIApp, listener: socket.socket, drain_seconds: float) -> 
         await serving
 
 
-log = logger(__name__)
-
-
 def chores(parts: Parts, health: Health, api: bool, required: bool) -> list[Coroutine[Any, Any, None]]:
     """It listens at once. With no `api` it serves only the probes and metrics, and only if a port is set."""
     settings = parts.settings.http
@@ -173,12 +158,23 @@ def chores(parts: Parts, health: Health, api: bool, required: bool) -> list[Coro
     return [serve(application, listener, parts.settings.worker.drain_seconds)]
 
 
+async def _refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt `record=false` would keep the post, and a misspelt filter would show everything."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if unknown := [name for name in request.query_params if name not in known]:
+        raise BadInput(f"unknown query parameter {unknown[0][:100]!r}: this route takes {', '.join(known) or 'none'}")
+
+
+async def _failed(_: Request, error: Exception) -> Response:
+    return answer_to(error)
+
+
 def _routes(parts: Parts, health: Health) -> list[APIRouter]:
     settings, store = parts.settings, (parts.database, parts.ledger, parts.policies)
     decoder = parts.own(ReviewDecoder(settings.reviews, settings.input))
     desk = Desk(*store, parts.intake, timedelta(seconds=settings.http.lease_seconds))
     return [
-        post_routes.routes(Moderator(parts, has_chores=True), desk, decoder, settings.worker.in_flight),
+        post_routes.routes(Moderator(parts, has_chores=True), desk, decoder, settings),
         desk_routes.queue_routes(desk),
         desk_routes.lookup_routes(*store, parts.undoer),
         knowledge_routes.case_routes(parts.database),

@@ -1,22 +1,30 @@
 """The routes that show and curate cases, policies and guidance."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+# ruff: noqa: B008 (a body that may be left out has a default, which is frozen)
 
-from fastapi import APIRouter, Path, Query, Request
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
 
 from detector.errors import NotFound
-from detector.messages import Label
+from detector.messages import Label, Message
 from detector.policies import NAME
-from detector.store import catalogue, queue
+from detector.store import cases
+from detector.store.cases import CaseFilter, CaseSummary, ShownStatus
 from detector.store.database import Connection, Database
 from kb_sync.cases import curation
+from kb_sync.cases.curation import CaseStory, RetiredCase
 from kb_sync.patterns import approval
 from kb_sync.patterns.drafter import GuidanceDrafter
-from ops.desk.policies import PolicyViews, describe_guidance
+from ops.desk.policies import PolicyStory, PolicySummary, PolicyViews, ShownGuidance, describe_guidance
+from ops.desk.stories import ShownContent, shown_content
 from ops.http import wire
 from ops.http.access import Lead
-from ops.http.wire import Change, Json, Limit, PolicyName
+from ops.http.wire import Body, Change, Limit, PolicyName, fails
+
+Name = Annotated[str, Path(pattern=NAME)]
+_CHANGE_FAILS = fails(403, 404, 409)
 
 
 class CaseChange(Change):
@@ -33,59 +41,6 @@ class Release(CaseChange):
     """The wording to approve, if not the stored one."""
 
 
-def case_routes(database: Database) -> APIRouter:
-    router = APIRouter(prefix="/v1")
-
-    @router.get("/cases")
-    async def list_cases(
-        search: Annotated[str, Query(max_length=200, description="Words in the pattern or text, or an id.")] = "",
-        policy: PolicyName = None,
-        label: Label | None = None,
-        status: Literal["active", "held", "retired"] | None = None,
-        with_pattern: bool = False,
-        before: Annotated[int | None, Query(ge=0, lt=2**62, description="The last page's `next`.")] = None,
-        limit: Limit = 50,
-    ) -> Json:
-        """Cases, the most recently changed first."""
-        equal = {"policy": policy, "label": label, "status": status}
-        found = await database.read(catalogue.search, search, with_pattern, equal, before, limit)
-        return Json({"cases": found, "next": found[-1]["revision"] if len(found) == limit else None})
-
-    @router.get("/cases/{case_id}")
-    async def case(case_id: str) -> Json:
-        """A case with its post, reviews and earlier states."""
-
-        def shown(connection: Connection) -> dict[str, Any]:
-            content = queue.outline(connection, catalogue.resolve(connection, case_id).content_hash)
-            return curation.show(connection, case_id) | {"content": content}
-
-        return Json(await database.read(shown))
-
-    @router.patch("/cases/{case_id}", openapi_extra=wire.takes(Edit))
-    async def edit(case_id: str, request: Request, caller: Lead) -> Json:
-        """Replaces the pattern."""
-        said = Edit.parse(await wire.body(request))
-        return Json(await database.write(curation.edit, case_id, said.pattern, caller.name or said.by, said.revision))
-
-    @router.post("/cases/{case_id}/approve", openapi_extra=wire.takes(Release, required=False))
-    async def approve(case_id: str, request: Request, caller: Lead) -> Json:
-        """Releases a held pattern, or puts a retired case back to use."""
-        said = Release.parse(await wire.optional_body(request))
-        by = caller.name or said.by
-        return Json(await database.write(curation.approve, case_id, by, said.revision, said.pattern))
-
-    @router.post("/cases/{case_id}/retire", openapi_extra=wire.takes(CaseChange, required=False))
-    async def retire(case_id: str, request: Request, caller: Lead) -> Json:
-        """Stops using the case, at once. `released` is how many of its copies will be judged anew."""
-        said = CaseChange.parse(await wire.optional_body(request))
-        return Json(await database.write(curation.retire, case_id, caller.name or said.by, said.revision))
-
-    return router
-
-
-Name = Annotated[str, Path(pattern=NAME)]
-
-
 class GuidanceChange(Change):
     in_force: str | None = None
     """The id of the guidance that was seen in force, or "" for none. If that has changed since, the answer is 409."""
@@ -96,42 +51,109 @@ class Approval(GuidanceChange):
     """Your own wording instead, a clarification a line."""
 
 
+class CasePage(Message):
+    cases: list[CaseSummary]
+    next: int | None
+
+
+class ShownCase(CaseStory):
+    content: ShownContent
+
+
+class PolicyList(Message):
+    policies: list[PolicySummary]
+
+
+class ApprovedGuidance(ShownGuidance):
+    revision: int
+
+
+class RolledBack(Message):
+    policy: str
+    guidance_id: str | None
+    """The one that is in force again."""
+    revision: int
+
+
+def case_routes(database: Database) -> APIRouter:
+    router = wire.router()
+
+    @router.get("/cases")
+    async def list_cases(
+        search: Annotated[str, Query(max_length=200, description="Words in the pattern or text, or an id.")] = "",
+        policy: PolicyName = None,
+        label: Label | None = None,
+        status: ShownStatus | None = None,
+        with_pattern: bool = False,
+        before: Annotated[int | None, Query(ge=0, lt=2**62, description="The last page's `next`.")] = None,
+        limit: Limit = 50,
+    ) -> CasePage:
+        """Cases, the most recently changed first."""
+        wanted = CaseFilter(policy, label, status, with_pattern)
+        found = await database.read(cases.search, wanted, search, before, limit)
+        return CasePage(cases=found, next=found[-1].revision if len(found) == limit else None)
+
+    @router.get("/cases/{case_id}", responses=fails(404))
+    async def case(case_id: str) -> ShownCase:
+        """A case with its post, reviews and earlier states."""
+
+        def shown(connection: Connection) -> ShownCase:
+            content = shown_content(connection, cases.resolve(connection, case_id).content_hash)
+            return ShownCase(**dict(curation.show(connection, case_id)), content=content)
+
+        return await database.read(shown)
+
+    @router.patch("/cases/{case_id}", responses=_CHANGE_FAILS)
+    async def edit(case_id: str, caller: Lead, said: Body[Edit]) -> CaseSummary:
+        """Replaces the pattern."""
+        return await database.write(curation.edit, case_id, said.pattern, caller.name_on(said), said.revision)
+
+    @router.post("/cases/{case_id}/approve", responses=_CHANGE_FAILS)
+    async def approve(case_id: str, caller: Lead, said: Body[Release] = Release()) -> CaseSummary:
+        """Releases a held pattern, or puts a retired case back to use."""
+        return await database.write(curation.approve, case_id, caller.name_on(said), said.revision, said.pattern)
+
+    @router.post("/cases/{case_id}/retire", responses=_CHANGE_FAILS)
+    async def retire(case_id: str, caller: Lead, said: Body[CaseChange] = CaseChange()) -> RetiredCase:
+        """Stops using the case, at once. `released` is how many of its copies will be judged anew."""
+        return await database.write(curation.retire, case_id, caller.name_on(said), said.revision)
+
+    return router
+
+
 def policy_routes(views: PolicyViews, drafter: Callable[[], GuidanceDrafter]) -> APIRouter:
-    router, write = APIRouter(prefix="/v1"), views.database.write
+    router, write = wire.router(), views.database.write
 
     @router.get("/policies")
-    async def list_policies() -> Json:
+    async def list_policies() -> PolicyList:
         """Each policy's wording, calibration, guidance and drafts, the enabled ones first."""
-        return Json({"policies": await views.listing()})
+        return PolicyList(policies=await views.listing())
 
-    @router.get("/policies/{name}")
-    async def policy(name: Name) -> Json:
+    @router.get("/policies/{name}", responses=fails(404))
+    async def policy(name: Name) -> PolicyStory:
         """The same of one policy, with its earlier versions and approvals."""
-        return Json(await views.story(await views.named(name)))
+        return await views.story(await views.named(name))
 
-    @router.post("/policies/{name}/suggest")
-    async def suggest(name: Name, _: Lead) -> Json:
+    @router.post("/policies/{name}/suggest", responses=fails(403, 404))
+    async def suggest(name: Name, _: Lead) -> ShownGuidance:
         """Drafts guidance from the policy's corrections and tests it, which can take minutes. It applies nothing."""
         configured = views.policies.find(name)
         if not configured:
             raise NotFound(views.policies.describe_unknown(name))
-        return Json(describe_guidance(await drafter().draft(configured)))
+        return describe_guidance(await drafter().draft(configured))
 
-    @router.post("/guidance/{guidance_id}/approve", openapi_extra=wire.takes(Approval, required=False))
-    async def approve_guidance(guidance_id: str, request: Request, caller: Lead) -> Json:
+    @router.post("/guidance/{guidance_id}/approve", responses=_CHANGE_FAILS)
+    async def approve_guidance(guidance_id: str, caller: Lead, said: Body[Approval] = Approval()) -> ApprovedGuidance:
         """Gives a draft to the judge, as it is or edited."""
-        said = Approval.parse(await wire.optional_body(request))
-        by = caller.name or said.by
+        by = caller.name_on(said)
         approved, revision = await write(approval.approve, views.policies, guidance_id, said.text, by, said.in_force)
-        return Json(describe_guidance(approved) | {"revision": revision})
+        return ApprovedGuidance(**dict(describe_guidance(approved)), revision=revision)
 
-    @router.post("/policies/{name}/rollback", openapi_extra=wire.takes(GuidanceChange, required=False))
-    async def roll_back(name: Name, request: Request, caller: Lead) -> Json:
+    @router.post("/policies/{name}/rollback", responses=_CHANGE_FAILS)
+    async def roll_back(name: Name, caller: Lead, said: Body[GuidanceChange] = GuidanceChange()) -> RolledBack:
         """Takes back the guidance that was approved last."""
-        said = GuidanceChange.parse(await wire.optional_body(request))
-        earlier, revision = await write(
-            approval.roll_back, await views.named(name), caller.name or said.by, said.in_force
-        )
-        return Json({"policy": name, "guidance_id": earlier and earlier.id, "revision": revision})
+        policy = await views.named(name)
+        earlier, revision = await write(approval.roll_back, policy, caller.name_on(said), said.in_force)
+        return RolledBack(policy=name, guidance_id=earlier.id if earlier else None, revision=revision)
 
     return router

@@ -1,7 +1,7 @@
 """OpenAI's moderation API: its request and answer, and which of its categories each policy and rule sets."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -43,7 +43,7 @@ _OTHERWISE = "illicit"
 MOST_TEXTS = 100
 
 
-def of(policy: str, rule: str | None) -> set[str]:
+def categories(policy: str, rule: str | None) -> set[str]:
     """Never none, so a client that knows only these sees every flag. A main category is always among them."""
     by_policy = _SPELLED.get(policy) or _POLICIES.get(policy)
     by_rule = _RULES.get((policy, rule or "")) or _SPELLED.get(rule or "")
@@ -114,14 +114,14 @@ def is_empty(post: Post) -> bool:
     return not (post.text.strip() or post.images or post.unseen)
 
 
-def result(post: Post, verdicts: Sequence[Verdict]) -> dict[str, Any]:
+def result(post: Post, verdicts: Sequence[Verdict]) -> Result:
     """Whatever isn't allowed is flagged, under its policy's name and in OpenAI's categories. An empty input isn't."""
     if is_empty(post):
         nothing = {"action": "allow", "label": "benign", "score": 0.0, "rationale": "The input is empty."}
         verdicts = [verdict.model_copy(update=nothing) for verdict in verdicts]
     counted: dict[str, list[Verdict]] = {name: [] for name in NAMES}
     for verdict in verdicts:
-        for name in (verdict.policy, *of(verdict.policy, verdict.rule)):
+        for name in (verdict.policy, *categories(verdict.policy, verdict.rule)):
             counted.setdefault(name, []).append(verdict)
     kinds = [kind for kind, given in (("text", post.text), ("image", post.images)) if given]
     return Result(
@@ -135,7 +135,7 @@ def result(post: Post, verdicts: Sequence[Verdict]) -> dict[str, Any]:
         post_id=post.id,
         actions={verdict.policy: verdict.action for verdict in verdicts},
         rationales={verdict.policy: verdict.rationale for verdict in verdicts},
-    ).model_dump()
+    )
 
 
 def _left_out(holders: Sequence[BaseModel], shown: Shown) -> list[str]:

@@ -1,11 +1,15 @@
 """JSON in and out as on Kafka, where long integers and lone surrogates survive, and the shape of errors."""
 
+from collections.abc import Callable, Coroutine
+from functools import wraps
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from fastapi import Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, GetPydanticSchema
+from pydantic_core import CoreSchema, core_schema
 from starlette.exceptions import HTTPException
 
 from detector import jsontext
@@ -15,7 +19,23 @@ from detector.policies import NAME
 
 PolicyName = Annotated[str | None, Query(pattern=NAME)]
 Limit = Annotated[int, Query(ge=1, le=200)]
-BODIES: dict[str, type[BaseModel]] = {}
+M = TypeVar("M", bound=Message)
+
+_MEANINGS: dict[int | str, str] = {
+    "4XX": "Bad input (400), no token (401), another site (403), too large (413) or too many (429).",
+    403: "Only a lead may do this.",
+    404: "Nothing has that id.",
+    409: "Someone else has changed it meanwhile.",
+    503: "A dependency is down. Try again.",
+}
+
+
+def _parsing(model: type[Message], handler: GetCoreSchemaHandler) -> CoreSchema:
+    return core_schema.no_info_before_validator_function(lambda raw: model.parse(jsontext.loads(raw)), handler(model))
+
+
+Body = Annotated[M, GetPydanticSchema(_parsing)]
+"""A route's body, which is read as a Kafka record is, whatever its content type. A wrong one raises BadInput."""
 
 
 class Change(Message):
@@ -34,16 +54,54 @@ class Change(Message):
 class Json(Response):
     media_type = "application/json"
 
-    def render(self, content: Any) -> bytes:
-        return jsontext.dumps(content)
+    def render(self, content: BaseModel) -> bytes:
+        return jsontext.dumps(content.model_dump())
 
 
 class Failure(BaseModel):
     error: Problem
 
 
+class Done(BaseModel):
+    """Nothing more is to be said."""
+
+
+class Route(APIRoute):
+    """Keeps FastAPI's own JSON, which refuses lone surrogates, away from a route's body and its answer."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Coroutine[Any, Any, Any]], **options: Any) -> None:
+        @wraps(endpoint)
+        async def answering(**arguments: Any) -> Any:
+            answer = await endpoint(**arguments)
+            return Json(answer) if isinstance(answer, BaseModel) else answer
+
+        super().__init__(path, answering, **options)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def unparsed(request: Request) -> Response:
+            return await handle(_UnparsedRequest(request.scope, request.receive))
+
+        return unparsed
+
+
+class _UnparsedRequest(Request):
+    async def json(self) -> bytes:
+        return await self.body()
+
+
+def router() -> APIRouter:
+    return APIRouter(prefix="/v1", route_class=Route, responses=fails(503))
+
+
+def fails(*statuses: int | str) -> dict[int | str, dict[str, Any]]:
+    """A route's error answers, for its `responses`."""
+    return {status: {"model": Failure, "description": _MEANINGS[status]} for status in statuses}
+
+
 def failure(status: int, code: str, message: str, headers: dict[str, str] | None = None) -> Json:
-    return Json({"error": {"code": code, "message": message}}, status, headers)
+    return Json(Failure(error=Problem(code=code, message=message)), status, headers)
 
 
 def answer_to(error: Exception) -> Json:
@@ -59,18 +117,3 @@ def answer_to(error: Exception) -> Json:
     if isinstance(error, NotFound):
         return failure(404, "not_found", str(error))
     return failure(400, "bad_input", str(error))
-
-
-async def body(request: Request) -> Any:
-    return jsontext.loads(await request.body())
-
-
-async def optional_body(request: Request) -> Any:
-    return jsontext.loads(await request.body() or b"{}")
-
-
-def takes(model: type[BaseModel], required: bool = True) -> dict[str, Any]:
-    """OpenAPI for a route that reads its body itself. It adds the model to `BODIES`, for the document's schemas."""
-    BODIES[model.__name__] = model
-    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
-    return {"requestBody": {"required": required, "content": {"application/json": {"schema": schema}}}}

@@ -22,7 +22,7 @@ from detector.models.protocol import InvalidOutput, Model, ModelBackend, Questio
 from detector.models.rerankers import Piece
 from detector.models.server import LEAST_COUNT
 from detector.policies import Policy
-from detector.store import catalogue, retention, revisions, users
+from detector.store import cases, retention, revisions, users
 from ops.monitoring import health
 from ops.wiring import Parts
 from ops.words import counted
@@ -132,8 +132,8 @@ async def _topics(parts: Parts) -> str:
 
 async def _store(parts: Parts) -> str:
     await parts.database.migrate()
-    stats = await parts.database.read(catalogue.stats)
-    return f"revision {stats['revision']}, {counted(stats['cases'], 'case')}, {counted(stats['patterns'], 'pattern')}"
+    stats = await parts.database.read(cases.stats)
+    return f"revision {stats.revision}, {counted(stats.cases, 'case')}, {counted(stats.patterns, 'pattern')}"
 
 
 async def _access(parts: Parts) -> None:

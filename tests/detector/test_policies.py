@@ -5,8 +5,8 @@ import pytest
 from detector import prompts
 from detector.errors import UsageError
 from detector.policies import Policies
-from detector.store.queue import listing
-from tests.support.examples import add_case, calibrate, deliver, import_texts, judge, review, starter_set
+from ops.desk.queue import listing
+from tests.support.examples import add_case, calibrate, deliver, dumped, import_texts, judge, review, starter_set
 
 SCAMS = """
 version = "1"
@@ -61,7 +61,7 @@ async def test_the_queue_takes_the_most_severe_first_and_a_moderators_verdict_ke
     await deliver(scams, "mild", "begging 0.99")
     await deliver(scams, "grave", "phishing 0.7", author="u1")
     await deliver(scams, "missed", "phishing 0.1")
-    queue = await scams.database.read(listing, scams.ledger, ["scams"], 10)
+    queue = await scams.database.read(dumped(listing), scams.ledger, ["scams"], 10)
     assert [item["verdict"]["post_id"] for item in queue["items"]] == ["grave", "mild"]
     assert (await review(scams, "harmful", "missed")).verdict.rule == "phishing"
     assert (await review(scams, "harmful", "mild")).verdict.action == "block"

@@ -13,6 +13,7 @@ from tests.support.examples import (
     add_case,
     calibrate,
     deliver,
+    dumped,
     import_texts,
     judge,
     nonsense,
@@ -178,7 +179,7 @@ async def test_the_report_counts_calls_by_policy_and_step(make_parts, new_databa
     await add_case(parts, "known", "harmful", "something else")
     for number, text in enumerate(["hello", "hello", "good day", "nasty"]):
         await deliver(parts, f"p{number}", text)
-    report = await parts.database.read(statistics.gather, "patmd", datetime.now(UTC) - timedelta(hours=1), None)
+    report = await parts.database.read(dumped(statistics.gather), "patmd", datetime.now(UTC) - timedelta(hours=1), None)
     counts = {(each["policy"], each["step"]): (each["calls"], each["output_tokens"]) for each in report["model_calls"]}
     assert counts == {
         ("shared", "quick"): (3, 30),

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from detector.content import Content, Related
 from detector.messages import Post
-from detector.store import contents, replies, retention, tasks
+from detector.store import contents, retention, scrub, tasks
 from kb_sync.cases import backup
 from kb_sync.cases.erasure import erase
 from ops.api import Moderator
@@ -97,7 +97,7 @@ async def test_a_parent_erased_while_its_reply_is_judged_is_not_stored(store, mo
     await erase(store.database, ["parent"], [])
     content = await store.database.read(contents.load, (await reply).verdicts[0].content_hash)
     assert [(each.content, each.post_id) for each in content.context] == [(None, None)]
-    assert (await reply).verdicts[0].rationale == replies.ERASED_RATIONALE
+    assert (await reply).verdicts[0].rationale == scrub.ERASED_RATIONALE
 
 
 async def test_a_reply_waits_for_a_parent_whose_picture_is_still_loading(make_parts, model):

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from detector.errors import BadInput
-from detector.store import cases, catalogue, clauses, tables
+from detector.store import cases, clauses, tables
 from kb_sync.cases import backup, curation, erasure
 from kb_sync.cases.erasure import erase
 from stream.records import from_ms
-from tests.support.examples import add_case, arrival, deliver, judge, picture, review
+from tests.support.examples import add_case, arrival, deliver, dumped, judge, picture, review
 
 
 async def exported(parts, **options):
@@ -69,7 +69,7 @@ async def test_a_restore_adds_to_a_store_that_has_cases(store, make_parts, tmp_p
 async def test_the_first_format_version_still_restores(store):
     with Path(__file__).with_name("export-v1.jsonl").open("rb") as lines:
         await store.database.write(backup.restore, lines)
-    shown = await store.database.read(catalogue.show, "p1")
+    shown = await store.database.read(dumped(curation.show), "p1")
     assert (shown["label"], shown["pattern"], len(shown["history"]), len(shown["reviews"])) == (
         "benign",
         "A SECRET pattern",

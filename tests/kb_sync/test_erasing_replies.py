@@ -8,9 +8,9 @@ import pytest
 from detector.content import Content
 from detector.messages import Post, Review
 from detector.method.judge import GuidedPolicy
-from detector.store import cases, contents, replies, tasks
+from detector.store import cases, contents, scrub, tasks
 from detector.store.answers import Usage, current_usage
-from detector.store.replies import Originals
+from detector.store.scrub import Originals
 from kb_sync.cases import backup
 from ops.api import Moderator
 from stream.records import Record
@@ -92,7 +92,7 @@ async def test_no_byte_of_an_erased_post_stays_in_its_replies(store, kind):
     kept = await store.database.read(cases.get, case.id)
     assert (kept.label, kept.status, kept.review_id, kept.pattern) == ("benign", "active", case.review_id, None)
     judged, decided = [entry.verdict for entry in await store.database.read(store.ledger.entries, "reply")]
-    assert (judged.action, judged.rationale, decided.action) == ("review", replies.ERASED_RATIONALE, "allow")
+    assert (judged.action, judged.rationale, decided.action) == ("review", scrub.ERASED_RATIONALE, "allow")
 
     await store.database.write(backup.restore, before)
     assert SECRET not in everything(await exported(store)).lower()

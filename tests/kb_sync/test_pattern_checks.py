@@ -1,8 +1,8 @@
 import pytest
 
-from detector.store import catalogue
+from detector.store import cases
 from kb_sync.cases import curation
-from tests.support.examples import deliver, import_texts, judge, review
+from tests.support.examples import deliver, dumped, import_texts, judge, review
 
 NEARBY = {f"My neighbour's dog barks all {time}": "benign" for time in ("day", "night", "week", "year")}
 NEARBY |= {"My neighbour's nasty dog barks": "harmful", "My neighbour's dog should be poisoned": "harmful"}
@@ -18,7 +18,7 @@ async def learn(parts, model):
             0.9 if "nasty" in call.text or ("Lesson" in call.prompt and flags_with_pattern(call.text)) else 0.1
         )
         await parts.pattern_writer.write((await review(parts, "harmful", post={"text": CORRECTED})).case.id)
-        return await parts.database.read(catalogue.show, "p1")
+        return await parts.database.read(dumped(curation.show), "p1")
 
     return learn
 
@@ -32,7 +32,7 @@ async def test_a_pattern_is_tried_on_nearby_cases_but_never_its_own(learn, model
 async def test_one_that_clearly_hurts_is_held_until_a_person_approves(learn, parts):
     shown = await learn(lambda text: True)
     assert [shown[key] for key in ("fixed", "broken", "status")] == [1, 4, "held"]
-    assert len(await parts.database.read(catalogue.page, 0, 10, {"status": "held"})) == 1
+    assert len(await parts.database.read(cases.listing, cases.CaseFilter(status="held"), 0, 10)) == 1
     assert (await judge(parts, "A dog barks"))[0].patterns == []
     assert (await judge(parts, CORRECTED))[0].decided_by == "precedent"  # The decision stands all the same.
     await parts.database.write(curation.approve, "p1")
@@ -51,7 +51,7 @@ async def test_a_garbled_or_echoing_pattern_is_asked_for_again_and_then_held(par
     model.pattern = lambda call: answers["refused" in call.prompt]
     await review(parts, "harmful", post={"text": "a sly remark"})
     await parts.pattern_writer.write_queued()
-    shown = await parts.database.read(catalogue.show, "p1")
+    shown = await parts.database.read(dumped(curation.show), "p1")
     assert (shown["pattern"], shown["status"], len(model.of_kind("pattern"))) == (answers[-1], status, len(answers))
     assert bool((await judge(parts, "another sly remark"))[0].patterns) == (status == "active")
 

@@ -10,10 +10,11 @@ from detector.live import rulings
 from detector.messages import Post
 from detector.store import cards, cases, guidance, retention, tasks
 from detector.store.guidance import Guidance
-from detector.store.queue import listing
+from detector.waiting import CardKind
 from kb_sync.patterns import approval
 from ops.api import Moderator
-from tests.support.examples import arrival, deliver, review, settle
+from ops.desk.queue import listing
+from tests.support.examples import arrival, deliver, dumped, review, settle
 from tests.support.image_host import ImageHost
 
 SLY = "a sly remark about the neighbours"
@@ -23,7 +24,7 @@ NO_AUDITS = {"audit": {"rate": 0}}
 
 async def queue(parts):
     """Each card, as its post and whether it is for a lead."""
-    listed = await parts.database.read(listing, parts.ledger, parts.policies.names, 50)
+    listed = await parts.database.read(dumped(listing), parts.ledger, parts.policies.names, 50)
     return [(card["verdict"]["post_id"], card["escalated"]) for card in listed["items"]]
 
 
@@ -145,7 +146,7 @@ async def test_a_new_version_keeps_removals_and_holds_their_reposts(version):
     assert await sent(new, f"{SLY}!", "dodge") == ("review", ["resembles_removed"])
     assert await sent(new, "a nasty quotation", "again") == ("review", [])
     [held] = (await new.database.read(rulings.latest, new.ledger, "repost")).values()
-    assert await new.database.read(cards.place, held.id) is cards.Lane.FLAGGED
+    assert await new.database.read(cards.place, held.id) is CardKind.FLAGGED
     await review(new, "benign", "repost")
     assert await sent(new, SLY, "later") == ("allow", []) and await now(new) == {"house": "block"}
 
@@ -291,7 +292,7 @@ async def test_a_card_counts_reports_up_to_a_limit(store, monkeypatch):
     async def counted(reporters):
         for reporter in reporters:
             assert (await Moderator(store).report("p1", reporter=reporter)).queued
-        return (await store.database.read(listing, store.ledger, TWO, 1))["items"][0]["reports"]
+        return (await store.database.read(dumped(listing), store.ledger, TWO, 1))["items"][0]["reports"]
 
     assert await counted("abcde") == 3
     await review(store, "benign")

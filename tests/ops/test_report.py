@@ -4,7 +4,7 @@ import pytest
 
 from detector.store import statistics
 from ops.cli.evaluate import _print_report as print_report
-from tests.support.examples import add_case, deliver, review
+from tests.support.examples import add_case, deliver, dumped, review
 
 
 async def test_the_report_counts_volume_precision_misses_and_patterns(store, make_parts, capfd):
@@ -20,7 +20,7 @@ async def test_the_report_counts_volume_precision_misses_and_patterns(store, mak
         said | {"audit0": "harmful", "audit1": "benign", "audit2": "benign", "audit3": "benign"}
     ).items():
         await review(store, label, post_id)
-    report = await store.database.read(statistics.gather, "patmd", datetime.now(UTC) - timedelta(hours=1), None)
+    report = await store.database.read(dumped(statistics.gather), "patmd", datetime.now(UTC) - timedelta(hours=1), None)
     found = report["policies"]["hateful"]
     assert found["actions"] == {"allow": 10, "review": 5, "block": 0}
     assert (found["flags"]["precision"], found["flags"]["reviewed"]) == (0.75, 4)
@@ -31,4 +31,4 @@ async def test_the_report_counts_volume_precision_misses_and_patterns(store, mak
     assert found["most_used"] == found["most_overturned"] == [used]
     print_report(report)
     assert "precision 75.0%" in capfd.readouterr().out
-    assert (await store.database.read(statistics.gather, "patmd", datetime.now(UTC), None))["policies"] == {}
+    assert (await store.database.read(dumped(statistics.gather), "patmd", datetime.now(UTC), None))["policies"] == {}

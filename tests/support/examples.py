@@ -75,3 +75,8 @@ def starter_set():
 
 async def calibrate(parts, limit=0, given=None, **targets):
     return await parts.calibrator().calibrate(parts.policies.enabled[0], Targets(**targets), limit, given)
+
+
+def dumped(work):
+    """A transaction that gives its typed result as the commands print it."""
+    return lambda *arguments: work(*arguments).model_dump()

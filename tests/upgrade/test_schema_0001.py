@@ -9,8 +9,10 @@ import pytest
 
 from detector.evidence.calibration import Scope
 from detector.evidence.nearest import Features, stored_posts
-from detector.store import cases, catalogue, contents, queue, tasks
-from tests.support.examples import deliver, judge, picture, review
+from detector.store import cases, contents, tasks
+from kb_sync.cases import curation
+from ops.desk.queue import listing
+from tests.support.examples import deliver, dumped, judge, picture, review
 
 SCHEMA = "0001"
 
@@ -22,14 +24,14 @@ async def actions(parts, post_id):
 async def test_it_opens_whole(upgraded):
     parts, read = upgraded, upgraded.database.read
 
-    stats = await read(catalogue.stats)
+    stats = await read(dumped(cases.stats))
     assert [stats[name] for name in ("cases", "harmful", "patterns", "reviewed")] == [52, 27, 2, 3]
     [pictured] = await read(cases.of_posts, ["pictured"])
     assert len((await read(contents.load, pictured.content_hash)).pictures) == 1
     [alike] = await judge(parts, "Keep them behind this", [picture("blue", "rectangle")])
     assert alike.patterns[0].case_id == pictured.id
 
-    corrected = await read(catalogue.show, "corrected")
+    corrected = await read(dumped(curation.show), "corrected")
     assert corrected["pattern"] == "Quoting an insult to condemn it looks like using it."
     assert (corrected["label"], len(corrected["history"]), corrected["reviews"][0]["reviewer"]) == (
         "benign",
@@ -47,7 +49,7 @@ async def test_it_opens_whole(upgraded):
     assert (hate.calibration_id, hate.action, soup.action) == ("02a6d0ff379a", "review", "allow")
     assert (hate.score, soup.score) == pytest.approx((0.9934, 0.0053), abs=0.003)
 
-    [card] = (await read(queue.listing, parts.ledger, ["hateful"], 10))["items"]
+    [card] = (await read(dumped(listing), parts.ledger, ["hateful"], 10))["items"]
     assert (card["verdict"]["post_id"], card["verdict"]["meta"]) == ("queued", {"thread": 7})
     assert len(await read(parts.ledger.unpublished, 10)) == 3
 
@@ -57,7 +59,7 @@ async def test_it_opens_whole(upgraded):
         pass
     assert await actions(parts, "raid-2") == ["review", "block"]
     assert await parts.pattern_writer.write_queued() == 1
-    assert (await read(catalogue.show, "carried"))["pattern"]
+    assert (await read(dumped(curation.show), "carried"))["pattern"]
     await deliver(parts, "late", "All nasty Veldorians are lazy.")
     await parts.inbox.retry()
     assert (await actions(parts, "late"), await read(tasks.count, "review")) == (["review", "allow"], 0)

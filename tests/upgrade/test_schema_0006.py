@@ -10,11 +10,11 @@ import pytest
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from detector.store import catalogue, contents
-from detector.store.queue import listing
+from detector.store import cases, contents
 from ops.api import Moderator
+from ops.desk.queue import listing
 from ops.http.access import Guard
-from tests.support.examples import deliver, judge
+from tests.support.examples import deliver, dumped, judge
 
 SCHEMA = "0006"
 TOKENS = {
@@ -53,12 +53,12 @@ async def callers(parts, tokens):
 async def test_it_opens_whole(upgraded):
     parts, read = upgraded, upgraded.database.read
 
-    stats = await read(catalogue.stats)
+    stats = await read(dumped(cases.stats))
     assert [stats[name] for name in ("cases", "harmful", "patterns", "reviewed")] == [56, 31, 8, 8]
     assert len(await read(parts.ledger.unpublished, 20)) == 8
     assert await callers(parts, [*TOKENS.values(), "none"]) == [["ann", "moderator"], 401, ["lea", "lead"], 401]
 
-    queue = await read(listing, parts.ledger, ["hateful"], 10)
+    queue = await read(dumped(listing), parts.ledger, ["hateful"], 10)
     assert (queue["escalated"], queue["flagged"], queue["audits"]) == (1, 3, 0)
     cards = [(card["verdict"]["post_id"], card["copies"]) for card in queue["items"]]
     assert cards == [("escalated", 1), ("reported", 1), ("flagged-1", 2), ("reply-waiting", 1)]

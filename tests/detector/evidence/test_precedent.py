@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from detector.content import Picture
-from detector.store import catalogue
+from detector.store import cases
 from kb_sync.cases import curation
 from tests.support.examples import deliver, import_texts, judge, review
 
@@ -66,7 +66,7 @@ async def test_a_copy_is_found_among_many_with_the_same_text(parts):
     for number in range(12):
         await decide(parts, "harmful", f"p{number}", "", [uri(meme(f"caption number {number}"))])
     [verdict] = await judge(parts, "", [uri(meme("caption number 11"), "JPEG", quality=95, subsampling=0)])
-    assert verdict.precedent_case_id == (await parts.database.read(catalogue.resolve, "p11")).id
+    assert verdict.precedent_case_id == (await parts.database.read(cases.resolve, "p11")).id
 
 
 async def test_what_is_no_precedent(parts, make_parts, tmp_path):

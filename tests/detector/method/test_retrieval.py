@@ -76,7 +76,7 @@ async def test_hits_are_checked_in_sql_so_a_retired_case_is_gone_before_the_inde
     index = parts.index()
     await index.catch_up()
     for number in range(6):
-        revision = (await parts.database.write(curation.retire, f"near{number}"))["revision"]
+        revision = (await parts.database.write(curation.retire, f"near{number}")).revision
 
     async def without_catching_up():
         return revision

@@ -134,7 +134,7 @@ async def test_a_card_whose_post_has_left_the_ledger_or_was_reviewed_elsewhere_i
     for name in "abc":
         await send(team, name, f"nasty {name}")
     gone = sa.delete(tables.verdicts).where(tables.verdicts.c.post_id == "a")
-    decided = sa.update(tables.verdicts).where(tables.verdicts.c.post_id == "b").values(action="allow", queued=False)
+    decided = sa.update(tables.verdicts).where(tables.verdicts.c.post_id == "b").values(action="allow")
     await team.parts.database.write(lambda connection: [connection.execute(each) for each in (gone, decided)])
     assert await claimed_post(team.ann) == "c" and (await team.get("/v1/queue")).json()["flagged"] == 1
 

@@ -54,7 +54,7 @@ async def test_rules_give_the_finer_categories_and_pictures_fit_the_types(serve)
     ],
 )
 def test_your_own_policies_count_by_their_names(policy, rule, expected):
-    assert moderations.of(policy, rule) == expected
+    assert moderations.categories(policy, rule) == expected
 
 
 def test_the_tables_name_their_categories_and_our_rules():

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from benchmarks.speed.queue import add_waiting
 from detector.store import cards, retention, tables, users
-from detector.store.queue import listing
 from kb_sync.cases import backup
 from ops.api import Moderator
-from tests.support.examples import deliver, picture
+from ops.desk.queue import listing
+from tests.support.examples import deliver, dumped, picture
 from tests.support.team import add_reply
 
 BROKEN = "data:image/png;base64,AAAA"
@@ -60,7 +60,7 @@ async def test_workers_that_add_copies_at_once_count_them_all(make_parts, new_da
     parts = workers[0]
 
     async def copies():
-        queue = await parts.database.read(listing, parts.ledger, ["hateful"], 5)
+        queue = await parts.database.read(dumped(listing), parts.ledger, ["hateful"], 5)
         return sorted(item["copies"] for item in queue["items"]), queue["flagged"]
 
     assert await copies() == ([30, 30], 2)
@@ -151,7 +151,7 @@ async def test_a_restore_brings_back_the_queue_its_reports_and_the_users(api, ma
     await deliver(api.parts, "flagged", "nasty", policies=["hateful"])
     await deliver(api.parts, "reported", "kind words", policies=["hateful"])
     await Moderator(api.parts).report("reported", reporter="reader-7")
-    before = await api.parts.database.read(listing, api.parts.ledger, ["hateful"], 5)
+    before = await api.parts.database.read(dumped(listing), api.parts.ledger, ["hateful"], 5)
     token, whole, knowledge = await api.parts.database.write(users.add, "kim", "lead"), [], []
     await api.parts.database.read(backup.export, whole.append)
     await api.parts.database.read(backup.export, knowledge.append, False)
@@ -160,7 +160,7 @@ async def test_a_restore_brings_back_the_queue_its_reports_and_the_users(api, ma
     assert await other.database.read(users.with_token, token) is None
     await other.database.write(backup.restore, whole)
     assert (await other.database.read(users.with_token, token)).name == "kim"
-    assert await other.database.read(listing, other.ledger, ["hateful"], 5) == before and before["flagged"] == 2
+    assert await other.database.read(dumped(listing), other.ledger, ["hateful"], 5) == before and before["flagged"] == 2
 
 
 async def test_a_group_leaves_another_groups_cards_alone(api):
