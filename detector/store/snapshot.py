@@ -131,12 +131,6 @@ def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], versio
     return merger.merged
 
 
-def dequeue_replaced(connection: sa.Connection, timeline: Timeline) -> None:
-    """Only a post's latest verdict can wait for review."""
-    latest = connection.scalar(sa.select(sa.func.max(verdict.seq)).where(_on(*timeline))) or 0
-    connection.execute(sa.update(tables.verdicts).where(_on(*timeline), verdict.seq < latest).values(queued=False))
-
-
 def precedents_with_copies(connection: sa.Connection) -> list[tuple[str, str]]:
     """The fingerprint and policy of each precedent that has a verdict on another post with the same content."""
     stored = tables.contents.c

@@ -311,7 +311,6 @@ verdicts = Table(
     Column("label", Text),
     Column("score", sa.Float),
     _required("audit", sa.Boolean),
-    _required("queued", sa.Boolean, index=True),
     Column("severity", Integer),
     _required("holds", Text),  # Their codes, with spaces between.
     sa.UniqueConstraint("post_id", "ledger", "policy", "seq"),
@@ -350,6 +349,7 @@ reports = Table(
 )
 
 # The review queue. `cards.py` derives this table and the next from the others, so no export has them.
+# In both, `lane` is the card's kind.
 waiting = Table(
     "waiting",
     metadata,

@@ -16,7 +16,7 @@ from detector.store.revisions import Head
 from kb_sync.reviews import settling
 from kb_sync.reviews.settling import put_case
 
-FORMAT, VERSION = "patmd-store", 5
+FORMAT, VERSION = "patmd-store", 6
 _HEAD_FIELDS = ("revision", "encoders", "seq_floor")
 
 
@@ -83,7 +83,6 @@ def _rows(entries: Iterator[tuple[int, Any]]) -> Iterator[snapshot.Row]:
 def _reconcile(connection: Connection, merged: snapshot.Merged) -> None:
     for timeline, renumbered in merged.timelines.items():
         _put_newest_on_top(connection, timeline, renumbered)
-        snapshot.dequeue_replaced(connection, timeline)
     for post_id in sorted(merged.shared_posts):
         _follow_reviews(connection, post_id)
     if +merged.added and not merged.was_empty:
