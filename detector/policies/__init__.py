@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, model_validator
 from detector import jsontext
 from detector.content import digest
 from detector.errors import UsageError, describe_invalid
-from detector.settings import Names, Section, ThresholdSettings, read_toml
+from detector.settings import Names, Section, ThresholdSettings, is_toml_path, read_toml
 
 NAME = r"^[a-z0-9][a-z0-9_.-]{0,63}$"
 USUAL_SEVERITY = 2
@@ -87,14 +87,14 @@ class Policies:
         names = []
         for choice in enabled:
             policy = self.choose(choice)
-            if choice.endswith(".toml") and own.setdefault(policy.name, policy) != policy:
+            if is_toml_path(choice) and own.setdefault(policy.name, policy) != policy:
                 raise UsageError(f"two policy files are named {policy.name!r}: give {choice} another `name`")
             names.append(policy.name)
         self.enabled = [self._known[name] for name in dict.fromkeys(names)]
 
     def choose(self, choice: str) -> Policy:
         """The policy that an operator named, by name or file. Never give it a string from a post."""
-        if choice.endswith(".toml"):
+        if is_toml_path(choice):
             policy = read_policy(Path(choice).expanduser())
             self._known[policy.name] = policy
             return policy

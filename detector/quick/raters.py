@@ -18,7 +18,7 @@ from detector.messages import LABELS, Label
 from detector.method.judge import GuidedPolicy, Judgment
 from detector.models.protocol import BackedByModel, Choice, Question, choice, record
 from detector.policies import Policy
-from detector.settings import Section, read_toml
+from detector.settings import Section, is_toml_path, read_toml
 
 _BUILT_IN = Path(__file__).with_name("formats")
 
@@ -56,8 +56,8 @@ class Format(Section):
 
 
 def read_format(name: str) -> Format:
-    path = Path(name) if name.endswith(".toml") else _BUILT_IN / f"{name.lower()}.toml"
-    if not (name.endswith(".toml") or path.is_file()):
+    path = Path(name) if is_toml_path(name) else _BUILT_IN / f"{name.lower()}.toml"
+    if not (is_toml_path(name) or path.is_file()):
         known = ", ".join(["labels", "entailment", *sorted(each.stem for each in _BUILT_IN.iterdir())])
         raise UsageError(f"unknown quick.format {name!r}: use one of {known}, or the path of a .toml file")
     try:

@@ -275,8 +275,9 @@ def _notes(done: "Calibrated", policy: "Policy", settings: "Settings") -> Iterat
 def _file_of(policy: "Policy", choices: list[str]) -> str | None:
     """Of the names and paths that the operator gave, the last path that holds this policy."""
     from detector.policies import read_policy
+    from detector.settings import is_toml_path
 
-    files = [each for each in choices if each.endswith(".toml")]
+    files = [each for each in choices if is_toml_path(each)]
     return next((each for each in reversed(files) if read_policy(Path(each).expanduser()).name == policy.name), None)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from detector.errors import UsageError
+from detector.policies import Policies
 from ops import settings
 
 
@@ -79,3 +80,9 @@ def test_a_teacher_on_another_server_never_gets_the_judges_key():
     assert settings.load(None, [*judge, "teacher.model=big"]).teacher_in_effect().api_key
     elsewhere = settings.load(None, [*judge, "teacher.url=http://b/v1"])
     assert elsewhere.teacher_in_effect().api_key is None and "sesame" not in repr(elsewhere)
+
+
+def test_a_policy_file_opens_whatever_the_case_of_its_ending():
+    Path("Scams.TOML").write_text('version = "1"\ndefinition = "Tricks people."', encoding="utf-8-sig")
+    Path("patmd.toml").write_text('policies = ["Scams.TOML"]')
+    assert [policy.name for policy in Policies(settings.load().policies).enabled] == ["scams"]
