@@ -21,7 +21,8 @@ from PIL import Image, ImageDraw, ImageFont
 from detector.content import Picture
 from detector.messages import Post, Review
 from detector.store.ledger import Arrival
-from kb_sync.files import FileOptions, read_posts
+from kb_sync.files.options import FileOptions
+from kb_sync.files.posts import read_posts
 from ops.monitoring import logs
 from ops.settings import Settings
 from ops.wiring import open_parts

@@ -14,7 +14,8 @@ from sentence_transformers import CrossEncoder
 
 from detector.models.encoders import SentenceEncoder
 from detector.settings import EncoderSettings
-from kb_sync.files import FileOptions, Row, read_posts
+from kb_sync.files.options import FileOptions
+from kb_sync.files.posts import Row, read_posts
 
 POSTS, CASES = 150, 1000
 

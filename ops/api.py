@@ -18,9 +18,10 @@ from detector.store.cases import Case
 from detector.store.ledger import Arrival
 from kb_sync.calibration.targets import Targets
 from kb_sync.cases import erasure
-from kb_sync.files import FileOptions, Reject, Row, decisions, read_posts
+from kb_sync.files import decisions
 from kb_sync.files.decisions import DecisionFile
-from kb_sync.files.options import usable
+from kb_sync.files.options import FileOptions, Reject, usable
+from kb_sync.files.posts import Row, read_posts
 from kb_sync.reviews import settling
 from kb_sync.reviews.sender_check import EDITED
 from kb_sync.reviews.undo import Selection

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from detector.messages import Action, Label, Message, Verdict
 from detector.store.reviews import StoredReview
-from kb_sync.files import Reject
+from kb_sync.files.options import Reject
 from kb_sync.reviews.intake import ReviewOutcome
 
 

@@ -17,7 +17,7 @@ from ops.wiring import Parts
 from stream import clients
 from stream.consumer.agent import Agent, watch
 from stream.consumer.dispatcher import Handler, RoleState
-from stream.formats import PostDecoder, ReviewDecoder
+from stream.formats.decoders import PostDecoder, ReviewDecoder
 from stream.lifetime import Retrier, until
 from stream.publisher import Publisher, VerdictPublisher
 from stream.roles import PostHandler, ReviewHandler

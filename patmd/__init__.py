@@ -2,7 +2,7 @@
 
 from detector.errors import BadInput, PatmdError, Unavailable, UsageError
 from detector.messages import Post, Review, Verdict
-from kb_sync.files import FileOptions
+from kb_sync.files.options import FileOptions
 from ops.api import Moderator, open
 from ops.settings import Settings
 

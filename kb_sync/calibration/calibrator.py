@@ -30,7 +30,8 @@ from kb_sync.calibration.rehearsal import Observed, Rehearsal
 from kb_sync.calibration.sample import MOST_POSTS, Labelled, Pool
 from kb_sync.calibration.targets import Targets
 from kb_sync.cases.importer import CaseMaterial
-from kb_sync.files import Reject, Row
+from kb_sync.files.options import Reject
+from kb_sync.files.posts import Row
 
 _LOADED_AT_ONCE = 32
 

@@ -17,7 +17,8 @@ from detector.policies import Policies, Policy
 from detector.store import cases, contents, revisions, tombstones
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
-from kb_sync.files import Reject, Row
+from kb_sync.files.options import Reject
+from kb_sync.files.posts import Row
 from kb_sync.reviews.settling import put_case
 
 

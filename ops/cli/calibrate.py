@@ -64,7 +64,7 @@ async def calibrate(
 
     Your choices, from --screen to --posts-per-day, are kept for the next calibration until you change them.
     """
-    from kb_sync.files import FileOptions
+    from kb_sync.files.options import FileOptions
     from ops.cli import inputs
 
     chosen = parts.policies.one(policy)

@@ -55,7 +55,8 @@ async def evaluate(
 ) -> bool:
     """Measure quality on a labelled file. Changes nothing that is live."""
     revision = _revision(kb, "current")
-    from kb_sync.files import FileOptions, read_posts
+    from kb_sync.files.options import FileOptions
+    from kb_sync.files.posts import read_posts
     from ops.cli import inputs
     from ops.evaluation import arms, runner
 
@@ -105,10 +106,11 @@ async def replay(
 ) -> bool:
     """Judge a range of the posts topic again, and report what changed. Changes nothing that is live."""
     revision = _revision(kb, "current", "before")
-    from kb_sync.files import FileOptions, read_labels
+    from kb_sync.files.labels import read_labels
+    from kb_sync.files.options import FileOptions
     from ops.cli import inputs
     from ops.evaluation import arms, runner
-    from stream.formats import PostDecoder
+    from stream.formats.decoders import PostDecoder
     from stream.ranges import open_range, parse_bound
 
     floors = runner.floors(fail_under or [])

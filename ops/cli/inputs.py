@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 
 from detector.errors import UsageError
 from detector.messages import Post
-from kb_sync.files import PostFile, Reject, Row, write_rejects
 from kb_sync.files.cells import is_address
-from kb_sync.files.options import usable
+from kb_sync.files.options import Reject, usable, write_rejects
+from kb_sync.files.posts import PostFile, Row
 from ops.cli import terminal
 
 T = TypeVar("T")

@@ -35,8 +35,8 @@ async def import_file(
     as_json: shell.Json = False,
 ) -> bool:
     """Make cases of labelled posts, and write their patterns. Resumes where it stopped."""
-    from kb_sync.files import FileOptions
     from kb_sync.files.decisions import DecisionFile
+    from kb_sync.files.options import FileOptions
     from ops.cli import inputs
 
     options = FileOptions.from_flags(maps or [], labels or [], images, None, encoding)
@@ -72,9 +72,11 @@ async def learn(
     from detector.content import digest
     from detector.errors import BadInput
     from detector.store.ledger import Arrival
-    from kb_sync.files import Reject, read_objects
+    from kb_sync.files.options import Reject
+    from kb_sync.files.records import read_objects
     from ops.cli import inputs
-    from stream.formats import ReviewDecoder, Skip
+    from stream.formats.decoders import ReviewDecoder
+    from stream.formats.draft import Skip
     from stream.records import Payload
 
     decoder = ReviewDecoder(parts.settings.reviews, parts.settings.input)

@@ -36,7 +36,8 @@ async def judge(
     """Judge a file of posts afresh, and print a verdict a line."""
     from detector.concurrency import in_order, off_loop
     from detector.messages import Verdict
-    from kb_sync.files import FileOptions, Reject, Row, read_posts
+    from kb_sync.files.options import FileOptions, Reject
+    from kb_sync.files.posts import Row, read_posts
     from ops.cli import inputs
 
     chosen = [parts.policies.choose(choice).name for choice in policy or ()]
@@ -113,7 +114,8 @@ async def decode(
 
     from detector import bytetext
     from ops.settings import load
-    from stream.formats import PostDecoder, ReviewDecoder, outcome
+    from stream.formats.decoders import PostDecoder, ReviewDecoder
+    from stream.formats.draft import outcome
     from stream.records import Payload
 
     if format:

@@ -14,13 +14,14 @@ from detector.live.recorder import Recorder
 from detector.messages import Label, Verdict
 from detector.settings import RerankSettings
 from detector.store import cases, tombstones
-from kb_sync.files import Row
+from kb_sync.files.posts import Row
 from ops.evaluation import arms, engine, tables, tally
 from ops.evaluation.engine import Example
 from ops.evaluation.tally import Tally
 from ops.wiring import Parts
 from ops.words import counted
-from stream.formats import PostDecoder, PostEvent, Skip
+from stream.formats.decoders import PostDecoder
+from stream.formats.draft import PostEvent, Skip
 from stream.records import Record
 
 

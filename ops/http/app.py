@@ -32,7 +32,7 @@ from ops.http.settings import HttpSettings
 from ops.http.wire import Json, Route, answer_to, fails
 from ops.monitoring.health import Health
 from ops.wiring import Parts
-from stream.formats import ReviewDecoder
+from stream.formats.decoders import ReviewDecoder
 
 # A request is lost if it is sent as the server closes an idle connection, so the client must be the first to close.
 _IDLE_SECONDS = 120

@@ -19,7 +19,8 @@ from ops.http.access import Anyone, Lead, require_lead
 from ops.http.wire import Body, Json, fails
 from ops.results import Reported, Reviewed, Verdicts
 from ops.settings import Settings
-from stream.formats import ReviewDecoder, Skip
+from stream.formats.decoders import ReviewDecoder
+from stream.formats.draft import Skip
 from stream.records import Payload
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from detector.concurrency import together
 from detector.messages import Post
 from kb_sync.calibration import weights
-from kb_sync.files import Row
+from kb_sync.files.posts import Row
 from tests.support.examples import calibrate, import_texts, starter_set
 from tests.support.model_server import status
 

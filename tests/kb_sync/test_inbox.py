@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from detector.messages import Review
 from detector.store import tables, tasks
 from stream.dead_letters import Assembler
-from stream.formats import InputSettings, ReviewDecoder, ReviewInputSettings
+from stream.formats.decoders import ReviewDecoder
+from stream.formats.settings import InputSettings, ReviewInputSettings
 from stream.publisher import VerdictPublisher
 from stream.roles import ReviewHandler
 from tests.support.examples import arrival, deliver

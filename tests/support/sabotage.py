@@ -8,7 +8,7 @@ import sys
 from detector.media.loader import MediaLoader
 from ops.cli import main
 from stream.consumer.agent import Agent, Window
-from stream.formats import PostDecoder
+from stream.formats.decoders import PostDecoder
 from stream.publisher import VerdictPublisher
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from kb_sync.files import FileOptions, Row, read_posts
+from kb_sync.files.options import FileOptions
+from kb_sync.files.posts import Row, read_posts
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from kb_sync.files import Reject
+from kb_sync.files.options import Reject
 
 ENTRIES = [{"relation": "quoted", "text": "It's vile", "images": ["https://m.example/q.png"]}, {"text": "No"}]
 

@@ -7,8 +7,9 @@ import pytest
 from detector.errors import UsageError
 from detector.policies import Policies
 from detector.store import cases
-from kb_sync.files import FileOptions, Row
 from kb_sync.files.decisions import DecisionFile
+from kb_sync.files.options import FileOptions
+from kb_sync.files.posts import Row
 from ops.api import Moderator
 
 EXPORT = """ID;Body;Policy;Decision;Note;Reviewed by;Decided at

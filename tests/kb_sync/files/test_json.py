@@ -9,7 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from detector.errors import BadInput, UsageError
-from kb_sync.files import FileOptions, Reject, read_objects, read_posts
+from kb_sync.files.options import FileOptions, Reject
+from kb_sync.files.posts import read_posts
+from kb_sync.files.records import read_objects
 
 OBJECTS = [{"id": 1, "text": "café", "label": "benign"}, {"id": "b", "text": "x\u2028y", "label": 1}]
 POSTS = [("1", "café", "benign"), ("b", "x\u2028y", "harmful")]

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from detector.errors import BadInput, UsageError
-from kb_sync.files import FileOptions, Reject, read_labels
+from kb_sync.files.labels import read_labels
+from kb_sync.files.options import FileOptions, Reject
 
 
 def labelled(value):

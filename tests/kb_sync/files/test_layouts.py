@@ -1,6 +1,7 @@
 import pytest
 
-from kb_sync.files import FileOptions, read_posts
+from kb_sync.files.options import FileOptions
+from kb_sync.files.posts import read_posts
 
 # For each: the file, its content, the image, and the post's id and text. Every row is harmful.
 BENCHMARKS = {

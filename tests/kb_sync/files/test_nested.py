@@ -5,7 +5,8 @@ import json
 import pytest
 
 from detector.errors import BadInput
-from kb_sync.files import FileOptions, read_labels
+from kb_sync.files.labels import read_labels
+from kb_sync.files.options import FileOptions
 
 
 def annotation(*choices, **fields):

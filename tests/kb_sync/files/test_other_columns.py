@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from detector.errors import BadInput
-from kb_sync.files import FileOptions, read_posts
 from kb_sync.files.cells import images_in_cell
+from kb_sync.files.options import FileOptions
+from kb_sync.files.posts import read_posts
 
 A, CLIP = "https://files.example/a.png", "https://files.example/c.mp4"
 

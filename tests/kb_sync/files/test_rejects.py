@@ -4,7 +4,7 @@ import json
 import pytest
 
 from detector.errors import UsageError
-from kb_sync.files import Reject, write_rejects
+from kb_sync.files.options import Reject, write_rejects
 
 REJECTS = [Reject(2, "why", {"id": 2**70, "text": "\ud800"}), Reject(3, "-why", " =SUM(A1),é")]
 

@@ -6,7 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from detector.errors import BadInput
-from kb_sync.files import FileOptions, Reject, read_posts
+from kb_sync.files.options import FileOptions, Reject
+from kb_sync.files.posts import read_posts
 
 CLEAN = 'id,text,label\n1,"Café, then ""tea""",0\n2,"two\nlines",1\n3, spaced ,0\n'
 POSTS = [("1", 'Café, then "tea"', "benign"), ("2", "two\nlines", "harmful"), ("3", " spaced ", "benign")]

@@ -5,8 +5,8 @@ import random
 
 from detector.policies import Policies
 from detector.store import cases
-from kb_sync.files import FileOptions, Reject
 from kb_sync.files.decisions import DecisionFile
+from kb_sync.files.options import FileOptions, Reject
 from ops.api import Moderator
 from ops.cli import inputs
 

@@ -8,7 +8,7 @@ import pytest
 from detector.errors import UsageError
 from detector.messages import Post
 from detector.store import revisions
-from kb_sync.files import Row
+from kb_sync.files.posts import Row
 from ops.evaluation import arms, runner
 from tests.support.examples import add_case, calibrate, import_texts, nonsense, path, picture, review, starter_set
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from stream.formats import InputSettings, PostDecoder
+from stream.formats.decoders import PostDecoder
+from stream.formats.settings import InputSettings
 from stream.records import Record
 
 HERE = Path(__file__).parent

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stream.formats import Skip, outcome
+from stream.formats.draft import Skip, outcome
 
 
 @pytest.fixture

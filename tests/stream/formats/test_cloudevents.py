@@ -3,7 +3,7 @@ import json
 import pytest
 
 from detector.errors import BadInput
-from stream.formats import Skip
+from stream.formats.draft import Skip
 
 BINARY = {"ce_specversion": "1.0", "ce_type": "example.forum.post.created", "ce_subject": "p1"}
 

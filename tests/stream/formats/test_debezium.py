@@ -4,7 +4,7 @@ import json
 import pytest
 
 from detector.errors import BadInput
-from stream.formats import Skip
+from stream.formats.draft import Skip
 
 WORD = "__debezium_unavailable_value"
 MEDIA = '[{"url": "https://m.example/a.jpg", "alt": "A boat"}]'

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from detector import jsontext
 from detector.errors import BadInput
-from stream.formats import InputSettings, PostDecoder, Skip, outcome
+from stream.formats.decoders import PostDecoder
+from stream.formats.draft import Skip, outcome
+from stream.formats.settings import InputSettings
 
 FORMATS = ["bluesky", "mastodon", "debezium", "cloudevents", "mapped"]
 ODD = [None, True, 0, -1.5, 2**70, "", "\0\ud800", "{", "<![x", [], [None], [[{}]], {}, {"a": []}]

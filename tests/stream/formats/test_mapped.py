@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from detector.errors import BadInput, UsageError, describe_invalid
-from stream.formats import InputSettings, PostDecoder, Skip
+from stream.formats.decoders import PostDecoder
+from stream.formats.draft import Skip
+from stream.formats.settings import InputSettings
 from stream.formats.values import as_version
 
 

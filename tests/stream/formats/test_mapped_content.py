@@ -4,7 +4,8 @@ import pytest
 
 from detector import jsontext
 from detector.messages import Verdict
-from stream.formats import InputSettings, PostDecoder, ReviewDecoder, ReviewInputSettings
+from stream.formats.decoders import PostDecoder, ReviewDecoder
+from stream.formats.settings import InputSettings, ReviewInputSettings
 
 PICTURE, CLIP = "https://m.example/a.png", "https://m.example/c.mp4"
 

@@ -4,7 +4,9 @@ from datetime import UTC, datetime
 import pytest
 
 from detector.errors import BadInput, UsageError
-from stream.formats import InputSettings, ReviewDecoder, ReviewInputSettings, Skip, outcome
+from stream.formats.decoders import ReviewDecoder
+from stream.formats.draft import Skip, outcome
+from stream.formats.settings import InputSettings, ReviewInputSettings
 
 EVENT = {
     "type": "moderation.decided",

@@ -11,9 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detector.errors import BadInput, UsageError
-from stream.formats import InputSettings, PostDecoder, ReviewDecoder, ReviewInputSettings, Skip
+from stream.formats.decoders import PostDecoder, ReviewDecoder
+from stream.formats.draft import Skip
 from stream.formats.payloads.avro import MAX_ITEMS
 from stream.formats.payloads.protobuf import ProtobufReader
+from stream.formats.settings import InputSettings, ReviewInputSettings
 from stream.records import Record
 
 MEDIA = text_format.Parse(

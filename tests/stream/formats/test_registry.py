@@ -10,7 +10,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from detector.errors import BadInput, Unavailable
-from stream.formats import InputSettings, PostDecoder, ReviewDecoder, ReviewInputSettings
+from stream.formats.decoders import PostDecoder, ReviewDecoder
+from stream.formats.settings import InputSettings, ReviewInputSettings
 from stream.records import Record
 
 
