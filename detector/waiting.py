@@ -24,7 +24,7 @@ class CardKind(IntEnum):
     """A card is of the first kind that any of its verdicts asks for."""
 
     ESCALATED = 0
-    """For a lead: passed on, disputed, reported after a removal, or reported or edited after a lead decided it."""
+    """For a lead: passed on, disputed, reported after a removal, or back after a lead decided it."""
     FLAGGED = 1
     AUDIT = 2
 
@@ -47,6 +47,11 @@ class LatestVerdict:
     """Whether its content has something to see, and all of it was seen."""
     is_reviewed: bool
     is_reported: bool
+
+    @property
+    def may_be_back(self) -> bool:
+        """Whether it may wait although a person has decided it, so that their decision has to be looked up."""
+        return self.is_reported or EDITED_AFTER_REMOVAL in self.holds or (self.is_reviewed and self.action == "review")
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ def place(latest: LatestVerdict, decision: Decided | None, requests: Requests) -
         return None
     by_a_lead = decision is not None and decision.authority >= LEAD_AUTHORITY
     is_appeal = requests.since is not None and decision is not None and (by_a_lead or latest.action == "block")
-    if requests.escalations or DISPUTED in latest.holds or is_appeal or (is_edited and by_a_lead):
+    if requests.escalations or DISPUTED in latest.holds or is_appeal or (is_flag and by_a_lead):
         kind = CardKind.ESCALATED
     elif is_flag or requests.reports:
         kind = CardKind.FLAGGED

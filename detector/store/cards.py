@@ -275,9 +275,7 @@ def _is_free_for(holder: str) -> Condition:
 
 def _waiting_rows(connection: sa.Connection, ledger: str, post_ids: list[str]) -> Iterator[dict[str, Any]]:
     posts = _live_posts(connection, ledger, post_ids)
-    asked = [
-        each.id for own in posts.values() for each in own if each.is_reported or EDITED_AFTER_REMOVAL in each.holds
-    ]
+    asked = [each.id for own in posts.values() for each in own if each.may_be_back]
     decided = reviews.on_verdicts(connection, asked) if asked else {}
     for post_id, verdicts in posts.items():
         common = {"post_id": post_id, "ledger": ledger, "card": waiting.card_key(verdicts)}

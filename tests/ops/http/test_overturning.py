@@ -1,7 +1,10 @@
 """A moderator changes another's decision only on a card, by whichever route."""
 
+from datetime import timedelta
+
 import pytest
 
+from detector.store import retention
 from tests.support.team import actions, claimed_post, decide, refusal, send
 
 ROUTES = ("/v1/reviews", "/v1/reviews/native")
@@ -55,3 +58,22 @@ async def test_a_moderator_may_change_a_decision_that_is_only_theirs(team):
     await send(team, "p", "nasty")
     await decide(team.ann, "p", "harmful")
     assert (await team.ann.post("/v1/reviews", json=said("benign"))).json()["verdict"]["action"] == "allow"
+
+
+async def test_a_decision_with_no_policy_is_guarded_too(serve_team, model):
+    model.score = lambda call: 0.9 if "nasty" in call.text and "race" in call.prompt else 0.1
+    team = await serve_team(policies=["hateful", "spam"])
+    await send(team, "p", "nasty")
+    await team.lea.post("/v1/reviews", json=said("benign"))
+    assert refusal(await team.bob.post("/v1/reviews", json=said("harmful", policy="spam"))) == (409, "decided")
+    await send(team, "old", "kind")
+    await team.ann.post("/v1/reviews", json=said("harmful", "old", reason="copyright"))
+    await retention.sweep(team.parts.database, team.parts.ledger.name, timedelta(0), unsent_too=True)
+    assert refusal(await team.bob.post("/v1/reviews", json=said("benign", "old"))) == (409, "decided")
+
+
+async def test_a_post_that_waits_again_after_a_leads_approval_is_for_a_lead(team):
+    await send(team, "p", "kind", unseen=["a poll"])
+    await decide(team.lea, "p", "benign")
+    await send(team, "p", "kind", unseen=["a poll"])
+    assert (await claimed_post(team.ann), await claimed_post(team.lea)) == (None, "p")
