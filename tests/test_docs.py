@@ -14,7 +14,7 @@ from ops import settings
 from ops.cli import app
 from tests.support.platform import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -76,3 +76,9 @@ def test_links_to_sections_find_their_headings(page):
 def test_the_readme_links_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+@each_page
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`((?:detector|kb_sync|stream|ops|tests|benchmarks)/[\w/.]*)`", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
