@@ -1,7 +1,7 @@
 """Holds: the reasons why a person must look at a post.
 
-To add one, give it a code here and a row in docs/decisions.md. The stage that notices it hands it to
-`VerdictBuilder.held` in pipeline.py, and no shortcut can then allow the post.
+To add one, give it a code here and a row in docs/decisions.md, and hand it to `builder.held` in pipeline.py. Do that
+before the precedent is looked up, and nothing can then allow the post but a person who has seen the hold.
 """
 
 from dataclasses import dataclass

@@ -30,6 +30,11 @@ from ops.results import Calibrated, Imported, Reported, Reviewed, Statement, Ver
 from ops.settings import Settings, resolve
 from ops.wiring import Parts, open_parts
 
+LabelledPosts = str | Path | Iterable[tuple[Post, Label]]
+"""A labelled file's path, or posts with their labels."""
+OnReject = Callable[[Reject], None]
+LONGEST_REPORTER = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class Erased:
@@ -100,12 +105,6 @@ async def _clear_remains(parts: Parts) -> list[str]:
     except Unavailable as error:
         pending.append(f"The index drops the vectors when it is next used, as it can't be now: {error}")
     return pending
-
-
-LabelledPosts = str | Path | Iterable[tuple[Post, Label]]
-"""A labelled file's path, or posts with their labels."""
-OnReject = Callable[[Reject], None]
-LONGEST_REPORTER = 200
 
 
 @asynccontextmanager

@@ -175,8 +175,8 @@ class Parts:
     async def open_store(self) -> None:
         """Migrates it, and stores the wording of the enabled policies."""
         await self.database.migrate()
-        await self.database.write(policy_versions.remember, self.policies.enabled)
-        await self.database.write(migrations.fill_in_wordings)
+        if await self.database.write(policy_versions.remember, self.policies.enabled):
+            await self.database.write(migrations.fill_in_wordings)
 
     @cached_property
     def database(self) -> Database:

@@ -25,9 +25,13 @@ from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
 
 ANY_COPY = Post(id="copy", text="")
+FIRST_REFETCH = timedelta(seconds=15)
+_ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
 
 
 class RepeatedPosts:
+    """In a raid, the copies of a post share all the work on it, not only the model's."""
+
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
         self._recent: TTLCache[Hashable, list[Verdict]] = TTLCache(2000, 600)
@@ -48,10 +52,6 @@ class RepeatedPosts:
         draw, unknown = self._detector.draws_audit, unknown_fields(post)
         own = {"post_id": post.id, "author": post.author, "meta": post.meta}
         return [v.again(**own, audit=draw(v.policy), warnings=[*unknown, *v.warnings]) for v in shared]
-
-
-FIRST_REFETCH = timedelta(seconds=15)
-_ERASED = Problem(code="erased", message="this post id was erased, so its content is neither read nor kept")
 
 
 @dataclass(frozen=True)

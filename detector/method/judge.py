@@ -1,6 +1,5 @@
 """Scorers, which say how likely a post is to break a policy, and the judge among them: a language model."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -125,12 +124,9 @@ class ModelJudge(BackedByModel):
             return self._judgment(await self.model.ask(self.question(part, guided)), guided.policy)
 
         reading = await parts.read(content, self.settings.part_chars, self.settings.part_pictures, ask, _harm)
-        worst = replace(reading.worst, parts=len(reading.parts))
-        shown = {picture for part in reading.parts for picture in part.all_pictures}
-        if shown <= set(content.all_pictures):
-            return worst
-        unread = await asyncio.to_thread(parts.lost_in_scaling, content, shown)
-        return replace(worst, rationale=f"{worst.rationale} A picture was scaled down to fit the model.", unread=unread)
+        scaled = " A picture was scaled down to fit the model." if reading.scaled else ""
+        rationale = reading.worst.rationale + scaled
+        return replace(reading.worst, rationale=rationale, parts=len(reading.parts), unread=reading.unread)
 
     def question(self, part: Content, guided: GuidedPolicy) -> Question:
         policy, patterns, longest = guided.policy, guided.patterns, self.settings.answer_chars

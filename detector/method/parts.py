@@ -26,6 +26,10 @@ class Reading(Generic[T]):
     worst: T
     parts: list[Content]
     """As the model was shown them."""
+    scaled: bool
+    """Whether a picture had to be made smaller."""
+    unread: Problem | None
+    """What that made unreadable. Whoever gives a score must pass it on, so that the post is held."""
 
 
 async def read(
@@ -50,7 +54,10 @@ async def read(
             return await of_parts(smaller)
 
     answers, shown = zip(*await of_parts(split(content, chars, pictures)), strict=True)
-    return Reading(max(answers, key=harm) if harm else answers[0], list(shown))
+    seen = {picture for part in shown for picture in part.all_pictures}
+    scaled = not seen <= set(content.all_pictures)
+    unread = await asyncio.to_thread(_lost_in_scaling, content, seen) if scaled and harm else None
+    return Reading(max(answers, key=harm) if harm else answers[0], list(shown), scaled, unread)
 
 
 async def ask_about_opening(
@@ -94,7 +101,7 @@ async def refitted(part: Content) -> list[Content]:
     return await asyncio.to_thread(_scaled_or, pieces, part)
 
 
-def lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | None:
+def _lost_in_scaling(content: Content, shown: Collection[Picture]) -> Problem | None:
     """What the model couldn't read, given the pictures that it was shown. Call it off the event loop."""
     from detector.media.pixels import loses_print  # Pillow and numpy are slow to import.
 

@@ -107,8 +107,8 @@ class EntailmentRater:
         exceptions = [_of_rule(each) for each in (rule.exceptions if rule else ()) if _is_predicate(each)]
         if log_odds <= 0 or not exceptions:
             return log_odds
-        excuse = max(0, max(await self.classifier.log_odds(text, exceptions)) - _EXCEPTION_FROM)
-        return math.log1p(math.exp(log_odds - excuse))  # Softplus, which keeps the order and stays above 0.
+        allowance = max(0, max(await self.classifier.log_odds(text, exceptions)) - _EXCEPTION_FROM)
+        return math.log1p(math.exp(log_odds - allowance))  # Softplus, which keeps the order and stays above 0.
 
 
 @dataclass(frozen=True)
@@ -125,25 +125,26 @@ class TrialJudge(ModelJudge):
     async def judge(self, content: Content, guided: GuidedPolicy) -> Judgment:
         rules = statements(guided.policy)
         hints = [*guided.clarifications, *(pattern.text for pattern in guided.patterns)]
-        findings = []
+        findings, unread = [], None
         if content.has_text:
             found = max(await together(self.classifier.worst(each, guided.policy) for each in _readings(content)))
             if hints and not content.all_pictures:  # The classifier can't be shown them.
                 second_opinion = await self._ask(content, found.statement, hints)
-                found = replace(found, log_odds=found.log_odds + _SECOND_OPINION * second_opinion)
+                found = replace(found, log_odds=found.log_odds + _SECOND_OPINION * second_opinion.worst)
             findings.append(found)
         if content.all_pictures:
             answers = await together(self._ask(content, each, hints) for each in rules)
-            for log_odds, statement in zip(answers, rules, strict=True):
-                findings.append(Finding(log_odds - _YES_TO_ANY_PICTURE, statement, "picture"))
+            for answer, statement in zip(answers, rules, strict=True):
+                unread = unread or answer.unread
+                findings.append(Finding(answer.worst - _YES_TO_ANY_PICTURE, statement, "picture"))
         worst = max(findings)
         rule = rules[worst.statement]
         rationale = _rationale(worst, rule, content)
         models = f"{await self.classifier.name()} + {await self.model.name()}"
         opinion = Opinion(model=models, label=worst.label, score=worst.score, analysis=rationale, rule=rule)
-        return Judgment(opinion, rationale)
+        return Judgment(opinion, rationale, unread=unread)
 
-    async def _ask(self, content: Content, statement: str, hints: list[str]) -> float:
+    async def _ask(self, content: Content, statement: str, hints: list[str]) -> parts.Reading[float]:
         """The vision model's log-odds that the statement is true of some part of the post."""
 
         async def of_part(part: Content) -> float:
@@ -153,7 +154,7 @@ class TrialJudge(ModelJudge):
                 raise InvalidOutput("it is neither yes nor no")
             return log_odds_of(score)
 
-        return (await parts.read(content, _PART_CHARS, 1, of_part, harm=float)).worst
+        return await parts.read(content, _PART_CHARS, 1, of_part, harm=float)
 
 
 def _of_rule(text: str) -> str:

@@ -14,11 +14,15 @@ from detector.store.database import upsert
 _row = tables.policy_versions.c
 
 
-def remember(connection: sa.Connection, policies: Iterable[Policy]) -> None:
+def remember(connection: sa.Connection, policies: Iterable[Policy]) -> bool:
+    """Returns whether any was new."""
+    added: list[str] = []
     for policy in policies:
         body = policy.model_dump(exclude_defaults=True)
         row = {"id": digest(jsontext.dumps(body)), "policy": policy.name, "first_seen": datetime.now(UTC), "body": body}
-        connection.execute(upsert(connection, tables.policy_versions).values(row).on_conflict_do_nothing())
+        insert = upsert(connection, tables.policy_versions).values(row).on_conflict_do_nothing()
+        added += connection.scalars(insert.returning(_row.id))
+    return bool(added)
 
 
 def history(connection: sa.Connection, name: str | None = None) -> list[tuple[Policy, datetime]]:

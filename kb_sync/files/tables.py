@@ -124,23 +124,27 @@ def _split_lines(lines: list[str], separator: str) -> Iterator[Cells]:
 def _csv_rows(source: Source, lines: list[str], separator: str, header: list[str]) -> Iterator[Cells | Reject]:
     """Every line that isn't empty is part of exactly one row or Reject."""
     padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
-    while (first := reader.line_num + 1) <= len(lines):
+    end = broke_at = 0
+    while end < len(lines):
+        first = end + 1
+        # A quote that opens here would run on to the line where an earlier one broke, and break there too.
+        rest = (lines[index] for index in range(end, first if first < broke_at else len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=padded, strict=True)
         try:
             cells = next(reader)
         except csv.Error:
-            cells = None
-        own_lines = lines[first - 1 : reader.line_num]
+            cells, broke_at = None, max(broke_at, end + reader.line_num)
+        own_lines, end = lines[end : end + reader.line_num], end + reader.line_num
         are_joined = len(own_lines) > 1 and _are_rows(own_lines, separator, len(header))
         if (cells is None or are_joined) and separator in ("\t", _NO_SEPARATOR):
-            # Such files are often written with no quoting at all, so the quote is text.
-            for number, line in enumerate(own_lines, first):
-                yield from _checked(source, number, line.rstrip("\r\n").split(separator), line)
+            # Such files are often written with no quoting at all, so this line's quote is text.
+            line, end = own_lines[0], first
+            yield from _checked(source, first, line.rstrip("\r\n").split(separator), line)
         elif cells is None:
             fault = "a cell opens with a quote and doesn't end with one"
             raise BadInput(f"{source.name}, line {first}: {fault}. {_QUOTE_ADVICE}.")
         elif are_joined:
-            fault = f"a quote joins lines {first} to {reader.line_num}, which look like separate rows"
+            fault = f"a quote joins lines {first} to {end}, which look like separate rows"
             yield Reject(first, f"{fault}. {_QUOTE_ADVICE}", jsontext.well_formed("".join(own_lines).rstrip("\r\n")))
         else:
             yield from _checked(source, first, cells, "".join(own_lines))

@@ -17,9 +17,11 @@ from detector.messages import Problem
 from detector.method import parts
 from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.method.pattern import write_pattern
+from detector.models.local import Classifier
 from detector.models.protocol import TooLong
 from detector.models.server import ServerModel
 from detector.policies import Policies
+from detector.quick.entailment import EntailmentRater, TrialJudge
 from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import MethodSettings, ModelSettings
 from tests.support.examples import judge as verdicts
@@ -366,13 +368,29 @@ async def test_split_and_scaled_parts_keep_the_rest_of_the_content():
         assert {name: getattr(part, name) for name in rest} == rest
 
 
-async def test_print_that_scaling_blurs_holds_the_post(make_parts, model):
-    model.fault, model.listed = Window(1024, "refuses", honest), {}
+def printed_page():
     page = Image.new("RGB", (1500, 1500), "white")
     for top in range(20, 1480, 30):
         ImageDraw.Draw(page).text((20, top), "The minutes of the garden club's meeting. " * 5, "black", font_size=14)
+    return encode_picture(page)
+
+
+async def test_the_trial_judge_tells_of_print_that_scaling_blurred(connect, model):
+    async def says_no_if_it_fits(call):
+        if any(opened(uri).width > 700 for uri in call.pictures):
+            return web.Response(status=400, text="This model's maximum context length is 1024 tokens.")
+        return spoken({"No": 0.9, "Yes": 0.1})
+
+    model.fault = says_no_if_it_fits
+    trial = TrialJudge(connect(), MethodSettings(), EntailmentRater(Classifier("unused", "quick.model", None)))
+    [found] = await trial.score(Content("", (printed_page(),)), [GuidedPolicy(Policies(["hateful"]).enabled[0])])
+    assert (found.opinion.label, found.unread.code) == ("benign", "picture_scaled_down")
+
+
+async def test_print_that_scaling_blurs_holds_the_post(make_parts, model):
+    model.fault, model.listed = Window(1024, "refuses", honest), {}
     parts = await make_parts()
-    [printed] = await verdicts(parts, "look", [encode_picture(page)])
+    [printed] = await verdicts(parts, "look", [printed_page()])
     [plain] = await verdicts(parts, "look", [square("blue", 1500)])
     assert (printed.action, [hold.code for hold in printed.holds]) == ("review", ["picture_scaled_down"])
     assert plain.action == "allow" and "scaled down" in plain.rationale

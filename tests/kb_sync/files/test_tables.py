@@ -221,3 +221,8 @@ def test_map_settles_a_choice_between_columns(brief):
 def test_a_fault_of_the_whole_file_names_its_cause(read, content, options, message):
     with pytest.raises(BadInput, match=message):
         read(content, **options)
+
+
+def test_a_stray_quote_leaves_the_quoted_cells_after_it_whole(read):
+    rows = read('text\n"hello there\nplain\n"nice day\nfor soup"\n"she said ""hi"""\n', labelled=False)
+    assert [row.post.text for row in rows] == ['"hello there', "plain", "nice day\nfor soup", 'she said "hi"']
