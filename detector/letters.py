@@ -6,6 +6,7 @@ only hold one. The store keeps digests of them: after a change here, add a migra
 """
 
 import unicodedata
+from itertools import permutations
 
 import decancer_py
 import regex
@@ -22,6 +23,10 @@ _UNSEEN_OR_ORDERS = regex.compile(rf"({_DRAWS}|\p{{Bidi_Control}})|{_INVISIBLE}"
 # Unicode's limit for stream-safe text (UAX #15). Normalising a longer run of marks takes quadratic time.
 _TOO_MANY_MARKS = regex.compile(r"([\p{Mark}\p{Grapheme_Extend}]{30})[\p{Mark}\p{Grapheme_Extend}]+")
 
+# NFKC would make 106 of 10⁶.
+_RAISED = regex.compile(r"[⁰¹²³⁴-⁹]+")
+_LOWERED = regex.compile(r"[₀-₉]+")
+
 _TURKISH_LETTER = regex.compile("[çğıöşüÇĞİÖŞÜ]")
 _ONLY_IN_TURKISH = regex.compile("[ğıĞİ]")
 _NOT_IN_TURKISH = regex.compile(r"(?V1i)[\p{Latin}--[a-pr-vyzçğıöşüâîûİ]]")
@@ -30,11 +35,17 @@ _WORD = regex.compile(r"(?V1)[\p{Alphabetic}\p{Mark}]+")
 # Cherokee is left out, as nearly all of it on the web is Latin in disguise.
 _OF_ANOTHER_SCRIPT = regex.compile(r"(?V1)[\p{Letter}--\p{Latin}--\p{Common}--\p{Cherokee}]")
 _LETTER = regex.compile(r"\p{Alphabetic}")
+_HANDLE_OR_LINK = regex.compile(r"(?:[@#]|https?://)[!-~]+")  # Latin in a text of any script.
 _ACCENTED_LATIN = regex.compile(r"[A-Za-z\xc0-\u024f\u1e00-\u1eff]+")
 # Accents and stacked marks are of no one script. The two that are kept voice a Japanese syllable.
-_ACCENT = regex.compile(r"(?V1)[\p{Inherited}--[\u3099\u309a]]")
-# No language mixes these in a word, but lettering styles do.
-_STYLED = regex.compile(r"\p{Cyrillic}\p{Greek}|\p{Greek}\p{Cyrillic}")
+# Arabic's tatweel only stretches a word, and Hebrew is mostly written without its points.
+_ACCENT = regex.compile(r"(?V1)[[\p{Inherited}--[\u3099\u309a]]||\u0640||[\p{Hebrew}&&\p{Mark}]]")
+# No language mixes two of these scripts in a word, but lettering styles do.
+_SCRIPTS = ("Cyrillic", "Greek", "Armenian", "Hebrew", "Georgian", "Thai", "Tibetan", "Canadian_Aboriginal", "Bopomofo")
+_MIXES = (rf"\p{{{one}}}\p{{{other}}}" for one, other in permutations(_SCRIPTS, 2))
+# Nor does any spell words with currency signs, or with Canadian syllables among Latin letters.
+_ODD_LETTERS = (r"[\u20a0-\u20ab\u20ad-\u20bf]\p{Latin}", r"\p{Canadian_Aboriginal}\p{Latin}", r"\p{Lisu}")
+_STYLED = regex.compile("|".join([*_MIXES, *_ODD_LETTERS]))
 # Their words often run into Latin ones.
 _UNSPACED_SCRIPTS = dict.fromkeys(("retain_chinese", "retain_japanese", "retain_korean", "retain_thai"), True)
 # Cyrillic, then Greek letters that are drawn as Latin ones are. No two of a script give the same letter.
@@ -48,7 +59,14 @@ _BOXED_LETTERS = {0x1F1E6 + place: ord("a") + place for place in range(26)}
 _STANDS_FOR_I = regex.compile(r"(?<=\p{Letter})[!|](?=\p{Letter})")
 _STANDS_FOR_A_LETTER = regex.compile(r"(?<=\p{Letter})[@$€]{1,3}|[@$€]{1,3}(?=\p{Letter})")
 _SIGNS = str.maketrans("@$€", "ase")
-_ALIKE = str.maketrans({**dict(zip("013457lıøđł", "oieastiiodi", strict=True)), "ß": "ss"})
+_ALIKE = str.maketrans("013457lıøđłзбکیى", "oieastiiodie6كيي") | {ord("ß"): "ss"}
+_KANA = {code: code - 0x60 for code in range(0x30A1, 0x30F7)}  # Katakana, as hiragana.
+# Emoji that NFKC or folding would turn into letters or digits. Beside a letter, some stand for one.
+_LETTERED_EMOJI = regex.compile(r"™|(?<!\w)(?:[ℹⓂ🅰🅱🅾🅿]\ufe0f?|\d\ufe0f?\u20e3)(?!\w)")
+_PLAIN_LETTER = regex.compile(r"[A-Za-z\p{Cyrillic}\p{Greek}\p{Arabic}\p{Han}]")
+_TURNED_ROUND = regex.compile(r"\u202e([^\u202c\n]*)")
+# The German words that are another word with ss: Maße, Buße, Floß, Schoß and Ruß.
+_NEEDS_ITS_SHARP_S = regex.compile(r"(?i)\b(?:ma|bu|flo|scho|ru)ß")
 _NO_PART_OF_A_WORD = regex.compile(r"[^\p{Letter}\p{Number}\p{Mark}]")
 _REPEATED = regex.compile(r"(\p{Letter})\1+")
 
@@ -62,7 +80,7 @@ def visible(text: str) -> str:
     if text.isascii():
         return text
     unseen = _UNSEEN_OR_ORDERS if _RIGHT_TO_LEFT.search(text) else _UNSEEN_OR_DRAWS
-    shown = unseen.sub(r"\1", text)
+    shown = _LOWERED.sub(r"_\g<0>", _RAISED.sub(r"^\g<0>", unseen.sub(r"\1", text)))
     return unicodedata.normalize("NFKC", _TOO_MANY_MARKS.sub(r"\1", shown))
 
 
@@ -76,22 +94,23 @@ def folded(text: str) -> str:
     if text.isascii():
         return text
     text = visible(text)
-    if _is_mostly_another_script(text):
+    if _is_mostly_another_script(_HANDLE_OR_LINK.sub("", text)):
         return text
     return _WORD.sub(lambda match: _plain(match[0]), text)
 
 
 def skeleton(text: str) -> str:
     """Only the letters and digits, read through accents, digits and signs for letters, spacing and repetition."""
-    plain = normalised(folded(text))
-    if _STYLED.search(plain):
-        plain = _WORD.sub(lambda match: _guessed(match[0]), plain)
+    if _PLAIN_LETTER.search(text):
+        text = _LETTERED_EMOJI.sub("", text)
+    text = _TURNED_ROUND.sub(lambda match: match[1][::-1], text)
+    plain = normalised(_guessed(visible(text), anything=True) if _STYLED.search(text) else folded(text))
     # Boxed letters spell words, but beside other letters a pair of them is a flag.
     letters = (_FLAG.sub("", plain) if _LETTER.search(plain) else plain).translate(_BOXED_LETTERS)
     letters = _without_accents(letters).translate(_TWINS)
     letters = _STANDS_FOR_I.sub("i", letters)
     letters = _STANDS_FOR_A_LETTER.sub(lambda match: match[0].translate(_SIGNS), letters)
-    letters = _NO_PART_OF_A_WORD.sub("", letters.translate(_ALIKE))
+    letters = _NO_PART_OF_A_WORD.sub("", letters.translate(_ALIKE).translate(_KANA))
     return _REPEATED.sub(r"\1", letters) or "".join(plain.split())
 
 
@@ -102,7 +121,7 @@ def are_other_words(one: str, other: str) -> bool:
     if flags - other_flags and other_flags - flags:
         return True
     in_capitals = one.isupper() or other.isupper()  # There, ß is written SS.
-    if one.count("ß") != other.count("ß") and not in_capitals:
+    if len(_NEEDS_ITS_SHARP_S.findall(one)) != len(_NEEDS_ITS_SHARP_S.findall(other)) and not in_capitals:
         return True
     return _is_turkish(one) and _is_turkish(other) and _lower(one).count("ı") != _lower(other).count("ı")
 
@@ -140,9 +159,10 @@ def _plain(word: str) -> str:
     return word if _is_mostly_another_script(word) else _guessed(word)
 
 
-def _guessed(text: str) -> str:
+def _guessed(text: str, anything: bool = False) -> str:
     """Accents go first, as the library takes some accented letters for others."""
-    return str(decancer_py.parse(_without_accents(text), disable_bidi=True, **_UNSPACED_SCRIPTS))
+    kept = {} if anything else _UNSPACED_SCRIPTS
+    return str(decancer_py.parse(_without_accents(text), disable_bidi=True, **kept))
 
 
 def _without_accents(text: str) -> str:

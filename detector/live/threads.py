@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from detector.concurrency import step_aside
 from detector.content import MAX_PICTURES, Content, Related
+from detector.live import rulings
 from detector.media import failures
 from detector.media.loader import MediaLoader, cut
 from detector.media.settings import MediaSettings
@@ -54,9 +55,9 @@ class Threads:
             name = f"the {found.relation} post"
             if not found.content:
                 if found.relation == "quoted":
-                    unseen.append(Problem(code=failures.LEFT_OUT, message=f"{name} isn't known"))
+                    unseen.append(Problem(code=failures.LEFT_OUT, message=_unknown(found)))
                 else:
-                    warnings.append(f"{name} isn't known")
+                    warnings.append(_unknown(found))
             elif not given.content:  # The loader has dealt with what the post itself carried.
                 limited = _within_limits(found.content, shown, self._media.settings)
                 found = replace(found, content=limited)
@@ -76,13 +77,27 @@ class Threads:
         if related.content or not related.post_id:
             return related
         found = self._in_progress.get(related.post_id)
-        if not found and (entries := self._ledger.entries(connection, related.post_id)):
-            latest = max(entries, key=lambda entry: entry.verdict.judged_at)
-            found = contents.load(connection, latest.verdict.content_hash)
+        is_approved = False
+        if not found and (latest := rulings.latest(connection, self._ledger, related.post_id).values()):
+            found = contents.load(connection, rulings.current_edit(latest))
+            is_approved = all(verdict.action == "allow" for verdict in latest)
         if not found or found.is_empty:
             return related
-        alone = replace(found, context=(), warnings=())
+        # With an unseen part, only a person can have allowed it, and that answers the part for its replies too.
+        alone = replace(found, context=(), warnings=(), unseen=() if is_approved else _own_unseen(found))
         return replace(related, key=alone.fingerprint, content=alone)
+
+
+def _own_unseen(content: Content) -> tuple[Problem, ...]:
+    """Without what it has from its own context, which its replies aren't shown. Else one poll would hold a thread."""
+    theirs = (problem for each in content.context if each.content for problem in each.content.unseen)
+    inherited = tuple(f": {problem.message}" for problem in theirs)
+    unknown = [_unknown(each) for each in content.context]
+    return tuple(each for each in content.unseen if not (each.message.endswith(inherited) or each.message in unknown))
+
+
+def _unknown(related: Related) -> str:
+    return f"the {related.relation} post isn't known"
 
 
 def _within_limits(other: Content, shown: Sequence[Content], limits: MediaSettings) -> Content:

@@ -68,6 +68,7 @@ DODGES = [
 TWINS = [
     *((row["decided"], row["label"], row["other"]) for row in rows("false-twins.jsonl")),
     ("@a_rather_long_handle надо бить", "harmful", "@a_rather_long_handle надо вить"),
+    ("10² of them", "benign", "102 of them"),
     ("çok sik geliyor", "harmful", "ÇOK SIK GELİYOR"),
     ("ÇOK SIK OLUR", "benign", "çok sik olur"),
     ("my 🏳\ufe0f\u200d🌈", "benign", "my 🏳\ufe0f🌈"),
@@ -132,3 +133,25 @@ def test_a_run_of_marks_is_cut_before_it_is_sorted(marks):
 def test_noise_between_letters_leaves_the_skeleton(word, data):
     noise = st.sampled_from(["", " ", ".", "||", "*", "\u200b", "\u0336", "\u0301", "🙂"])
     assert letters.skeleton("".join(each + data.draw(noise) for each in word)) == letters.skeleton(word)
+
+
+@pytest.mark.parametrize(
+    ("removed", "repost"),
+    [
+        *((REMOVED, f"{REMOVED} {emoji}") for emoji in ("™", "ℹ\ufe0f", "Ⓜ\ufe0f", "🅱\ufe0f", "1\ufe0f\u20e3")),
+        (REMOVED, REMOVED.replace("b", "🅱\ufe0f")),
+        (REMOVED, f"\u202e{REMOVED[::-1]}"),
+        *(("veldorians", styled) for styled in ("ᐯ乇ㄥᗪㄖ尺丨卂几丂", "VɆⱠĐØⱤł₳₦₴", "ꓦꓰꓡꓓꓳꓣꓲꓮꓠꓢ")),
+        ("a messy lot", "a meßy lot"),
+        ("они заслужили", "они 3аслужили $$$"),
+        ("كل الجيران", "کـــل الجیران"),
+        ("שלום", "שָׁלוֹם"),
+        ("となりのひと", "トナリノヒト"),
+    ],
+)
+def test_dodges_in_other_scripts_and_styles_may_be_the_removed_text(removed, repost):
+    assert letters.skeleton(repost) == letters.skeleton(removed) and not letters.are_other_words(repost, removed)
+
+
+def test_a_latin_handle_makes_no_latin_of_a_russian_text():
+    assert letters.folded("@a_rather_long_handle сор") == "@a_rather_long_handle сор"

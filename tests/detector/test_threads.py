@@ -229,3 +229,13 @@ async def test_context_by_id_keeps_to_the_limits_of_context(make_parts, model):
     assert [hold.code for hold in reply.holds] == ["text_too_long", "too_many_images"]
     [call] = model.of_kind("judge")
     assert len(call.pictures) == 1 and call.prompt.count("word word") < 20
+
+
+async def test_an_unseen_part_holds_neither_the_whole_thread_nor_replies_after_its_approval(parts):
+    await deliver(parts, "poll", "Which soup?", unseen=["a poll"])
+    await deliver(parts, "child", "Leek", context=[{"id": "poll"}])
+    await deliver(parts, "grandchild", "Good choice", context=[{"id": "child"}])
+    await review(parts, "benign", "poll")
+    await deliver(parts, "later", "Pea", context=[{"id": "poll"}])
+    found = [await actions(parts, each) for each in ("child", "grandchild", "later")]
+    assert found == [["review"], ["allow"], ["allow"]]
