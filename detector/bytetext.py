@@ -16,10 +16,14 @@ codecs.register_error("patmd.damage", lambda error: (DAMAGE, error.end))
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]+={0,2}")
 _HEX = re.compile(r"(?:\\x|0x)?([0-9a-fA-F]+)")
+# A data URI, a mail header's encoded word, and Python's way to print bytes.
+_LABELLED = re.compile(r"(?i)data:(\w+/[^,\s]*,\S+$|[^,\s]*;base64,)|=\?[\w-]+\?b\?")
+_QUOTED = re.compile(r"""b?(['"])(\S+)\1""")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
 # Below these lengths, words and numbers would now and then pass for bytes.
 _SHORTEST_UNPADDED = 12
 _SHORTEST_OPAQUE = 32
+_FEWEST_LETTERS = 3
 
 
 def check_encoding(name: str | None) -> None:
@@ -77,8 +81,13 @@ def is_byte_list(value: object) -> TypeGuard[list[int]]:
 
 def seems_encoded(text: str) -> bool:
     """Whether the whole text is bytes in base64 or hex, by its looks. Without a schema, nothing else tells."""
+    text = text.strip()
+    if _LABELLED.match(text):
+        return True
+    if quoted := _QUOTED.fullmatch(text):
+        text = quoted[2]
     # MIME and PostgreSQL break base64 into lines of 76 characters, and PEM into lines of 64.
-    lines = text.strip().splitlines()
+    lines = text.splitlines()
     if not lines or any(len(line) < 60 for line in lines[:-1]):
         return False
     spelling = "".join(lines)
@@ -86,7 +95,10 @@ def seems_encoded(text: str) -> bool:
     if digits := _HEX.fullmatch(spelling):
         if spelling.startswith("\\x"):  # PostgreSQL's bytea.
             return True
-        if is_long and len(digits[1]) % 2 == 0 and _is_words(bytes.fromhex(digits[1])):
+        spelled = bytes.fromhex(digits[1]) if is_long and len(digits[1]) % 2 == 0 else b""
+        if spelling.isdigit():  # A number, such as 666666666666, unless it spells several letters.
+            return _is_words(spelled) and len(set(re.findall(b"[a-z]", spelled.lower()))) >= _FEWEST_LETTERS
+        if spelled and _is_words(spelled):
             return True
     data = _from_base64(spelling)
     if data is None:

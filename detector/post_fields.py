@@ -4,71 +4,23 @@ What can be read joins the post's own fields. The rest is named in `unseen`, so 
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
-from typing import Any, Literal
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
-from detector import bytetext
-
-Kind = Literal["text", "image", "video", "audio", "attachment"]
+from detector import bytetext, field_names
+from detector.field_names import ADDRESS, Kind, is_metadata, kind_of_field, kind_of_file, only_mentions, relation_of
 
 MAX_CONTEXT_ENTRIES = 1000
+MAX_OTHER_VALUES = 10_000
 
-ADDRESS = re.compile(r"(?i)\s*(https?://|data:)")
 INLINE_MEDIA = re.compile(r"(?i)!\[[^\[\]]*\]\(|<(img|video|audio|iframe)\s")
 TOO_MUCH_CONTEXT = f"context of over {MAX_CONTEXT_ENTRIES:,} entries"
+TOO_MANY_VALUES = f"other fields with over {MAX_OTHER_VALUES:,} values"
 ENCODED_TEXT = "text that seems to be bytes in base64 or hex"
 
-# A name is read as words, such as `post_image_urls_2`. Its last noun says what it holds, and may be followed by
-# words for the form that this takes. So `image_width` and `content_type` are not content.
-_TEXT_FORMS = "text|html|markdown|md|raw|plain|rendered|cooked|original|line|value|base_?64|b_?64|bytes"
-_FILE_FORMS = (
-    "url|uri|src|srcset|href|link|path|file|name|key|id|data|blob|base_?64|b_?64|bytes|list|https|"
-    "original|full|large|medium|small|hd|attachment|note|message"
-)
-_NOUNS: tuple[tuple[Kind, str, str], ...] = (
-    ("image", "image|img|photo|picture|pic|gif|meme|screenshot|thumbnail|thumb|gallery", _FILE_FORMS),
-    ("video", "video|vid|clip|movie|animation", _FILE_FORMS),
-    ("audio", "audio|voice|sound|recording", _FILE_FORMS),
-    ("attachment", "attachment|attached|media|file|upload|embed|enclosure|document|sticker|poll", _FILE_FORMS),
-    ("attachment", "(content|body)_?(url|uri|href|path|file)", _FILE_FORMS),
-    (
-        "text",
-        "text|txt|title|subtitle|subject|headline|heading|body|bodies|content|message|msg|comment|caption|tweet|"
-        "description|summary|excerpt|selftext|plaintext|fulltext|alt|html|markdown|transcript|transcription|hashtag|"
-        "quote",
-        _TEXT_FORMS,
-    ),
-)
-_NAMES = [(kind, re.compile(rf"(^|_)({nouns})s?(_?({forms})s?|_\d+)*$")) for kind, nouns, forms in _NOUNS]
-_HEADING = re.compile(r"(title|subject|headline|heading)s?$")
-_SIGN = re.compile(r"^(has|is|num|n)_|_?ids?$")
-
-_BASE64_NAME = re.compile(r"(base|(^|_)b)_64")
-_PEOPLE_AND_PLACES = "user|author|account|sender|owner|creator|actor|from|channel|community|site|app|client|source"
-_METADATA = re.compile(
-    # About something else than the post, wherever the word stands.
-    r"(^|_)(avatar|profile|icon|favicon|logo|badge|flair|reaction|error|log|social|"
-    r"label|annotation|annotator|prediction|moderator|moderation|reviewer)s?(_|$)"
-    # Who wrote it and where. `user_photo` is an avatar, but `user_comment` is a post.
-    rf"|^({_PEOPLE_AND_PLACES})(_(image|img|photo|picture|pic|thumbnail|title|description|file)(_.*)?)?$"
-    # Other people's posts, counts and switches.
-    r"|^(meta|comments|replies|drafts|votes|stats|counts|metrics|permissions|settings|document_id)$"
-    r"|^(allow|allows|can|enable|disable|show|hide|no|max)_"
-)
-_RELATIONS = (
-    ("parent", re.compile(r"(^|_)(parent|reply_to|replied)(_|$)")),
-    ("quoted", re.compile(r"(^|_)quoted?(_|$)")),
-    ("topic", re.compile(r"(^|_)(thread|topic|root|forum|category)(_|$)")),
-)
-_SUFFIXES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
-    ("image", (".jpg", ".jpeg", ".png", ".gif", ".webp", ".avif", ".heic", ".bmp", ".tif", ".tiff")),
-    ("video", (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".ogv", ".3gp", ".m3u8", ".mpd")),
-    ("audio", (".mp3", ".m4a", ".ogg", ".opus", ".wav", ".flac", ".aac")),
-)
-
+_ENTRY_FIELDS = ("relation", "id", "text", "images")
 # Each level of objects named like content goes over all that is below it.
 _MAX_DEPTH = 8
 _NO = ("", "0", "0.0", "false", "no", "none", "null", "nan", "n/a", "-", "[]", "{}")
@@ -82,37 +34,19 @@ _RELATED_POSTS = {
 }
 
 
-def kind_of_field(name: object) -> Kind | None:
-    """What a field of this name carries, or None if it isn't plainly content."""
-    meaning = _meaning(_words(name))
-    return None if meaning == "metadata" else meaning
-
-
-def is_metadata(name: object) -> bool:
-    return _meaning(_words(name)) == "metadata"
-
-
-def is_heading(name: object) -> bool:
-    return bool(_HEADING.search(_words(name)))
-
-
-def relation_of(name: object) -> str | None:
-    """For a field about another post, such as `parent_text`: how that post is related."""
-    return next((relation for relation, pattern in _RELATIONS if pattern.search(_words(name))), None)
-
-
-def kind_of_file(address: str) -> Kind | None:
-    """What a URL, path or data URI names, by its ending or media type."""
-    address = address.strip().lower()
-    for kind, suffixes in _SUFFIXES:
-        if has_suffix(address, *suffixes) or address.startswith(f"data:{kind}/"):
-            return kind
-    return None
-
-
-def has_suffix(address: str, *suffixes: str) -> bool:
-    """Whether the path of a URL or key ends in one of these."""
-    return address.partition("?")[0].partition("#")[0].lower().endswith(suffixes)
+def has_too_many_values(value: object) -> bool:
+    """Whether there are too many fields and items, at any depth, to look through. Metadata and bytes count as one."""
+    count, waiting = 0, [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, dict | list | tuple) and not bytetext.is_byte_list(item):
+            count += len(item)
+            if count > MAX_OTHER_VALUES:
+                return True
+            waiting += (
+                [each for name, each in item.items() if not is_metadata(name)] if isinstance(item, dict) else item
+            )
+    return False
 
 
 def strings_in(value: object) -> Iterator[str]:
@@ -140,16 +74,21 @@ class Shown:
         return all(line in self._lines for line in map(str.strip, text.splitlines()) if line)
 
     def misses(
-        self, name: str, value: object, ignores: Callable[[str, object], bool] | None = None, depth: int = 0
+        self,
+        name: str,
+        value: object,
+        ignores: Callable[[str, object], bool] | None = None,
+        depth: int = 0,
+        declared: Kind | None = None,
     ) -> Iterator[tuple[Kind, str]]:
         """The kind and name of each field, this one or one inside it, whose content isn't shown."""
         if not value or is_metadata(name) or (ignores and ignores(name, value)):
             return
-        kind = kind_of_field(name)
+        kind = declared or kind_of_field(name, value)
         if kind == "text" and bytetext.is_byte_list(value):
             yield kind, name
         elif isinstance(value, list | tuple):
-            for item in value:
+            for item in set(value) if bytetext.is_byte_list(value) else value:
                 yield from self.misses(name, item, ignores, depth)
         elif not isinstance(value, dict):
             if missed := self._missed_value(name, kind, value):
@@ -157,8 +96,12 @@ class Shown:
         elif kind and (depth > _MAX_DEPTH or self._misses_whole(kind, value)):
             yield kind, name
         else:
+            files = field_names.declared_kinds(value)
+            if any(value[each] in self.files for each in files):  # The rest are other addresses of the same file.
+                files = {}
             for inner_name, inner in value.items():
-                yield from self.misses(str(inner_name), inner, ignores, depth + 1)
+                if not field_names.is_about_a_place(name, inner_name):
+                    yield from self.misses(str(inner_name), inner, ignores, depth + 1, files.get(inner_name))
 
     def _misses_whole(self, kind: Kind, value: dict[Any, Any]) -> bool:
         """Where a part of an object is shown, the rest is mostly its id, size and type."""
@@ -170,17 +113,17 @@ class Shown:
 
     def _missed_value(self, name: str, kind: Kind | None, value: object) -> Kind | None:
         if kind == "text":
-            return kind if isinstance(value, str) and not _only_mentions(name) and not self.has_text(value) else None
+            return kind if isinstance(value, str) and not only_mentions(name) and not self.has_text(value) else None
         if _is_blank(value) or (isinstance(value, str) and value in self.files):
             return None
-        if kind is None and _words(name).endswith("encoding"):
-            return "text" if str(value).lower() in ("base64", "base64url", "b64", "hex", "gzip") else None
+        if kind is None and field_names.says_encoded(name, value):
+            return "text"
         if kind is None:
             return kind_of_file(value) if isinstance(value, str) and ADDRESS.match(value) else None
         # `has_video` or `image_id` may speak of a file that the post does carry.
         has_files = self._has_images or self._has_videos
         is_carried = {"image": self._has_images, "video": self._has_videos, "attachment": has_files}.get(kind)
-        only_says_so = _only_mentions(name) or _YES.fullmatch(str(value))
+        only_says_so = only_mentions(name) or _YES.fullmatch(str(value))
         return None if only_says_so and is_carried else kind
 
 
@@ -199,7 +142,8 @@ def gather(fields: dict[str, Any], own_names: Iterable[str]) -> dict[str, Any]:
 
     Fields that carry none stay as they are. Gathering the result again changes nothing.
     """
-    post = _as_json(fields)
+    own_names = {*own_names}
+    post = _within_limit(_as_json(fields), own_names)
     context = post.get("context")
     if isinstance(context, list) and isinstance(post.get("unseen", []), list):
         left_out = [TOO_MUCH_CONTEXT] if len(context) > MAX_CONTEXT_ENTRIES else []
@@ -207,10 +151,32 @@ def gather(fields: dict[str, Any], own_names: Iterable[str]) -> dict[str, Any]:
         for entry in context[:MAX_CONTEXT_ENTRIES]:
             if isinstance(entry, Mapping | BaseModel):
                 entry, parts = _context_entry(dict(entry))
-                left_out += parts
+                # A post that was gathered before may name its encoded text in other words.
+                left_out += [part for part in parts if not (post.get("unseen") and part.startswith(ENCODED_TEXT))]
             post["context"].append(entry)
         _add_unseen(post, left_out)
-    return _gathered(post, {*own_names})
+    return _gathered(post, own_names)
+
+
+def _within_limit(post: dict[str, Any], own_names: set[str]) -> dict[str, Any]:
+    """The post as it is or, if it and its context have too much in other fields, held and without those."""
+    context = post.get("context")
+    entries = context[:MAX_CONTEXT_ENTRIES] if isinstance(context, list) else []
+    others = [_without(post, own_names), *(_without(each, _ENTRY_FIELDS) for each in entries if isinstance(each, dict))]
+    if not isinstance(post.get("unseen", []), list) or not has_too_many_values(others):
+        return post
+    kept = {name: value for name, value in post.items() if name in own_names}
+    if entries:
+        kept["context"] = [
+            {name: each[name] for name in _ENTRY_FIELDS if name in each} if isinstance(each, dict) else each
+            for each in entries
+        ]
+    _add_unseen(kept, [TOO_MANY_VALUES])
+    return kept
+
+
+def _without(fields: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}
 
 
 def _as_json(given: dict[str, Any]) -> dict[str, Any]:
@@ -228,12 +194,11 @@ def _as_json(given: dict[str, Any]) -> dict[str, Any]:
 
 def _context_entry(given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The entry as far as context can carry it, and words for the rest."""
-    own_names = ("relation", "id", "text", "images")
     fields = _as_json({name: value for name, value in given.items() if value is not None})
-    entry = _gathered(fields, {*own_names, "unseen"})
+    entry = _gathered(fields, {*_ENTRY_FIELDS, "unseen"})
     relation, unseen = entry.get("relation", "parent"), strings_in(entry.get("unseen"))
     left_out = unseen_in_context(relation, unseen, has_video=bool(entry.get("videos")))
-    return {name: entry[name] for name in own_names if name in entry}, left_out
+    return {name: entry[name] for name in _ENTRY_FIELDS if name in entry}, left_out
 
 
 def _gathered(given: dict[str, Any], own_names: set[str]) -> dict[str, Any]:
@@ -241,22 +206,27 @@ def _gathered(given: dict[str, Any], own_names: set[str]) -> dict[str, Any]:
     if not isinstance(given.get("text", ""), str) or not all(isinstance(each, list) for each in lists):
         return given  # Validation will name the wrong field.
     post = {name: value for name, value in given.items() if name in own_names}
-    others = {name: value for name, value in given.items() if name not in own_names}
+    others = _without(given, own_names)
     unseen: list[str] = []
     if "text" in post:
         post["text"] = _readable(post["text"], "text", unseen)
+    own_text = post.get("text", "")
     if others:
         found = _OtherContent(post, unseen, takes_context="context" in own_names)
         others = {name: value for name, value in others.items() if not found.take(name, value)}
+        untyped = {name: value for name, value in others.items() if not kind_of_field(name)}
+        # Before and after, as a thumbnail is now among the images, and a `photo` may have proved unreadable.
+        files = field_names.declared_kinds(given) | field_names.declared_kinds(untyped | found.fields())
+        others = _without(others, {name for name, kind in files.items() if found.take(name, given[name], kind)})
         post |= found.fields()
         shown = Shown(post)
         for name, value in others.items():
-            if missed := next(shown.misses(name, value), None):
+            if missed := next(shown.misses(name, value, declared=files.get(name)), None):
                 unseen.append(describe(missed[0], name))
             else:
                 post[name] = value
     is_held = post.get("unseen") or unseen
-    if not is_held and bytetext.seems_encoded(post.get("text", "")):
+    if not is_held and any(map(bytetext.seems_encoded, {own_text, post.get("text", "")})):
         unseen.append(ENCODED_TEXT)
     _add_unseen(post, unseen)
     return post
@@ -273,13 +243,15 @@ class _OtherContent:
         self._lists: dict[str, list[Any]] = {name: [*post.get(name, [])] for name in ("images", "videos", "context")}
         self._takes_context = takes_context
 
-    def take(self, name: str, value: object) -> bool:
+    def take(self, name: str, value: object, declared: Kind | None = None) -> bool:
         """Whether all of the field was taken."""
-        kind = kind_of_field(name)
+        if isinstance(value, dict):
+            return self._takes_context and field_names.is_other_post(name) and self._take_post(name, value)
+        kind = declared or kind_of_field(name, value)
         items: list[Any] = value if isinstance(value, list) else [value]
         if kind == "text" and bytetext.is_byte_list(value):
             items = [bytetext.Binary.of(value)]
-        if not kind or _only_mentions(name) or not all(isinstance(item, str) for item in items):
+        if not kind or only_mentions(name) or not all(isinstance(item, str) for item in items):
             return False
         if kind != "text":
             return self._take_files(name, kind, [item for item in items if not _is_blank(item)])
@@ -287,17 +259,33 @@ class _OtherContent:
             self._take_text(name, _readable(item, name, self._unseen))
         return True
 
+    def _take_post(self, name: str, fields: dict[str, Any]) -> bool:
+        entry, left_out = _context_entry(fields | {"relation": relation_of(name), "id": None})
+        text, images = entry.get("text", ""), entry.get("images", [])
+        is_valid = isinstance(text, str) and isinstance(images, list) and all(isinstance(each, str) for each in images)
+        if not is_valid or not (text or images):
+            return False
+        self._unseen += left_out
+        self._add_context(entry)
+        return True
+
+    def _add_context(self, entry: dict[str, Any]) -> None:
+        if len(self._lists["context"]) < MAX_CONTEXT_ENTRIES:
+            self._lists["context"].append(entry)
+        else:
+            self._unseen.append(TOO_MUCH_CONTEXT)
+
     def _take_text(self, name: str, text: str) -> None:
-        if bytetext.seems_encoded(text) or _BASE64_NAME.search(_words(name)):
+        if bytetext.seems_encoded(text) or field_names.says_base64(name):
             self._unseen.append(f"{ENCODED_TEXT}, in the field {name[:60]!r}")
         elif INLINE_MEDIA.search(text):
             self._unseen.append(f"media in the field {name[:60]!r}")
         relation = relation_of(name)
-        if relation and self._takes_context and len(self._lists["context"]) < MAX_CONTEXT_ENTRIES:
-            self._lists["context"].append({"relation": relation, "text": text})
+        if relation and self._takes_context:
+            self._add_context({"relation": relation, "text": text})
         elif not self._own.has_text(text):
             self._own.add_text(text)
-            (self._headings if is_heading(name) else self._texts).append(text)
+            (self._headings if field_names.is_heading(name) else self._texts).append(text)
 
     def _take_files(self, name: str, kind: Kind, addresses: list[str]) -> bool:
         if relation_of(name):  # They are not the author's.
@@ -340,29 +328,6 @@ def _is_blank(value: object) -> bool:
     if isinstance(value, dict | list | tuple):
         return all(map(_is_blank, value.values() if isinstance(value, dict) else value))
     return value.strip().lower() in _NO if isinstance(value, str) else not value
-
-
-def _words(name: object) -> str:
-    """`imageURL2` as `image_url_2`."""
-    return _split(str(name)[-100:])
-
-
-@lru_cache(4096)
-def _split(name: str) -> str:
-    return "_".join(re.findall(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name)).lower()
-
-
-@lru_cache(4096)
-def _meaning(words: str) -> Kind | Literal["metadata"] | None:
-    if _METADATA.search(words):
-        return "metadata"
-    return next((kind for kind, pattern in _NAMES if pattern.search(words)), None)
-
-
-def _only_mentions(name: str) -> bool:
-    """Whether the field only says that there is such a part, as `has_video` and `media_ids` do."""
-    words = _words(name)
-    return bool(_SIGN.search(words)) and not words.endswith(("vid", "vids"))
 
 
 def _walk(value: object) -> Iterator[tuple[object, object]]:

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from detector import jsontext
+from detector.bytetext import seems_encoded
 from detector.errors import BadInput
+from detector.field_names import declared_kinds, is_metadata, kind_of_field, kind_of_file
 from detector.messages import Label, Post
-from detector.post_fields import is_metadata, kind_of_field, kind_of_file
+from detector.post_fields import ENCODED_TEXT
 from kb_sync.files.cells import images_in_cell, is_address, locate, make_id, read_context, read_id
 from kb_sync.files.columns import MMSD, column_key, names_for
 from kb_sync.files.labels import label_meanings, read_label
@@ -82,7 +84,9 @@ class PostFile:
     @property
     def other_content(self) -> list[str]:
         """The further columns whose names say that they hold content."""
-        return [name for name in self._records.columns.names if kind_of_field(name) and not self._is_used(name)]
+        names = [name for name in self._records.columns.names if not self._is_used(name)]
+        rows = [{}, *self._records.sample]
+        return [name for name in names if any(kind_of_field(name, raw.get(name)) for raw in rows)]
 
     def _choose_columns(self) -> dict[str, str]:
         columns, layout = self._records.columns, self._layout
@@ -118,7 +122,8 @@ class PostFile:
         has_id = post_id is not None or "id" in self.columns
         fields["id"] = read_id(post_id, in_table=self._in_table) if has_id else "unnamed"
         fields["author"] = ((author or "").strip() or None) if self._in_table else author
-        fields |= {"text": self._text(raw), "images": self._files(raw, "images"), "videos": self._files(raw, "videos")}
+        text, parts = self._text(raw)
+        fields |= {"text": text, "images": self._files(raw, "images"), "videos": self._files(raw, "videos")}
         post = Post.parse({**fields, "context": read_context(self._value(raw, "context"))})
         are_votes = self._is_expression("label")
         label = read_label(self._value(raw, "label"), self._meanings, are_votes=are_votes) if self._meanings else None
@@ -128,16 +133,20 @@ class PostFile:
             "videos": self._located(post.videos),
             "context": [entry.model_copy(update={"images": self._located(entry.images)}) for entry in post.context],
         }
+        if not post.unseen and any(map(seems_encoded, parts)):
+            changes["unseen"] = [ENCODED_TEXT]
         return Row(number, post.model_copy(update=changes), label, raw)
 
     def _located(self, paths: list[str]) -> list[str]:
         return [locate(path, self.folder, by_name=bool(self._options.images)) for path in paths]
 
-    def _text(self, raw: dict[str, Any]) -> Any:
+    def _text(self, raw: dict[str, Any]) -> tuple[Any, list[str]]:
+        """The row's text and, if it was joined from several, those."""
         value = self._value(raw, "text")
         if self._is_expression("text") and isinstance(value, list) and all(isinstance(p, str | None) for p in value):
-            return "\n".join(filter(None, value))
-        return value
+            parts = list(filter(None, value))
+            return "\n".join(parts), parts
+        return value, []
 
     def _files(self, raw: dict[str, Any], field: str) -> list[Any] | None:
         """The row's `images` or `videos`."""
@@ -154,7 +163,9 @@ class PostFile:
         """The fields that no column was chosen for. `Post` takes the content from them, or lists it as unseen."""
         rest = {name: value for name, value in raw.items() if not self._is_used(name)}
         if self._in_table:
-            return self._own_cells(rest) | _content_cells(rest)
+            has_files = self.columns.keys() & {"images", "videos"}
+            typed = {} if has_files else {f"{kind}_{name}": rest[name] for name, kind in declared_kinds(rest).items()}
+            return self._own_cells(rest) | _content_cells(rest | typed)
         for field in ("text", "images", "videos"):
             # A row may have both our name for a field and the column that was chosen for it.
             for name in {field, self.columns.get(field, field)} & raw.keys():
@@ -181,7 +192,7 @@ def _content_cells(cells: dict[str, str]) -> dict[str, Any]:
     """The cells that carry content, by their column's name or by naming an image, a video or a sound."""
     found: dict[str, Any] = {}
     for name, cell in cells.items():
-        kind = kind_of_field(name)
+        kind = kind_of_field(name, cell)
         names_files = is_address(cell) and any(map(kind_of_file, images_in_cell(cell)))
         if kind == "text":
             found[_as_other(name)] = cell

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from detector.field_names import has_suffix
 from detector.messages import Post, unreadable
-from detector.post_fields import has_suffix
 from stream.formats.draft import PostDraft, PostEvent, Skip, UrlTemplate
 from stream.formats.settings import InputSettings
 from stream.formats.values import as_parts, objects, optional, required

@@ -8,9 +8,10 @@ from typing import Any
 from urllib.parse import quote
 
 from detector.errors import BadInput, UsageError
+from detector.field_names import ADDRESS, has_suffix
 from detector.jsontext import time_text
 from detector.messages import Post, Problem, Relation, Review, unreadable
-from detector.post_fields import ADDRESS, has_suffix, unseen_in_context
+from detector.post_fields import unseen_in_context
 
 _SCHEME = re.compile(r"^https?://(www\.)?", re.IGNORECASE)
 _STREAMS = (".m3u8", ".mpd")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, get_args
 
-from detector import jsontext, post_fields
+from detector import field_names, jsontext, post_fields
 from detector.bytetext import is_byte_list, seems_encoded
 from detector.errors import BadInput, UsageError
 from detector.messages import Post, Problem, Relation, Review
@@ -323,7 +323,9 @@ def _left_out(event: Event, parts: PostDraft) -> Iterator[str]:
     if any(post_fields.INLINE_MEDIA.search(text) for text in parts.plain_texts):
         yield f"media inside its text, which {table}.text can read with from_markdown() or from_html()"
     row = value.get("after") if format == "debezium" else value
-    if not parts.videos and _has_video(row, "", in_json=False):
+    if post_fields.has_too_many_values(row):
+        yield f"{post_fields.TOO_MANY_VALUES}, too many to check for what {table} doesn't take"
+    elif not parts.videos and _has_video(row, "", in_json=False):
         yield f"a video that {table}.videos doesn't take"
     elif missed := next(post_fields.Shown(parts.fields()).misses("", row, partial(_may_be_left_out, event)), None):
         yield f"{post_fields.describe(*missed)}, which {table} doesn't take"
@@ -335,12 +337,12 @@ def _left_out(event: Event, parts: PostDraft) -> Iterator[str]:
 
 
 def _may_be_left_out(event: Event, name: str, value: object) -> bool:
-    if name == "data_base64" or post_fields.relation_of(name):  # The mapping chooses how much context to give.
+    if name == "data_base64" or field_names.relation_of(name):  # The mapping chooses how much context to give.
         return True
-    kind = post_fields.kind_of_field(name)
+    kind = field_names.kind_of_field(name, value)
     if kind == "text" and isinstance(value, str):
         # Events often hold the body twice, as source and as HTML. A title is never a copy of it.
-        return event.mapping.names(name) or not post_fields.is_heading(name)
+        return event.mapping.names(name) or not field_names.is_heading(name)
     # An expression may turn what it names into anything, such as a key into a URL.
     return kind != "text" and event.mapping.names(name) and (kind is not None or isinstance(value, str))
 
@@ -362,7 +364,7 @@ def _has_video(value: object, name: str, *, in_json: bool) -> bool:
     start = value[:_MAX_ADDRESS_CHARS]
     if _KIND_FIELD.fullmatch(name) and _VIDEO_KIND.fullmatch(start):
         return True
-    return post_fields.kind_of_file(start) == "video" and len(start.split()) == 1
+    return field_names.kind_of_file(start) == "video" and len(start.split()) == 1
 
 
 def _flattened(value: Any) -> Iterator[Any]:

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
+from detector.field_names import kind_of_file
 from detector.jsontext import well_formed
-from detector.post_fields import kind_of_file
 from stream.formats.draft import PostDraft, plain_form
 
 # The parsers run on the event loop. HTML5's takes time by the square of the nesting, and of one tag's attributes.

@@ -175,3 +175,115 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dic
 def test_any_object_with_an_id_is_a_post_that_can_be_stored_and_read_back(fields):
     found = Post.salvage(fields | {"id": "p"})
     assert Post.parse(jsontext.loads(found.to_json())) == found
+
+
+ENCODED, FILE = base64.b64encode(WORDS).decode(), "https://files.example/1"
+
+
+@pytest.mark.parametrize("other", [{}, {"title": "Hi"}, {"caption": "Hi"}], ids=str)
+@pytest.mark.parametrize(
+    "text", [ENCODED, f"data:text/plain;base64,{ENCODED}", f"b'{ENCODED}'", f"=?UTF-8?B?{ENCODED}?=", b"die die".hex()]
+)
+def test_encoded_text_is_unseen_whatever_joins_it(text, other, post):
+    assert post(text=text, **other).unseen == ["text that seems to be bytes in base64 or hex"]
+
+
+@pytest.mark.parametrize("text", ["666666666666", "233333333333", "202420252026", "data: 1, 2, 3", '"Congratulations"'])
+def test_a_number_or_a_remark_is_not_taken_for_bytes(text, post):
+    assert post(text=text).unseen == []
+
+
+@pytest.mark.parametrize(
+    "name", ["poll_options", "poll_question", "content_warning", "text_en", "social_media_post_text", "imageCaptionFr"]
+)
+def test_words_are_seen_wherever_the_noun_stands(name, post):
+    for value in ("Vile", ["Vile"]):
+        found = post(**{name: value})
+        assert (found.text, found.unseen) == ("look\nVile", [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "kind"),
+    [
+        *(({name: FILE}, "images") for name in ("reaction_gif", "source_image_url", "cover_url", "image_hires")),
+        *(({name: FILE}, "videos") for name in ("video_mp4", "video_720p")),
+        ({"type": "image", "url": FILE}, "images"),
+        ({"mimeType": "video/mp4", "src": FILE, "images": [PICTURE]}, "videos"),
+        ({"pdf_url": FILE}, "unseen"),
+        ({"type": "audio", "url": FILE}, "unseen"),
+        ({"type": "image", "path": "a-key"}, "unseen"),
+        ({"assets": [{"url": FILE, "mime": "image/png"}]}, "unseen"),
+        ({"parts": [{"url": FILE, "mime": "application/pdf"}]}, "unseen"),
+        ({"text_translations": {"en": "so vile"}}, "unseen"),
+        ({"parent": {"text": "No", "video": CLIP}}, "unseen"),
+        ({"parent": {"text": {"en": "No"}}}, "unseen"),
+        ({"thread": [{"image": PICTURE}]}, "unseen"),
+        ({"forum_post": {"text": "Vile"}}, "unseen"),
+        ({"chat": {"title": "Cooks", "message": "Vile"}}, "unseen"),
+        ({"comment_background": PICTURE}, "images"),
+    ],
+    ids=str,
+)
+def test_content_that_a_name_hints_at_or_a_type_declares_is_seen_or_held(fields, kind, post):
+    found = post(**fields)
+    assert len(getattr(found, kind)) == 1 and bool(found.unseen) == (kind == "unseen")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({name: {"id": 1, "title": "Soup"}} for name in ("thread", "topic", "category", "chat", "group")),
+        {"parent": {"id": 1, "text": "Soup", "thread": {"id": 2, "title": "Food"}}},
+        {"posted_by": {"image": PICTURE}},
+        {"thumbnail": "self"},
+        {"gravatar_url": PICTURE},
+        {"utm_media": "email", "utm_content": "banner"},
+        {"headers": {"accept-encoding": "gzip", "content-type": "text/plain", "content-language": "en"}},
+        {"video_quality": "hd", "image_mime": "image/png", "cover": True, "album": "Abbey Road"},
+        {"text_color": "red", "comment_url": FILE, "message_sent": "2026-01-05", "source_file": "a.csv"},
+        {"social_media": {"site": FILE}, "reactions": [{"image": PICTURE}]},
+        {"type": "comment", "url": FILE},
+    ],
+    ids=str,
+)
+def test_everyday_metadata_is_neither_held_nor_judged(fields, post):
+    found = post(**fields)
+    assert (found.text, found.images, found.videos, found.unseen) == ("look", [], [], [])
+
+
+def test_the_url_of_a_post_that_carries_its_picture_is_its_page(post):
+    found = post(type="image", url=FILE, image_url=PICTURE)
+    assert (found.images, found.unseen) == ([PICTURE], [])
+
+
+def test_a_thumbnail_does_not_stand_for_the_picture(post):
+    assert post(type="image", url=FILE, thumbnail=PICTURE).images == [PICTURE, FILE]
+
+
+def test_another_post_as_an_object_is_context(post):
+    found = post(parent={"id": 1, "text": "No", "image": PICTURE}, thread={"id": {}, "title": "Soup"})
+    assert found.context == [Context(text="No", images=[PICTURE]), Context(relation="topic", text="Soup")]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {f"f{number}": 1 for number in range(10_001)},
+        {"parent_text": ["No"] * 10_001},
+        {"extra": [{"a": ["b"] * 100}] * 100},
+        {"context": [{f"f{number}": 1 for number in range(100)}] * 101},
+    ],
+    ids=["fields", "items", "nested", "context"],
+)
+def test_too_many_other_values_hold_the_post_unread(fields, post):
+    found = post(**fields)
+    assert (found.text, found.unseen, found.unknown_fields) == ("look", ["other fields with over 10,000 values"], [])
+
+
+def test_bytes_and_metadata_count_as_one_value(post):
+    assert post(body=list(WORDS * 400), user={"follows": ["u"] * 20_000}).unseen == []
+
+
+def test_parents_past_the_limit_are_not_the_authors_words(post):
+    found = post(parent_text=["No"] * 1001)
+    assert (found.text, len(found.context), found.unseen) == ("look", 1000, ["context of over 1,000 entries"])

@@ -66,3 +66,20 @@ def test_a_cell_with_a_long_run_of_spaces():
 def test_many_rows_that_each_leave_a_quote_open(read):
     with pytest.raises(BadInput, match="line 2: a cell opens with a quote"):
         read("id,text\n" + 'a","b\n' * 20_000 + "7,Hi\n", labelled=False)
+
+
+def test_columns_that_hint_at_content_are_read_and_facts_about_it_are_not(read):
+    header = "text,Poll Options,text_en,Cover,text_length,tweet_sentiment,video_quality,thumbnail"
+    [row] = read(f"{header}\nHi,Vile,Hello,a.png,2,negative,hd,self\n", labelled=False)
+    assert (row.post.text, row.post.images, row.post.unseen) == ("Hi\nVile\nHello", ["a.png"], [])
+
+
+def test_a_type_column_says_what_a_url_is(read):
+    rows = read("text,type,url\nHi,image,https://files.example/1\nHo,link,https://files.example/2\n", labelled=False)
+    assert [row.post.images for row in rows] == [["https://files.example/1"], []]
+
+
+def test_an_encoded_part_of_a_joined_text_is_unseen(read):
+    content = json.dumps({"post": {"title": "Hi", "body": "YSBuYXN0eSByZW1hcms="}}) + "\n"
+    [row] = read(content, labelled=False, columns={"text": "post.[title, body]"})
+    assert row.post.unseen == ["text that seems to be bytes in base64 or hex"]

@@ -171,3 +171,22 @@ async def test_a_review_carries_the_whole_post(record):
     event = {"id": 1, "d": "benign", "body": f'Yes<img src="{PICTURE}">', "clip": CLIP, "parent": "No"}
     post = (await decoder.decode(record(event))).post
     assert (post.text, post.images, post.videos, post.context[0].text) == ("Yes", [PICTURE], [CLIP], "No")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"cover_url": "https://m.example/1"},
+        {"parts": [{"mime": "image/png", "url": "https://m.example/1"}]},
+        {"comment_background": PICTURE},
+        {"rows": [{"n": 1}] * 5001},
+    ],
+    ids=["hint", "type", "address", "too many"],
+)
+async def test_a_file_under_a_looser_name_or_too_much_to_check_is_unseen(fields, mapped):
+    assert len((await mapped({"body": "Look"} | fields)).unseen) == 1
+
+
+async def test_a_chats_title_a_translation_and_a_mapped_key_are_no_sign(mapped):
+    event = {"body": "Hi", "body_fr": "Salut", "chat": {"id": 1, "title": "Cooks"}, "type": "image", "path": "k1"}
+    assert (await mapped(event, {"image_url_template": "https://m.example/{key}"}, images="path")).unseen == []
