@@ -44,7 +44,7 @@ _ACCENT = regex.compile(r"(?V1)[[\p{Inherited}--[\u3099\u309a]]||\u0640||[\p{Heb
 _SCRIPTS = ("Cyrillic", "Greek", "Armenian", "Hebrew", "Georgian", "Thai", "Tibetan", "Canadian_Aboriginal", "Bopomofo")
 _MIXES = (rf"\p{{{one}}}\p{{{other}}}" for one, other in permutations(_SCRIPTS, 2))
 # Nor does any spell words with currency signs, or with Canadian syllables among Latin letters.
-_ODD_LETTERS = (r"[\u20a0-\u20ab\u20ad-\u20bf]\p{Latin}", r"\p{Canadian_Aboriginal}\p{Latin}", r"\p{Lisu}")
+_ODD_LETTERS = (r"[\u20a0-\u20ab\u20ad-\u20bf][\p{Latin}\p{Sc}]", r"\p{Canadian_Aboriginal}\p{Latin}", r"\p{Lisu}")
 _STYLED = regex.compile("|".join([*_MIXES, *_ODD_LETTERS]))
 # Their words often run into Latin ones.
 _UNSPACED_SCRIPTS = dict.fromkeys(("retain_chinese", "retain_japanese", "retain_korean", "retain_thai"), True)
