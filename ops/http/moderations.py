@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from detector.bytetext import seems_encoded
 from detector.messages import Action, Message, Post, Verdict
-from detector.post_fields import Shown, describe
+from detector.post_fields import ENCODED_TEXT, Shown, describe
 
 TEXT_ONLY = (
     "harassment",
@@ -87,10 +88,13 @@ class Asked(Message):
         if texts := [each for each in given if isinstance(each, str)]:
             unseen = _left_out([self], Shown({"text": texts}))
             return [Post(id=f"{name}-{number}", text=text, unseen=unseen) for number, text in enumerate(texts)]
-        text = "\n".join(part.text for part in given if isinstance(part, TextPart))
+        passages = [part.text for part in given if isinstance(part, TextPart)]
+        text = "\n".join(passages)
         images = [part.image_url.url for part in given if isinstance(part, ImagePart)]
         parts = [part for part in given if not isinstance(part, str)]
         unseen = _left_out([self, *parts], Shown({"text": text, "images": images}))
+        if any(map(seems_encoded, passages)):  # Once joined to another, it no longer looks so.
+            unseen.append(ENCODED_TEXT)
         return [Post(id=f"{name}-0", text=text, images=images, unseen=unseen)]
 
 

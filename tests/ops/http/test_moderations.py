@@ -69,3 +69,9 @@ async def test_an_empty_input_is_neither_flagged_nor_queued(api):
         assert (await api.get(f"/v1/posts/{result.post_id}")).status_code == 404
     [unseen] = await moderate(api, [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
     assert unseen.flagged and raised(unseen) == {"hate"}
+
+
+async def test_an_encoded_part_is_flagged_beside_a_plain_one(api):
+    parts = [{"type": "text", "text": text} for text in ("Hi", "YSBzbHkgcmVtYXJrIGFib3V0IHRoZSBuZWlnaGJvdXJz")]
+    [result] = (await api.post("/v1/moderations", json={"input": parts})).json()["results"]
+    assert result["flagged"] and "base64" in result["rationales"]["hateful"]
