@@ -79,8 +79,10 @@ class _Decoder:
 
     def _see_still(self, image: ImageFile) -> None:
         side = self._settings.longest_side
-        if image.format == "JPEG" and pixels.may_need_close_ups(image.size, side) and self._jpeg_has_one_view():
-            scale = side / max(image.size)
+        scale = side / max(image.size)
+        is_large_jpeg = image.format == "JPEG" and pixels.may_need_close_ups(image.size, side)
+        # With one view it can be decoded small. A grey copy and a smaller one in colour tell, in far less memory.
+        if is_large_jpeg and self._jpeg_has_one_view("L", 1) and self._jpeg_has_one_view("RGB", 2 * scale):
             image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
             image.load()
             small = pixels.turned(pixels.shrink(image, side), self._upright_turn(image))
@@ -89,14 +91,15 @@ class _Decoder:
         image.load()
         still = pixels.turned(image, self._upright_turn(image))
         boxes = pixels.views(still, side)
-        self._seen.pictures = pixels.draw(still, boxes[: self._most], side)
-        if len(boxes) > self._most:
-            self._note_lack_of_room(f"it takes {len(boxes)} pictures to be readable")
+        pictures = pixels.draw(still, boxes[: self._most], side)
+        self._seen.pictures = pictures[: self._most]
+        if (needed := len(pictures) + len(boxes[self._most :])) > self._most:
+            self._note_lack_of_room(f"it takes {needed} pictures to be readable")
 
-    def _jpeg_has_one_view(self) -> bool:
-        """If so it can be decoded small. A grey copy tells, which takes a quarter of the memory."""
+    def _jpeg_has_one_view(self, mode: str, scale: float) -> bool:
+        """As a copy in that mode tells, decoded at that scale or more."""
         with _open(self._data, self._settings.max_pixels) as image:
-            image.draft("L", None)
+            image.draft(mode, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
             return len(pixels.views(image, self._settings.longest_side)) == 1
 
     def _see_animation(self, image: ImageFile) -> None:
@@ -230,13 +233,14 @@ def _seek(image: ImageFile, index: int) -> bool:
 
 
 def _frame(image: ImageFile, turn: Image.Transpose | None) -> Frame:
-    still = pixels.turned(pixels.opaque(image), turn)
-    small = still.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BOX).convert("YCbCr")
+    still = pixels.turned(pixels.shrink(image, max(image.size)), turn)
+    small = still.resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BOX)
+    planes = [*pixels.opaque(small).convert("YCbCr").split(), small.convert("RGBA").getchannel("A")]
     milliseconds = image.info.get("duration") or 0
     seconds = (milliseconds if milliseconds > _SHORTEST_MS else _DEFAULT_MS) / 1000
     if image.format == "HEIF":  # Its images are an album, and each can be looked at for any time.
         seconds = SURE_SECONDS
-    return Frame(np.array(small.split(), np.int16), seconds, lambda: still)
+    return Frame(np.array(planes, np.int16), seconds, lambda: still)
 
 
 def _too_long(limit: str) -> Unjudgeable:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from detector.content import Picture
 
@@ -18,6 +18,10 @@ Box = tuple[int, int, int, int]
 
 _MID_GREY = 128
 _BACKDROPS = (_MID_GREY, 192, 64)
+_SAME_TONE = 24
+"""A colour this near the backdrop's doesn't show against it. None is so near two backdrops."""
+_LEAST_OUTLINE = 24
+"""A short word in small print has more pixels of outline than this."""
 _MIN_SIDE = 64
 """Some models' processors fail on tiny images and on aspect ratios above 200 (vllm#15080)."""
 _STRIP_PIXELS = 2_000_000
@@ -35,10 +39,8 @@ _LEAST_CONTRAST = 8
 """The standard deviation of a block with something written in it, out of 255."""
 _BLURRED = 0.8
 """Letters that are shrunk to under about 10 pixels keep less than this share of their contrast."""
-_PAPER_TONES, _PAPER_SHARE = 0.1, 0.5
-"""Paper is half of a block or more, within a tenth of the block's range of tones. Grass and gravel have none."""
-_INK_FACTOR = 2
-"""Ink strays this many times further from the paper's tone than anything does in the other direction."""
+_PAPER_TONES, _PAPER_SHARE = 0.15, 0.5
+"""Paper is half of a block or more, and strays at most that share as far as the ink. Grass and gravel have none."""
 
 
 def encode_picture(image: Image.Image, *, lossless: bool = False) -> Picture:
@@ -68,12 +70,12 @@ def shrink(image: Image.Image, longest_side: int) -> Image.Image:
     return reduced.resize(size, Image.Resampling.LANCZOS)
 
 
-def opaque(image: Image.Image) -> Image.Image:
+def opaque(image: Image.Image, backdrop: int = _MID_GREY) -> Image.Image:
     """A copy in RGB, at full size. What is transparent lies on a grey against which both black and white show."""
     copy = _eight_bit(image)
     if copy.mode == "RGB":
         return copy
-    flat = Image.new("RGB", copy.size, (_backdrop(copy),) * 3)
+    flat = Image.new("RGB", copy.size, (backdrop,) * 3)
     flat.paste(copy, mask=copy)
     return flat
 
@@ -107,9 +109,11 @@ def loses_print(picture: Picture, longest_side: int) -> bool:
 
 
 def draw(image: Image.Image, boxes: Iterable[Box], longest_side: int) -> list[Picture]:
+    """A picture for each box, or two if it is transparent and no one backdrop shows all of it."""
     whole = (0, 0, *image.size)
     crops = (image if box == whole else image.crop(box) for box in boxes)  # Cropping copies, even all of an image.
-    return [encode_picture(shrink(crop, longest_side)) for crop in crops]
+    shrunk = (shrink(crop, longest_side) for crop in crops)
+    return [encode_picture(opaque(view, backdrop)) for view in shrunk for backdrop in _backdrops(view)]
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -134,15 +138,29 @@ def _reduce(image: Image.Image, factor: int) -> Image.Image:
     return reduced
 
 
-def _backdrop(image: Image.Image) -> int:
-    """Mid-grey, unless much of what is drawn is itself mid-grey and would vanish."""
-    step = 1 + max(image.size) // 256
-    size = math.ceil(image.width / step), math.ceil(image.height / step)
-    sample = np.asarray(image.resize(size, Image.Resampling.NEAREST))
-    red, green, blue, alpha = np.moveaxis(sample, 2, 0)
+def _backdrops(image: Image.Image) -> list[int]:
+    """A grey that hides nothing, or else the two that hide least. A shape is hidden if its outline is."""
+    if image.mode == "RGB":
+        return [_MID_GREY]
+    red, green, blue, alpha = map(np.asarray, image.split())
     darkest, lightest = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
-    hidden = {tone: int(alpha[(darkest >= tone - 24) & (lightest <= tone + 24)].sum()) for tone in _BACKDROPS}
-    return _MID_GREY if hidden[_MID_GREY] <= int(alpha.sum()) / 4 else min(hidden, key=hidden.__getitem__)
+    is_drawn = alpha > _SAME_TONE
+    is_outline = is_drawn & _is_near(alpha < alpha.max() / 2)
+    area, hidden = {}, {}
+    for tone in _BACKDROPS:
+        contrast = np.maximum(lightest.astype(np.int32) - tone, tone - darkest.astype(np.int32))
+        blends, shows = is_drawn & (contrast <= _SAME_TONE), contrast * alpha > _SAME_TONE * 255
+        area[tone] = np.count_nonzero(blends)
+        hidden[tone] = np.count_nonzero(is_outline & blends & ~_is_near(shows))
+    clear = [tone for tone in _BACKDROPS if hidden[tone] < _LEAST_OUTLINE]
+    if _MID_GREY in clear and area[_MID_GREY] <= np.count_nonzero(is_drawn) / 4:
+        return [_MID_GREY]
+    return sorted(clear, key=area.__getitem__)[:1] or sorted(hidden, key=hidden.__getitem__)[:2]
+
+
+def _is_near(mask: NDArray[np.bool]) -> NDArray[np.bool]:
+    """Which pixels are in the mask or next to it."""
+    return np.asarray(Image.fromarray(mask).convert("L").filter(ImageFilter.BoxBlur(1))) > 0
 
 
 def _grid(size: tuple[int, int], side: int) -> list[Box]:
@@ -162,9 +180,16 @@ def _spans(length: int, longest: int) -> list[tuple[int, int]]:
 
 
 def _has_small_print(image: Image.Image, shrink: int) -> bool:
-    """Whether three blocks in a row or a column hold marks on a plain ground that shrinking would blur."""
+    """In any channel, since words may differ from their ground only in colour, or only in opacity."""
     is_grey = image.mode == "L" and not image.has_transparency_data
-    tones = image if is_grey else opaque(image).convert("L")
+    channels = [image] if is_grey else list(opaque(image).convert("YCbCr").split())
+    if image.has_transparency_data:
+        channels.append(_eight_bit(image).getchannel("A"))
+    return any(_has_fine_marks(channel, shrink) for channel in channels)
+
+
+def _has_fine_marks(tones: Image.Image, shrink: int) -> bool:
+    """Whether three blocks in a row or a column hold marks on a plain ground that shrinking would blur."""
     sharp = _blocks(tones, _BLOCK * shrink)
     rows, columns, _ = sharp.shape
     shrunk = _blocks(tones.reduce(shrink), _BLOCK)[:rows, :columns]
@@ -178,11 +203,9 @@ def _has_small_print(image: Image.Image, shrink: int) -> bool:
 
 def _is_ink_on_paper(blocks: NDArray[np.int16]) -> NDArray[np.bool]:
     # The paper's tone is the median and not an extreme, since JPEG rings around letters.
-    from_paper = blocks - np.median(blocks, axis=1, keepdims=True).astype(np.int16)
-    lighter, darker = from_paper.max(axis=1), -from_paper.min(axis=1)
-    is_paper = np.abs(from_paper) <= _PAPER_TONES * (lighter + darker)[:, None]
-    has_ink = np.maximum(lighter, darker) >= _INK_FACTOR * np.minimum(lighter, darker)
-    found: NDArray[np.bool] = has_ink & (is_paper.mean(axis=1) >= _PAPER_SHARE)
+    from_paper = np.abs(blocks - np.median(blocks, axis=1, keepdims=True).astype(np.int16))
+    is_paper = from_paper <= _PAPER_TONES * from_paper.max(axis=1, keepdims=True)
+    found: NDArray[np.bool] = is_paper.mean(axis=1) >= _PAPER_SHARE
     return found
 
 

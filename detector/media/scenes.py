@@ -8,6 +8,7 @@ Differences are out of 255.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +20,7 @@ from detector.media import pixels
 
 SKETCH_SIDE = 384
 Sketch = NDArray[np.int16]
-"""Three planes of SKETCH_SIDE by SKETCH_SIDE."""
+"""Three planes of SKETCH_SIDE by SKETCH_SIDE, and for an animation a fourth with its opacity."""
 
 SURE_SECONDS = 1.0
 """What is on the screen for this long is always in a chosen frame. Players leave the last frame up for longer."""
@@ -50,6 +51,14 @@ _MOST_WAITING = 48
 _STAYING_SHARE = 0.5
 """Of a tile's new edges, in each direction. The others may be the footage's."""
 
+_SHAPE_GAP, _SHAPE_SIDE = 6, 8
+"""Marks that are nearer than the first are one shape. One smaller than the second is too coarse to be recognised."""
+_SHAPE_EDGES = 8
+"""A line across a face meets this many edges. One across a word meets more."""
+_MOST_SHAPES = 4
+_SHAPE_CELLS, _SHAPE_ERROR = 8, 0.3
+"""Shapes are compared on a grid with so many cells a side, and are alike within this share of their contrast."""
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -57,7 +66,7 @@ class Frame:
     seconds: float
     """For how long it is shown."""
     image: Callable[[], Image.Image]
-    """Gives it upright, in RGB and at full size. That is slow, and needed for few frames."""
+    """Gives it upright, in RGB or RGBA and at full size. That is slow, and needed for few frames."""
 
 
 class FrameChooser:
@@ -100,8 +109,9 @@ class FrameChooser:
             self._blank = self._blank or pixels.draw(image, [(0, 0, *image.size)], self._longest_side)
             return
         boxes = pixels.views(image, self._longest_side)
-        self.overflowed |= len(boxes) > self._most
-        new = _Chosen(frame.sketch, self._time, pixels.draw(image, boxes[: self._most], self._longest_side))
+        pictures = pixels.draw(image, boxes[: self._most], self._longest_side)
+        self.overflowed |= max(len(boxes), len(pictures)) > self._most
+        new = _Chosen(frame.sketch, self._time, pictures[: self._most])
         # Only with the nearest, as comparing pictures is slow.
         nearest = min(self._chosen, key=new.rough_distance, default=None)
         if nearest and new.is_like(nearest):
@@ -119,7 +129,7 @@ class _Chosen:
     sketch: Sketch
     time: float
     pictures: list[Picture]
-    """Several, if the frame is long or has small print."""
+    """Several, if the frame is long, has small print or needs two backdrops."""
 
     def rough_distance(self, other: "_Chosen") -> int:
         return int(np.abs(self.sketch[0, ::3, ::3] - other.sketch[0, ::3, ::3]).sum())
@@ -139,19 +149,20 @@ class _Track:
         self._time = 0.0
         self._covered_until = -SURE_SECONDS
         """When the last frame that counted left the screen."""
+        self._last_counted = first
 
     def counts(self, frame: Frame) -> bool:
         start, end = self._time, self._time + frame.seconds
         reasons = [
             end - self._covered_until >= SURE_SECONDS - _ROUNDING,
-            _can_be_read_alone(frame),
+            _can_be_read_alone(frame, self._last_counted),
             self._jumps.follow(frame.sketch),
             self._captions.follow(frame.sketch, start, end),
             self._slides.follow(frame.sketch, start, end),
         ]
         self._time = end
         if any(reasons):
-            self._covered_until = end
+            self._covered_until, self._last_counted = end, frame.sketch
         return any(reasons)
 
 
@@ -201,8 +212,9 @@ class _Captions:
     @staticmethod
     def _slopes(sketch: Sketch) -> NDArray[np.int16]:
         """How brightness changes rightwards and downwards."""
-        brightness = sketch[0]
-        return np.stack([np.roll(brightness, -1, axis) - brightness for axis in (1, 0)])
+        # Opacity stands in where it changes more, for words as grey as the backdrop.
+        slopes = [np.stack([np.roll(plane, -1, axis) - plane for axis in (1, 0)]) for plane in (sketch[0], *sketch[3:])]
+        return reduce(lambda one, other: np.where(np.abs(one) >= np.abs(other), one, other), slopes)
 
 
 class _Slides:
@@ -221,14 +233,62 @@ class _Slides:
         return True
 
 
-def _can_be_read_alone(frame: Frame) -> bool:
+def _can_be_read_alone(frame: Frame, last_counted: Sketch) -> bool:
     seconds = frame.seconds + _ROUNDING
     if seconds < _PLAIN_READING_SECONDS:
         return False
     if seconds >= _READING_SECONDS:
         return True
-    brightness = frame.sketch[0, ::4, ::4]
-    return bool((np.abs(brightness - np.median(brightness)) <= _BLANK).mean() >= _PLAIN_SHARE)
+    sample = frame.sketch[:, ::4, ::4]
+    ground = np.median(sample, axis=(1, 2), keepdims=True).astype(np.int16)
+    is_plain = (np.abs(sample - ground)[0] <= _BLANK).mean() >= _PLAIN_SHARE
+    return bool(is_plain) and not _has_only_moved(last_counted - ground, frame.sketch - ground)
+
+
+def _has_only_moved(before: Sketch, after: Sketch) -> bool:
+    """Whether all that changed is the place or size of a few simple shapes. In both sketches the ground is zero."""
+    changed = np.abs(after - before).max(axis=0) > _NOISE
+    if not changed.any():
+        return False  # Only the full size can tell.
+    rows, columns = (np.flatnonzero(changed.any(axis=axis)) for axis in (1, 0))
+    box = np.s_[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    old, new = _shapes(before[box]), _shapes(after[box])
+    if not 0 < len(old) == len(new) <= _MOST_SHAPES or not all(map(_is_simple, old + new)):
+        return False
+    alike = np.array([[_are_alike(one, other) for other in new] for one in old])
+    return bool(alike.any(axis=0).all() and alike.any(axis=1).all())
+
+
+def _shapes(area: Sketch) -> list[Sketch]:
+    """What is drawn there, trimmed, and cut apart along empty rows and columns."""
+    ink = np.abs(area).max(axis=0) > _NOISE
+    if not ink.any():
+        return []
+    lines = (np.flatnonzero(ink.any(axis=axis)) for axis in (1, 0))
+    rows, columns = (np.split(each, np.flatnonzero(np.diff(each) > _SHAPE_GAP) + 1) for each in lines)
+    parts = [area[:, ys[0] : ys[-1] + 1, xs[0] : xs[-1] + 1] for ys in rows for xs in columns]
+    return parts if len(parts) == 1 else [shape for part in parts for shape in _shapes(part)]
+
+
+def _is_simple(shape: Sketch) -> bool:
+    """Large enough to be recognised, and with too little detail to bear words."""
+    padded = np.pad(shape, ((0, 0), (1, 1), (1, 1)))
+    for lines in (padded, padded.swapaxes(1, 2)):
+        slopes = np.diff(lines)
+        directions = np.sign(slopes) * (np.abs(slopes) > _NOISE)
+        edges = (directions != 0) & (np.diff(directions, prepend=0) != 0)
+        if edges.sum(axis=2).max() > _SHAPE_EDGES:
+            return False
+    return bool(min(shape.shape[1:]) >= _SHAPE_SIDE)
+
+
+def _are_alike(one: Sketch, other: Sketch) -> bool:
+    size = _SHAPE_CELLS, _SHAPE_CELLS
+    ours, theirs = (
+        np.array([Image.fromarray(plane.astype(np.float32)).resize(size, Image.Resampling.BILINEAR) for plane in shape])
+        for shape in (one, other)
+    )
+    return bool(np.abs(ours - theirs).max() <= _SHAPE_ERROR * np.abs(ours).max())
 
 
 def _distance(one: Sketch, other: Sketch) -> int:

@@ -103,3 +103,44 @@ async def test_work_is_bounded_on_half_a_million_frames(load):
 async def test_a_truncated_animation_gives_its_good_frames_and_is_unseen(load, animate, format):
     content = await load(animate([bar(8), bar(24), bar(40)], format)[:-40])
     assert (columns(content), content.unseen[0].code) == ([8, 24], "image_damaged")
+
+
+def cartoon(kind="ball", words=lambda number: ""):
+    """Fifty frames of a ball that circles on a plain ground, with each frame's words below it or on it."""
+    for number in range(50):
+        frame = Image.new("RGBA", (240, 240), (0, 0, 0, 0) if kind == "transparent" else "white")
+        draw = ImageDraw.Draw(frame)
+        x, y = 120 + 70 * np.cos(number / 8), 110 + 70 * np.sin(number / 8)
+        squash = 4 * np.sin(number) if kind == "squashed" else 0
+        outline = "black" if kind == "outlined" else None
+        draw.ellipse((x - 20, y - 20 + squash, x + 20, y + 20 - squash), "red", outline, width=3)
+        if kind == "two":
+            draw.rectangle((20 + 3 * number, 214, 40 + 3 * number, 234), "blue")
+        draw.text((x, y) if kind == "lettered" else (120, 225), words(number), "black", font_size=12, anchor="mm")
+        yield frame
+
+
+@pytest.mark.parametrize("kind", ["ball", "outlined", "squashed", "two", "transparent", "captioned"])
+async def test_a_cartoon_is_seen_whole_in_few_pictures(load, animate, kind):
+    frames = list(cartoon(kind, lambda number: "MONDAY AGAIN" if kind == "captioned" else ""))
+    content = await load(animate(frames, duration=100, disposal=2))
+    assert 5 <= len(content.pictures) <= 10 and content.unseen == ()
+
+
+@pytest.mark.parametrize("kind", ["ball", "lettered"])
+async def test_words_that_change_while_a_shape_moves_are_all_seen(load, animate, kind):
+    frames = list(cartoon(kind, lambda number: f"no {number}"))[:20]
+    assert len((await load(animate(frames, duration=100))).pictures) == 20
+
+
+@pytest.mark.parametrize("size", [(320, 180), (64, 400)])
+async def test_letters_that_follow_one_another_are_all_seen(load, animate, size):
+    frames = [card(letter, size) for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ"]
+    assert len((await load(animate(frames, duration=100))).pictures) == 26
+
+
+async def test_grey_words_that_flash_on_transparency_are_seen(load, animate):
+    frames = list(cartoon("transparent"))[:20]
+    ImageDraw.Draw(frames[14]).text((20, 210), "bring a spoon", "grey", font_size=20)
+    content = await load(animate(frames, "PNG", duration=100))
+    assert max(np.ptp(picture.open().crop((0, 210, 240, 240))) for picture in content.pictures) > 55

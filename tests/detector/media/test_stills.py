@@ -250,3 +250,48 @@ def test_a_corrupted_file_gives_a_picture_or_a_problem(files, data):
         file[place] = byte
     seen = decode(bytes(file[: len(file) - data.draw(st.integers(0, 30))]), MediaSettings(max_pixels=100_000), 4)
     assert seen.pictures or seen.problem
+
+
+@pytest.mark.parametrize(
+    ("ground", "ink", "outline"), [("royalblue", "white", 2), ("grey", "white", 1), ((0, 130, 0), "red", 0)]
+)
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+async def test_outlined_or_coloured_small_print_gets_a_close_up(load, encode, ground, ink, outline, format):
+    image = Image.new("RGB", (2400, 7000), ground)
+    words = "bring a spoon to the river after dark"
+    ImageDraw.Draw(image).text((100, 3000), words, ink, font_size=18, stroke_width=outline, stroke_fill="black")
+    content = await load(encode(image, format))
+    _, close_up = content.pictures
+    assert content.unseen == () and np.ptp(close_up.open(), axis=(0, 1)).max() > 100
+
+
+def sticker(*inks, size=(600, 400), letters=26):
+    """A large disc on transparency, and a line of words in each ink: from row 250 on, 40 rows apart."""
+    image = Image.new("RGBA", size)
+    draw = ImageDraw.Draw(image)
+    draw.ellipse((200, 20, 400, 220), "orange")
+    for line, ink in enumerate(inks):
+        draw.text((20, 250 + 40 * line), "bring a spoon to the river", (ink,) * 3, font_size=letters)
+    return image
+
+
+@pytest.mark.parametrize(("inks", "count"), [((128,), 1), ((128, 192), 1), ((64, 128, 192), 2)])
+@pytest.mark.parametrize("animated", [False, True])
+async def test_grey_words_beside_a_larger_drawing_show(load, encode, inks, count, animated):
+    more = {"save_all": True, "append_images": [Image.new("RGBA", (600, 400))]} if animated else {}
+    content = await load(encode(sticker(*inks), **more))
+    assert (len(content.pictures), content.unseen) == (count, ())
+    for top in range(250, 250 + 40 * len(inks), 40):
+        assert max(np.ptp(picture.open().crop((0, top, 600, top + 40))) for picture in content.pictures) > 55
+
+
+@pytest.mark.parametrize("animated", [False, True])
+async def test_with_no_room_for_a_second_backdrop_the_image_is_partly_unseen(load, encode, animated):
+    more = {"save_all": True, "append_images": [Image.new("RGBA", (600, 400))]} if animated else {}
+    content = await load(encode(sticker(64, 128, 192), **more), max_frames=1)
+    assert (len(content.pictures), [problem.code for problem in content.unseen]) == (1, ["too_many_pictures"])
+
+
+async def test_small_grey_print_on_transparency_gets_a_close_up(load, encode):
+    _, close_up = (await load(encode(sticker(128, size=(4000, 2000), letters=16)))).pictures
+    assert np.ptp(close_up.open().crop((0, 180, 200, 220))) > 40
