@@ -135,8 +135,10 @@ class ReviewIntake:
         if review.policy != WHOLE_POST:
             return [review]
         names = lookup.policies_answered(connection, ledgers, review, content.hash, has_reason)
-        if not names:  # A retraction that has overtaken what it withdraws.
-            names = {WHOLE_POST, *(policy.name for policy in self.policies.enabled)}
+        if not names:  # A retraction that has overtaken its review goes wherever that may come to be stored.
+            names = {policy.name for policy in self.policies.enabled}
+            if has_reason or len(names) > 1:
+                names.add(WHOLE_POST)
         known = sorted(name for name in names if self.policies.find(name))
         under_each = [
             replace(
