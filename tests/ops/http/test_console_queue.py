@@ -201,3 +201,18 @@ async def test_a_card_has_all_its_policies_the_authors_removals_and_the_whole_po
         expect(parent.locator("img")).to_have_css("filter", "blur(28px)")
 
     await at_the_console(team, ["ann"], work)
+
+
+async def test_the_card_of_a_removed_posts_edit_says_why_and_can_restore_it(team):
+    await send(team, "p", "nasty")
+    await decide(team.bob, "p", "harmful")
+    await send(team, "p", "Sorry, I take that back")
+
+    def work(run, ann):
+        ann.has("p")
+        ann.sees("has changed since it was removed, and no harm was found in it now")
+        ann.press("c")
+        ann.is_told("is marked benign")
+
+    await at_the_console(team, ["ann"], work)
+    assert await actions(team, "p") == ["allow"]
