@@ -181,8 +181,10 @@ def everyday_text(
     if content.sources or not letters.is_a_few_words(content.text):
         return None
     verdicts = settling.verdicts_under(connection, ledger, post_id, policy)
-    ours = [each for each in verdicts if each.content_hash == content.hash and each.decided_by != "moderator"]
-    if not ours or ours[-1].label != "benign":
+    # The edit of a removed post has only a moderator's verdict, which waits if it was found benign.
+    ours = [each for each in verdicts if each.content_hash == content.hash]
+    ours = [each for each in ours if each.decided_by != "moderator" or waits(each)]
+    if not ours or not (ours[-1].label == "benign" or ours[-1].decided_by == "moderator"):
         return None
     questions = reports.questions_about(connection, ledger.name, content.wording)
     if any(each.is_open and (each.post_id == post_id or rank > 0) for each in questions):

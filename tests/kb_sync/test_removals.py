@@ -412,3 +412,12 @@ async def test_what_no_one_can_decide_still_expires(store):
     await deliver(store, "gone", "Back again")
     await retention.sweep(store.database, store.ledger.name, timedelta(0))
     assert await now(store) == await now(store, "gone") == {}
+
+
+async def test_keeping_a_post_removed_that_was_edited_to_an_everyday_text_blocks_no_other(parts):
+    await deliver(parts, "old", "ok", arrival(datetime.now(UTC) - timedelta(hours=30)), author="u1")
+    for text in (SLY, "ok"):
+        await deliver(parts, text=text, author="troll")
+        await review(parts, "harmful")
+    await settle(parts)
+    assert (await now(parts), await now(parts, "old")) == ({"hateful": "block"}, {"hateful": "allow"})
