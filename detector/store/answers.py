@@ -19,7 +19,7 @@ from detector.messages import Post
 from detector.models.protocol import Answer, BackedByModel, Question
 from detector.settings import ModelSettings
 from detector.store import tombstones
-from detector.store.scrub import Originals
+from detector.store.originals import Originals
 
 _FILE = "answers.db"
 

@@ -10,7 +10,7 @@ from detector.messages import Post, Review
 from detector.method.judge import GuidedPolicy
 from detector.store import cases, contents, scrub, tasks
 from detector.store.answers import Usage, current_usage
-from detector.store.scrub import Originals
+from detector.store.originals import Originals
 from kb_sync.cases import backup
 from ops.api import Moderator
 from stream.records import Record
