@@ -24,7 +24,7 @@ async def test_text_that_looks_like_an_images_path_is_not_opened(make_parts, par
 async def test_a_cross_encoder_scores_text_from_0_to_1(make_parts):
     parts = await make_parts(rerank={"text": {"model": CROSS_ENCODER}})
     await add_case(parts, "near", "harmful", "Berlin has 3.6 million inhabitants. \ud800")
-    await add_case(parts, "far", "benign", "data:image/png;base64,AAAA " + "word " * 3000)
+    await add_case(parts, "far", "benign", "data:image/png " + "word " * 3000)
     [verdict] = await judge(parts, "How many people live in Berlin?")
     near, far = verdict.patterns
     assert near.text == "pattern of near" and 0.9 < near.score.text <= 1 and 0 <= far.score.text < 0.01
