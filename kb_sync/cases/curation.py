@@ -13,8 +13,9 @@ from detector.errors import BadInput, Conflict
 from detector.media.loader import MediaLoader
 from detector.messages import Label, Message
 from detector.models.encoders import Encoders, Vectors
-from detector.store import cases, contents, reviews, revisions, tasks
-from detector.store.cases import WHOLE_POST, Case, CaseSummary, ShownStatus
+from detector.store import case_lists, cases, contents, reviews, revisions, tasks
+from detector.store.case_lists import CaseSummary, ShownStatus
+from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database
 from kb_sync.patterns.writer import BY_PERSON
 from kb_sync.reviews.settling import put_case
@@ -60,7 +61,7 @@ class RetiredCase(CaseSummary):
 
 def show(connection: Connection, name: str) -> CaseStory:
     case = cases.resolve(connection, name)
-    states = cases.summaries(connection, cases.states_of(connection, case.id))
+    states = case_lists.summaries(connection, cases.states_of(connection, case.id))
     names = revisions.names(connection, [state.revision for state in states])
     return CaseStory(
         **dict(states[-1]),
@@ -138,7 +139,7 @@ def _change(
         revisions.sign(connection, case.revision, by)
     if case.lacks_pattern and case.review_id:
         tasks.add(connection, "pattern", case.id)
-    return cases.summaries(connection, [case])[0]
+    return case_lists.summaries(connection, [case])[0]
 
 
 def _save(connection: Connection, content: Content, encoders: str, vectors: Vectors) -> None:

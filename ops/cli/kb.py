@@ -145,13 +145,13 @@ async def list_cases(
     as_json: shell.Json = False,
 ) -> None:
     """List the cases, the least recently changed first."""
-    from detector.store import cases
+    from detector.store import case_lists
 
-    stored = (await parts.database.read(cases.stats)).policies
+    stored = (await parts.database.read(case_lists.stats)).policies
     name = policy if not policy or policy in stored else parts.policies.choose(policy).name
-    wanted = cases.CaseFilter(name, label, status)
+    wanted = case_lists.CaseFilter(name, label, status)
     after, left, rows = 0, limit or 2**62, []
-    while left and (page := await parts.database.read(cases.listing, wanted, after, min(left, 500))):
+    while left and (page := await parts.database.read(case_lists.listing, wanted, after, min(left, 500))):
         after, left = page[-1].revision, left - len(page)
         for case in (each.model_dump() for each in page):
             if as_json:
@@ -213,9 +213,9 @@ async def retire(parts: "Parts", case: CaseName, by: shell.By = None, as_json: s
 @shell.with_store(app)
 async def stats(parts: "Parts", as_json: shell.Json = False) -> None:
     """Count the cases and patterns of each policy."""
-    from detector.store import cases
+    from detector.store import case_lists
 
-    found = (await parts.database.read(cases.stats)).model_dump()
+    found = (await parts.database.read(case_lists.stats)).model_dump()
     if as_json:
         return terminal.emit(found)
     terminal.report({name: found[name] for name in ("revision", "encoders", "cases", "waiting_reviews")}, False)

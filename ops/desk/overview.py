@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 
 from detector.errors import BadInput
 from detector.messages import Message
-from detector.store import cases, statistics
-from detector.store.cards import Queue
-from detector.store.cases import KnowledgeCounts
+from detector.store import case_lists, statistics
+from detector.store.card_queue import Queue
+from detector.store.case_lists import KnowledgeCounts
 from detector.store.database import Connection
 from detector.store.statistics import Activity
 from ops.desk.queue import Totals, totals
@@ -70,6 +70,6 @@ def gather(connection: Connection, ledger: str, policies: list[str], times: list
         periods=[Period(time=start, **dict(activity(start, end))) for start, end in pairwise(times)],
         total=activity(times[0], times[-1]),
         queue=Backlog(**dict(totals(queue)), oldest=queue.oldest()),
-        knowledge=cases.stats(connection),
+        knowledge=case_lists.stats(connection),
         lag=lag,
     )

@@ -9,8 +9,8 @@ from itertools import count
 from detector.errors import Conflict, NotFound
 from detector.messages import Label, Message, Review, Verdict
 from detector.policies import Policies, Rule
-from detector.store import cards, histories, reports
-from detector.store.cards import Card, Queue
+from detector.store import card_queue, histories, reports
+from detector.store.card_queue import Card, Queue
 from detector.store.database import Connection, Database, chunks
 from detector.store.histories import SomePosts, StoredReport
 from detector.store.ledger import Arrival, Ledger
@@ -103,17 +103,17 @@ class Desk:
             async with self._choosing:
                 held, card, shown = await read(self._choose, seat, policy, post_id)
                 if held and not (card and card.key == held):
-                    await write(cards.release, name, held, seat.holder)
+                    await write(card_queue.release, name, held, seat.holder)
                 if card is None:
-                    return NoCard(card=None, skipped=await read(cards.count_skipped, name, seat.holder))
-                taken = await write(cards.take, name, card.key, shown, seat.holder, self.lease)
+                    return NoCard(card=None, skipped=await read(card_queue.count_skipped, name, seat.holder))
+                taken = await write(card_queue.take, name, card.key, shown, seat.holder, self.lease)
             if taken and shown and (answer := await read(self._present, seat, policy, shown)):
                 return answer
 
     async def skip(self, seat: Seat, post_id: str) -> None:
         card = await self.database.read(lambda connection: self._queue(connection).of_post(post_id))
         if card:
-            await self.database.write(cards.skip, self.ledger.name, card.key, seat.holder, SKIP_LASTS)
+            await self.database.write(card_queue.skip, self.ledger.name, card.key, seat.holder, SKIP_LASTS)
 
     async def escalate(self, seat: Seat, post_id: str, by: str, reason: str | None) -> None:
         """Raises Conflict if the post waits for no one."""

@@ -11,7 +11,7 @@ from detector.content import MAX_PICTURES
 from detector.errors import BadInput, NotFound
 from detector.messages import MAX_NOTE_CHARS, Id, Message, Review, Time
 from detector.policies import Policies
-from detector.store import cards, contents, histories
+from detector.store import card_queue, contents, histories
 from detector.store.database import Database
 from detector.store.histories import AuthorPage
 from detector.store.ledger import Ledger
@@ -104,7 +104,7 @@ def queue_routes(desk: Desk) -> APIRouter:
     @router.delete("/queue/skip")
     async def unskip(caller: Anyone, seat: SeatName = None) -> Done:
         """Lets the caller have the cards that they skipped."""
-        await desk.database.write(cards.forget_skips, desk.ledger.name, _seat(caller, seat).holder)
+        await desk.database.write(card_queue.forget_skips, desk.ledger.name, _seat(caller, seat).holder)
         return Done()
 
     @router.post("/queue/escalate", responses=fails(404, 409))

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Path, Query
 from detector.errors import NotFound
 from detector.messages import Label, Message
 from detector.policies import NAME
-from detector.store import cases
-from detector.store.cases import CaseFilter, CaseSummary, ShownStatus
+from detector.store import case_lists, cases
+from detector.store.case_lists import CaseFilter, CaseSummary, ShownStatus
 from detector.store.database import Connection, Database
 from kb_sync.cases import curation
 from kb_sync.cases.curation import CaseStory, RetiredCase
@@ -90,7 +90,7 @@ def case_routes(database: Database) -> APIRouter:
     ) -> CasePage:
         """Cases, the most recently changed first."""
         wanted = CaseFilter(policy, label, status, with_pattern)
-        found = await database.read(cases.search, wanted, search, before, limit)
+        found = await database.read(case_lists.search, wanted, search, before, limit)
         return CasePage(cases=found, next=found[-1].revision if len(found) == limit else None)
 
     @router.get("/cases/{case_id}", responses=fails(404))

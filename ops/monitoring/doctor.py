@@ -22,7 +22,7 @@ from detector.models.protocol import InvalidOutput, Model, ModelBackend, Questio
 from detector.models.rerankers import Piece
 from detector.models.server import LEAST_COUNT
 from detector.policies import Policy
-from detector.store import cases, retention, revisions, users
+from detector.store import case_lists, retention, revisions, users
 from ops.monitoring import health
 from ops.wiring import Parts
 from ops.words import counted
@@ -132,7 +132,7 @@ async def _topics(parts: Parts) -> str:
 
 async def _store(parts: Parts) -> str:
     await parts.database.migrate()
-    stats = await parts.database.read(cases.stats)
+    stats = await parts.database.read(case_lists.stats)
     return f"revision {stats.revision}, {counted(stats.cases, 'case')}, {counted(stats.patterns, 'pattern')}"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from detector.store import cases
+from detector.store import case_lists
 from kb_sync.cases import curation
 from tests.support.examples import deliver, dumped, import_texts, judge, review
 
@@ -32,7 +32,7 @@ async def test_a_pattern_is_tried_on_nearby_cases_but_never_its_own(learn, model
 async def test_one_that_clearly_hurts_is_held_until_a_person_approves(learn, parts):
     shown = await learn(lambda text: True)
     assert [shown[key] for key in ("fixed", "broken", "status")] == [1, 4, "held"]
-    assert len(await parts.database.read(cases.listing, cases.CaseFilter(status="held"), 0, 10)) == 1
+    assert len(await parts.database.read(case_lists.listing, case_lists.CaseFilter(status="held"), 0, 10)) == 1
     assert (await judge(parts, "A dog barks"))[0].patterns == []
     assert (await judge(parts, CORRECTED))[0].decided_by == "precedent"  # The decision stands all the same.
     await parts.database.write(curation.approve, "p1")

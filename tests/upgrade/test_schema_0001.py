@@ -9,7 +9,7 @@ import pytest
 
 from detector.evidence.calibration import Scope
 from detector.evidence.nearest import Features, stored_posts
-from detector.store import cases, contents, tasks
+from detector.store import case_lists, cases, contents, tasks
 from kb_sync.cases import curation
 from ops.desk.queue import listing
 from tests.support.examples import deliver, dumped, judge, picture, review
@@ -24,7 +24,7 @@ async def actions(parts, post_id):
 async def test_it_opens_whole(upgraded):
     parts, read = upgraded, upgraded.database.read
 
-    stats = await read(dumped(cases.stats))
+    stats = await read(dumped(case_lists.stats))
     assert [stats[name] for name in ("cases", "harmful", "patterns", "reviewed")] == [52, 27, 2, 3]
     [pictured] = await read(cases.of_posts, ["pictured"])
     assert len((await read(contents.load, pictured.content_hash)).pictures) == 1

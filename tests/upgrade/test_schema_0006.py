@@ -10,7 +10,7 @@ import pytest
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from detector.store import cases, contents
+from detector.store import case_lists, contents
 from ops.api import Moderator
 from ops.desk.queue import listing
 from ops.http.access import Guard
@@ -53,7 +53,7 @@ async def callers(parts, tokens):
 async def test_it_opens_whole(upgraded):
     parts, read = upgraded, upgraded.database.read
 
-    stats = await read(dumped(cases.stats))
+    stats = await read(dumped(case_lists.stats))
     assert [stats[name] for name in ("cases", "harmful", "patterns", "reviewed")] == [56, 31, 8, 8]
     assert len(await read(parts.ledger.unpublished, 20)) == 8
     assert await callers(parts, [*TOKENS.values(), "none"]) == [["ann", "moderator"], 401, ["lea", "lead"], 401]
