@@ -10,7 +10,7 @@ from detector.concurrency import step_aside
 from detector.content import MAX_PICTURES, Content, Related
 from detector.live import rulings
 from detector.media import failures
-from detector.media.loader import MediaLoader, cut
+from detector.media.loader import MediaLoader, cut, named
 from detector.media.settings import MediaSettings
 from detector.messages import Post, Problem
 from detector.store import contents, tombstones
@@ -62,7 +62,7 @@ class Threads:
                 limited = _within_limits(found.content, shown, self._media.settings)
                 found = replace(found, content=limited)
                 shown.append(limited)
-                unseen += [Problem(code=each.code, message=f"{name}: {each.message}") for each in limited.unseen]
+                unseen += [named(name, each) for each in limited.unseen]
             context.append(found)
         return replace(content, context=tuple(context), unseen=tuple(dict.fromkeys(unseen)), warnings=tuple(warnings))
 

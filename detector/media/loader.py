@@ -98,7 +98,7 @@ class MediaLoader:
                 continue
             shown = await self._content(other, found, folder)
             context.append(Related(entry.relation, shown.fingerprint, shown, entry.id))
-            unseen += [_named(other.name, problem) for problem in shown.unseen]
+            unseen += [named(other.name, problem) for problem in shown.unseen]
             warnings += [f"{other.name}: {warning}" for warning in shown.warnings]
         return replace(content, unseen=tuple(unseen), warnings=tuple(warnings), context=tuple(context))
 
@@ -120,7 +120,7 @@ class MediaLoader:
             name = f"{file.name} ({origin})" if origin else file.name
             warnings += [f"{name}: {warning}" for warning in seen.warnings]
             if seen.problem:
-                unseen.append(_named(name, seen.problem))
+                unseen.append(named(name, seen.problem))
         return Content(
             text=part.text,
             pictures=pictures,
@@ -194,7 +194,7 @@ def _has_content(entry: Context) -> bool:
     return bool(entry.text.strip() or entry.images)
 
 
-def _named(name: str, problem: Problem) -> Problem:
+def named(name: str, problem: Problem) -> Problem:
     return Problem(code=problem.code, message=f"{name}: {problem.message}")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from cachetools import LRUCache
 
+from detector.concurrency import SharedWork
 from detector.policies import Policy
 from detector.store import revisions, tables
 from detector.store.database import Database
@@ -87,13 +88,11 @@ def put_approval(connection: sa.Connection, policy: str, version: str, guidance_
 class Guidebook:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known: LRUCache[tuple[str, str, int], Guidance | None] = LRUCache(256)
+        self._known = SharedWork[Guidance | None](LRUCache(256))
 
     async def at(self, policy: Policy, revision: int) -> Guidance | None:
         key = (policy.name, policy.version, revision)
-        if key not in self._known:
-            self._known[key] = await self._database.read(in_force, *key)
-        return self._known[key]
+        return await self._known.run(key, lambda: self._database.read(in_force, *key))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from detector.store import cards, contents, revisions, tables
 from detector.store.clauses import Condition, content, post, verdict
-from detector.store.database import Database, chunks, upsert
+from detector.store.database import Database, chunks, insert_or_update
 from detector.store.ledger import mark_published, read_body
 from detector.waiting import CardKind
 
@@ -22,8 +22,7 @@ def period(days: float) -> timedelta:
 def record(connection: sa.Connection, ledger: str, days: float) -> None:
     """Tells the other groups' workers how long this ledger is kept, for when its own have stopped."""
     own = {"retention_days": min(days, _LONGEST_DAYS)}
-    row = upsert(connection, tables.ledgers).values(name=ledger, **own)
-    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=own))
+    connection.execute(insert_or_update(connection, tables.ledgers, own), {"name": ledger, **own})
 
 
 def recorded(connection: sa.Connection) -> dict[str, timedelta]:

@@ -9,7 +9,8 @@ from typing import Any
 from detector import jsontext
 from detector.errors import BadInput
 from detector.evidence import authority
-from detector.store import cards, cases, contents, reviews, snapshot, tasks
+from detector.live import rulings
+from detector.store import cards, contents, snapshot, tasks
 from detector.store.database import Connection, allow_pauses, expect_bulk
 from detector.store.ledger import Arrival, Ledger
 from detector.store.revisions import Head
@@ -110,9 +111,9 @@ def _put_newest_on_top(connection: Connection, timeline: snapshot.Timeline, renu
 
 
 def _follow_reviews(connection: Connection, post_id: str) -> None:
-    stored = reviews.of_post(connection, post_id)
-    for case in cases.of_posts(connection, [post_id]):
-        own = [review for review in stored if review.case_id == case.id]
+    said = rulings.of_post(connection, post_id)
+    for case in said.cases:
+        own = said.of_case(case.id)
         if not (own and (content := contents.load(connection, case.content_hash))):
             continue
         winner = authority.among_reviews(own)
