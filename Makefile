@@ -27,9 +27,10 @@ test-vllm: $(READY)
 soak: $(READY)
 	$(BIN)/python -m tests.soak $(SOAK)
 
-# make bench HARM_C=data/harm-c VLLM_URL=http://localhost:8000/v1
+# make bench HARM_C=data/harm-c TEXTS=data VLLM_URL=http://localhost:8000/v1
 bench: $(READY)
-	$(BIN)/python -m benchmarks.speed $(if $(HARM_C),--harm-c $(HARM_C)) $(if $(VLLM_URL),--vllm $(VLLM_URL)) $(BENCH)
+	$(BIN)/python -m benchmarks.speed $(if $(HARM_C),--harm-c $(HARM_C)) $(if $(TEXTS),--texts $(TEXTS)) \
+		$(if $(VLLM_URL),--vllm $(VLLM_URL)) $(BENCH)
 
 lint: lint-queries
 	$(BIN)/ruff check .

@@ -24,7 +24,8 @@ from ops.wiring import Parts, Shared
 from tests.support.model_server import ModelServer
 
 DATA, KEPT = Path(sys.argv[1]), Path("build/trust")
-POLICIES = {"edos": "misogynistic", "harm-c": "harmful", "multioff": "offensive", "hatecheck": "hateful"}
+POLICIES = {"edos": "misogynistic", "harm-c": "harmful", "multioff": "offensive"}
+POLICIES |= dict.fromkeys(["hatecheck", "languages"], "hateful")
 KEPT.mkdir(parents=True, exist_ok=True)
 server, vectors = ModelServer(keep_calls=False).start(), shelve.open(KEPT / "vectors")  # noqa: SIM115
 

@@ -42,11 +42,12 @@ async def context_for_cases(name):
 
 
 async def context_for_judge(name):
-    """The trial judge, with no cases and no quick look."""
+    """The built-in judge, with no cases and no quick look."""
     val = rows(name, "val", 200)
     async with open_parts(Settings(data_dir=KEPT / "no-cases", policies=[str(DATA / name / "policy.toml")])) as parts:
-        alone = await verdicts(parts, [row | {"context": []} for row in val], quick=None)
-        return {"without": figures(val, alone), "with": figures(val, await verdicts(parts, val, quick=None))}
+        only = {"quick": None, "judge": parts.judge.for_scores()}
+        alone = await verdicts(parts, [row | {"context": []} for row in val], **only)
+        return {"without": figures(val, alone), "with": figures(val, await verdicts(parts, val, **only))}
 
 
 async def lettering(name):

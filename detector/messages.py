@@ -225,12 +225,15 @@ class PatternScore(Message):
 
 
 class CitedPattern(Message):
-    """A pattern that the judge was shown."""
+    """A case whose pattern or note the judge was shown."""
 
     case_id: str
     kind: PatternKind
     text: str
+    """The pattern. Empty if only the note was shown."""
     score: PatternScore
+    noted: bool = False
+    """Whether the moderator's note was shown. Its words stay with the case."""
 
 
 class Opinion(Message):

@@ -161,7 +161,8 @@ class Detector:
         shown = prepared.content.without_pictures() if PICTURE_UNSEEN in builder.unread else prepared.content
         try:
             with stage("judge", policy=policy.name), telemetry.step("judge", [policy.name]):
-                [judgment] = await self.judge.score(shown, [replace(guided, patterns=reminders.patterns)])
+                reminded = replace(guided, patterns=reminders.patterns, notes=reminders.notes)
+                [judgment] = await self.judge.score(shown, [reminded])
         except Unjudgeable as error:
             return builder.by_error(Problem.of(error), reminders.revision)
         if judgment.unread:

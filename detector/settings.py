@@ -70,7 +70,7 @@ class ModelSettings(Section):
     url: WebAddress | None = None
     """A vLLM or OpenAI-compatible server, ending in `/v1`. Unset means in process."""
     model: str | None = None
-    """Unset means the one that the server lists or, in process, the trial model."""
+    """Unset means the one that the server lists or, in process, the built-in judge, SmolLM3-3B."""
     api_key: SecretStr | None = None
     """Sent as a bearer token."""
     concurrency: int = Field(default=16, ge=1)
@@ -82,7 +82,8 @@ class ModelSettings(Section):
     check_truncation: bool = True
     """Spends a few requests on finding out whether the server drops the front of a long prompt. False trusts it."""
     pictures: bool = True
-    """False for a server's model that reads text only. A picture is then an unseen part. In process, patmd can tell."""
+    """False for a server's model that reads text only: a picture is then an unseen part. In process, such a model is
+    given a picture's words and a description, unless this is false."""
 
     @property
     def posts_at_once(self) -> int:
@@ -100,8 +101,8 @@ class ModelSettings(Section):
 
 class QuickSettings(ModelSettings):
     format: str | None = None
-    """`labels` (JSON, the default on a server), `entailment` (a zero-shot classifier in process, the default with no
-    server), `yes-no`, `llama-guard`, `qwen3guard`, or the path of your own `.toml` format."""
+    """`labels` (JSON), `entailment` (a zero-shot classifier in process), `yes-no`, `llama-guard`, `qwen3guard`, or the
+    path of your own `.toml` format. Unset means `labels` or, for a judge in process, its own first token."""
     below: Share | None = None
     """A post that scores under this, and under 0.5, is allowed at once. It outranks a calibration's cut, and 0 turns
     the step off."""
@@ -140,7 +141,7 @@ class MethodSettings(Section):
     top_n: int = Field(default=10, ge=1, le=1000)
     """N: candidates for each label and modality."""
     top_k: int = Field(default=2, ge=0)
-    """K: patterns shown to the judge."""
+    """K: patterns shown to the judge, at most."""
     alpha: Share = 0.7
     """α: the image score's weight against the text score's."""
     beta: Share = 0.7

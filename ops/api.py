@@ -64,7 +64,7 @@ async def erase(parts: Parts, post_ids: list[str], author_ids: list[str], dry_ru
     topics, folder = parts.settings.kafka.topics, parts.settings.data_dir
     gone = await (erasure.preview if dry_run else erasure.erase)(parts.database, post_ids, author_ids)
     subjects = [*gone.post_ids, *gone.replies]
-    cached = await asyncio.to_thread(answers.about, folder, subjects, author_ids, gone.originals)
+    cached = await asyncio.to_thread(answers.about, folder, subjects, author_ids, gone.originals, bool(gone.notes))
     pending = []
     if not dry_run:
         await asyncio.to_thread(answers.forget, folder, cached)

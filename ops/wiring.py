@@ -18,19 +18,22 @@ from detector.live.threads import Threads
 from detector.media.loader import MediaLoader
 from detector.media.settings import MediaSettings
 from detector.method.judge import Judge, ModelJudge, Scorer
-from detector.method.rerank import Ranker, RiskGuide
+from detector.method.lessons import LessonGuide
+from detector.method.local_judge import EXCUSES_FROM, LocalJudge
+from detector.method.rerank import Ranker
 from detector.method.retrieval import Retriever
+from detector.models.described import DESCRIBER, WithDescriptions
 from detector.models.encoders import Encoder, Encoders, LocalEncoder, Modality, SentenceEncoder, ServerEncoder
 from detector.models.lettering import RapidOcrReader
-from detector.models.local import CLASSIFIER, TRIAL_MODEL, Classifier, LocalModel
+from detector.models.local import BUILT_IN, CLASSIFIER, Classifier, LocalModel
 from detector.models.protocol import Model, ModelBackend, RecentAnswers
 from detector.models.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
 from detector.models.server import ServerModel
 from detector.models.speech import WhisperTranscriber
 from detector.pipeline import Detector
 from detector.policies import Policies
-from detector.quick.entailment import EntailmentRater, TrialJudge
-from detector.quick.look import BELOW_WITH_NO_SERVER, QuickLook
+from detector.quick.entailment import EntailmentRater
+from detector.quick.look import BELOW_IN_PROCESS, QuickLook
 from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import EncoderSettings, MilvusSettings, ModelSettings, RerankerSettings
 from detector.store import migrations, policy_versions, retention
@@ -99,6 +102,7 @@ class Shared:
         self.stack = stack
         self._sentence_encoders = {(each.name, False): each for each in loaded}
         self._cpu = ThreadPoolExecutor(1, "encoders")  # One for all the small models: each already uses every core.
+        self._reader = self.own(RapidOcrReader())
 
     def own(self, part: C) -> C:
         self.stack.push_async_callback(part.aclose)
@@ -116,8 +120,8 @@ class Shared:
 
     @_once
     def media(self, settings: MediaSettings) -> MediaLoader:
-        transcriber, reader = self.own(WhisperTranscriber(settings.speech_model)), self.own(RapidOcrReader())
-        return self.own(MediaLoader(settings, transcriber, reader))
+        transcriber = self.own(WhisperTranscriber(settings.speech_model))
+        return self.own(MediaLoader(settings, transcriber, self._reader))
 
     @_once
     def threads(self, media: MediaLoader, database: Database, ledger: Ledger) -> Threads:
@@ -125,8 +129,14 @@ class Shared:
 
     @_once
     def model(self, settings: ModelSettings, *, setting: str) -> ModelBackend:
-        model: ModelBackend = ServerModel(settings, setting) if settings.url else LocalModel(settings, setting)
-        return self.own(model)
+        if settings.url:
+            return self.own(ServerModel(settings, setting))
+        model = self.own(LocalModel(settings, setting))
+        return WithDescriptions(model, self._describer, self._reader.read) if settings.pictures else model
+
+    @cached_property
+    def _describer(self) -> ModelBackend:
+        return self.own(LocalModel(ModelSettings(model=DESCRIBER, concurrency=4)))
 
     @_once
     def recent_answers(self, model: Model) -> Model:
@@ -224,8 +234,7 @@ class Parts:
     @cached_property
     def quick_model(self) -> ModelBackend | Classifier:
         quick, own = self.settings.quick, self.settings.quick_in_effect()
-        usual = "labels" if own.url or quick.model else "entailment"
-        if (quick.format or usual).lower() != "entailment":
+        if (quick.format or "").lower() != "entailment":
             return self._shared.model(own, setting="quick")
         if quick.url:
             raise UsageError("quick.format `entailment` runs in process: remove quick.url, or choose another format")
@@ -235,38 +244,39 @@ class Parts:
         """With `cached`, as for `cached_judge`."""
         settings, model = self.settings, self.quick_model
         rater: Scorer
+        default_below = None
         if isinstance(model, Classifier):
             rater = EntailmentRater(model)
+        elif model is self.judge_model and not (settings.judge.url or settings.quick.format):
+            rater, default_below = (self.cached_judge if cached else self.judge).for_scores(), BELOW_IN_PROCESS
         else:
             recent = self._shared.recent_answers(model)
             asked = CachedModel(model, settings.quick_in_effect(), self.answers) if cached else recent
             name = settings.quick.format or "labels"
             rater = LabelRater(asked) if name.lower() == "labels" else WordedRater(asked, read_format(name))
-        default_below = None if settings.judge.url else BELOW_WITH_NO_SERVER
-        return QuickLook(rater, self.nearest(), settings.method, settings.quick.below, default_below)
+        return QuickLook(rater, self.nearest(), self.guide(), settings.method, settings.quick.below, default_below)
 
     async def load_models(self, teacher: bool = True) -> None:
         """Loads every model that runs in this process and is in use."""
         quick = [self.quick_model] if self.settings.quick.below != 0 else []
-        trial = [self.judge.classifier.classifier] if isinstance(self.judge, TrialJudge) else []
         rerankers = [each for each in self.guide().ranker.rerankers.values() if isinstance(each, CrossEncoderReranker)]
         writers = [self.judge_model, self.teacher] if teacher else [self.judge_model]
-        for model in (*quick, *trial, self.encoders, *rerankers, *writers):
+        for model in (*writers, *quick, self.encoders, *rerankers):
             await model.load()
 
     @_once
-    def guide(self) -> RiskGuide:
+    def guide(self) -> LessonGuide:
         rerank, full_precision = self.settings.rerank, self.settings.encoders.full_precision
         rerankers: dict[Modality, Reranker] = {
             "image": self._shared.reranker(rerank.image, full_precision, setting="rerank.image"),
             "text": self._shared.reranker(rerank.text, full_precision, setting="rerank.text"),
         }
-        retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n)
-        return RiskGuide(retriever, Ranker(self.database, self.encoders, rerankers, self.settings.method))
+        retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n, among="lessons")
+        return LessonGuide(retriever, Ranker(self.database, self.encoders, rerankers, self.settings.method))
 
     @_once
     def nearest(self) -> NearestCases:
-        retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n, guiding_only=False)
+        retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n, among="all")
         return NearestCases(retriever, self.encoders.name)
 
     @_once
@@ -322,7 +332,7 @@ class Parts:
 
     @cached_property
     def pattern_writer(self) -> PatternWriter:
-        checker = PatternChecker(self.nearest(), self.encoders, self.judge, self.settings.checks)
+        checker = PatternChecker(self.nearest(), self.encoders, self.judge.for_scores(), self.settings.checks)
         at_once = self.settings.teacher_in_effect().concurrency
         return PatternWriter(
             self.database, self.teacher, self.policies, self.settings.method, checker, self.ledger.name, at_once
@@ -335,7 +345,8 @@ class Parts:
     def calibrator(self) -> "Calibrator":
         from kb_sync.calibration.calibrator import Calibrator  # scikit-learn takes seconds to import.
 
-        paper, at_once = self.detector().method_alone(self.cached_judge), self.settings.judge.posts_at_once
+        paper = self.detector().method_alone(self.cached_judge.for_scores())
+        at_once = self.settings.judge.posts_at_once
         return Calibrator(self.database, self.media, paper, self.quick_look(cached=True), at_once)
 
     def drafter(self, in_background: bool = False) -> GuidanceDrafter:
@@ -345,9 +356,7 @@ class Parts:
         return GuidanceDrafter(self.database, self.teacher, paper, self.ledger.name, at_once)
 
     def _judge(self, model: Model) -> Judge:
-        settings = self.settings
-        if settings.judge.url or settings.judge.model not in (None, TRIAL_MODEL):
-            return ModelJudge(model, settings.method)
-        quick = self.quick_model
-        classifier = quick if isinstance(quick, Classifier) else self._shared.classifier(CLASSIFIER)
-        return TrialJudge(model, settings.method, EntailmentRater(classifier))
+        judge, method = self.settings.judge, self.settings.method
+        if judge.url:
+            return ModelJudge(model, method)
+        return LocalJudge(model, method, excuses_from=EXCUSES_FROM if judge.model in (None, BUILT_IN) else None)

@@ -1,11 +1,11 @@
-"""Usage: python -m benchmarks.speed [--harm-c FOLDER] [--vllm URL] [--milvus URL] [--work FOLDER] [SCENARIO...]"""
+"""Usage: python -m benchmarks.speed [--harm-c FOLDER] [--texts FOLDER] [--vllm URL] [--milvus URL] [SCENARIO...]"""
 
 import argparse
 import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import command, growth, ledger, light, markup, media, memes, queue, routed, scripted
+from benchmarks.speed import command, growth, ledger, light, markup, media, memes, queue, routed, scripted, teaching
 from benchmarks.speed.bench import Bench
 from ops.cli import shell
 
@@ -30,10 +30,12 @@ SCENARIOS = {
     "slow-host": media.slow_host,
     "html": markup.unclosed_tags,
     "help": command.show_help,
+    "teaching": teaching.teaching,
 }
 WITH_VLLM = {"throughput", "quick-texts", "quick-texts-no-tree", "quick-memes"}
 NEEDS = {
     "--harm-c": {*WITH_VLLM, "light", "cpu", "cpu-one-tree", "raid", "growth", "growth-server"},
+    "--texts": {"teaching"},
     "--vllm": WITH_VLLM,
     "--encoders": {"light"},
     "--milvus": {"growth-server"},
@@ -42,6 +44,7 @@ NEEDS = {
 shell.tune()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--harm-c", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
+parser.add_argument("--texts", type=Path, help=f"a folder with a train.jsonl in each of {', '.join(teaching.OTHERS)}")
 parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")
 parser.add_argument("--vllm", help="a real server, for `throughput` and the `quick-` ones")
 parser.add_argument(
@@ -53,8 +56,9 @@ options = parser.parse_intermixed_args()
 
 with ExitStack() as stack:
     data = options.harm_c and options.harm_c.absolute()
-    bench = Bench(data, options.work.absolute(), options.vllm, options.milvus, options.encoders, stack)
+    bench = Bench(data, options.texts, options.work.absolute(), options.vllm, options.milvus, options.encoders, stack)
     given = {"--harm-c": data, "--vllm": options.vllm, "--encoders": options.encoders, "--milvus": options.milvus}
+    given["--texts"] = options.texts
     for name in options.scenarios or SCENARIOS:
         result = options.work / f"{name}.json"
         lacking = [option for option, scenarios in NEEDS.items() if name in scenarios and not given[option]]

@@ -22,8 +22,8 @@ BRIEF = {"policies": "harmful", "method__answer_chars": 160, "method__max_paths"
 
 
 class Bench:
-    def __init__(self, data, work, vllm, milvus, encoders, stack):
-        self.encoders = encoders
+    def __init__(self, data, texts, work, vllm, milvus, encoders, stack):
+        self.texts, self.encoders = texts, encoders
         self.data, self.work, self.vllm, self.milvus, self._stack = data, work, vllm, milvus, stack
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It reports each try while the broker starts.
         work.mkdir(parents=True, exist_ok=True)

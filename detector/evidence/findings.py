@@ -19,7 +19,7 @@ from detector.evidence.calibration import (
     probability,
     taught,
 )
-from detector.evidence.nearest import NEAR_A_CORRECTION, Features, Neighbour
+from detector.evidence.nearest import NEAR_A_CORRECTION, Corrections, Features, Neighbour
 from detector.messages import Label, Opinion
 from detector.models.encoders import MODALITIES
 
@@ -71,7 +71,7 @@ class Evidence:
     """Whether labelled posts show that the judge wrongly flags posts like it."""
     may_screen: bool
     """Whether it is typical of the sample, and near no correction."""
-    near_harmful_correction: bool
+    corrections: Corrections
     is_another_kind: bool
     """Whether it has a modality or a script that the sample lacked."""
     review_from: float | None = None
@@ -97,6 +97,8 @@ class Evidence:
         """Why the cases may not overrule a judge that found harm. None if they may."""
         if self.unlike:
             return self.unlike
+        if self.corrections.name_its_words:
+            return "it has words that a moderator noted on a harmful post"
         certainty = judge_score(opinion) + _ROUNDING
         stands_from = self.calibration.flags_stand_from
         if stands_from is not None and certainty >= stands_from:
@@ -141,7 +143,7 @@ class Comparison:
     """The neighbours that came after the calibration, and haven't joined its prior."""
     uncompared: str | None
     """What of the post the cases weren't compared with."""
-    near_harmful_correction: bool
+    corrections: Corrections
     top_n: int
     """The most neighbours that were retrieved of each label and modality."""
 
@@ -174,7 +176,7 @@ def gather(fitted: Calibration, revision: int, compared: Comparison) -> Evidence
         known_by_a_lesson=is_taught and bool(difference),
         like_a_false_alarm=_is_like_a_false_alarm(fitted, compared),
         may_screen=fitted.scope.is_typical(post, nearness) and not _is_near_a_correction(compared),
-        near_harmful_correction=compared.near_harmful_correction,
+        corrections=compared.corrections,
         is_another_kind=is_another_kind,
     )
 
@@ -195,6 +197,8 @@ def _is_like_a_false_alarm(fitted: Calibration, compared: Comparison) -> bool:
 
 
 def _is_near_a_correction(compared: Comparison) -> bool:
+    if compared.corrections.bar_shortcuts:
+        return True
     near = [each.case for each in compared.neighbours if each.closeness >= NEAR_A_CORRECTION]
     # Behind a full page of harmful ones there may be a correction that wasn't retrieved.
     if sum(case.label == "harmful" for case in near) >= compared.top_n:

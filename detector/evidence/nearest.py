@@ -9,6 +9,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from detector.concurrency import SharedWork
+from detector.method.lessons import WordMatch, by_words
 from detector.method.retrieval import PreparedPost, Retriever
 from detector.models.encoders import MODALITIES, Modality, Vector, Vectors, opening
 from detector.policies import Policy
@@ -80,6 +81,22 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
+class Corrections:
+    """What a post has in common with the posts that moderators found harmful."""
+
+    near: bool = False
+    matches: Sequence[WordMatch] = ()
+
+    @property
+    def bar_shortcuts(self) -> bool:
+        return self.near or bool(self.matches)
+
+    @property
+    def name_its_words(self) -> bool:
+        return any(match.named for match in self.matches)
+
+
+@dataclass(frozen=True)
 class NearestCases:
     retriever: Retriever
     encoders: str
@@ -101,19 +118,21 @@ class NearestCases:
         neighbours = map(Neighbour, stored, closeness, theirs.texts, cosines)
         return sorted(neighbours, key=lambda each: (-each.closeness, each.case.id))
 
-    async def has_harmful_correction(
+    async def harmful_corrections(
         self,
         prepared: PreparedPost,
         policy: Policy,
         floors: Floors = USUAL_FLOORS,
         found: list[Neighbour] | None = None,
-    ) -> bool:
-        """Whether a moderator found a post near this one harmful. `found` spares the search."""
-        key = (policy.name, await self.retriever.catch_up(prepared.view))
+    ) -> Corrections:
+        """How the post resembles those that moderators found harmful. `found` spares the search for neighbours."""
+        revision = await self.retriever.catch_up(prepared.view)
+        key = (policy.name, revision)
         if not await self._corrected.run(key, lambda: self.database.read(cases.any_reviewed_harmful, *key)):
-            return False  # The post then needn't be embedded.
+            return Corrections()  # The post then needn't be embedded.
         neighbours = await self.find(prepared, policy, floors) if found is None else found
-        return is_near_harmful_correction(neighbours, self.retriever.top_n)
+        matches = await by_words(self.retriever, prepared, policy, revision, ["harmful"], others=False)
+        return Corrections(is_near_harmful_correction(neighbours, self.retriever.top_n), matches)
 
 
 def is_near_harmful_correction(neighbours: list[Neighbour], top_n: int) -> bool:

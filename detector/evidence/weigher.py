@@ -113,7 +113,7 @@ class Weigher:
         content = prepared.content
         post = Features.of([(content.words, await prepared.vectors())])
         neighbours = await self.nearest.find(prepared, policy, fitted.floors)
-        near_correction = await self.nearest.has_harmful_correction(prepared, policy, fitted.floors, neighbours)
+        corrections = await self.nearest.harmful_corrections(prepared, policy, fitted.floors, neighbours)
         newer_ids = {each.case.id for each in neighbours if each.case.revision > fitted.fitted_at_revision}
         compared = Comparison(
             post=post,
@@ -122,7 +122,7 @@ class Weigher:
             neighbours=neighbours,
             later_ids={case_id for case_id in newer_ids if case_id not in loaded.prior.labels},
             uncompared=await uncompared(content, prepared.encoders),
-            near_harmful_correction=near_correction,
+            corrections=corrections,
             top_n=self.nearest.retriever.top_n,
         )
         warning = prompts_warning(fitted) if judge else None

@@ -1,4 +1,4 @@
-"""The vector index: it catches up from SQL's revisions, and can be deleted and rebuilt without a model."""
+"""The index of vectors and words: it catches up from SQL's revisions, and can be rebuilt without a model."""
 
 import asyncio
 from collections import defaultdict
@@ -11,12 +11,13 @@ from typing import TypeVar
 from detector import telemetry
 from detector.concurrency import Batcher
 from detector.errors import Unavailable
-from detector.index.milvus import Collections, LiteFolder, Search, ping
-from detector.models.encoders import MODALITIES, Vector, Vectors
+from detector.index.folder import LiteFolder
+from detector.index.milvus import COUNTED, Collections, Entry, Query, Search, WordSearch, ping
 from detector.settings import MilvusSettings
 from detector.store import cases, contents, revisions
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
+from detector.words import telling
 
 log = telemetry.logger(__name__)
 T = TypeVar("T")
@@ -83,13 +84,13 @@ class Index:
             except Exception as error:
                 raise self._unavailable(_Broken.of(error)) from None
 
-    async def search(self, search: Search, vector: Vector) -> Hits:
-        """The nearest states' revisions with their cosines, nearest first. Raises Unavailable."""
+    async def search(self, search: Search | WordSearch, query: Query) -> Hits:
+        """The best states' revisions with their scores, the best first. Raises Unavailable."""
         retried = False
         while True:
             collections = self._collections
             try:
-                return await self._searches.submit((search, vector))
+                return await self._searches.submit((search, query))
             except _Building:
                 pass
             except _Broken as error:
@@ -167,9 +168,9 @@ class Index:
 
     async def _verify(self) -> None:
         """The cursor can be ahead of the rows: Milvus Lite doesn't fsync, and a server can lose a collection."""
-        expected = await self._database.read(cases.vector_counts, self._cursor)
-        found = await self._call(lambda: [self._open_collections().count(modality) for modality in MODALITIES])
-        cause = f"it has {found} image and text rows, where the store has {expected}"
+        expected = await self._database.read(cases.index_counts, self._cursor)
+        found = await self._call(lambda: [self._open_collections().count(name) for name in COUNTED])
+        cause = f"it has {found} rows of images, texts and words, where the store has {expected}"
         if self._folder and found != expected:
             raise _Broken(cause)
         if any(ours < theirs for ours, theirs in zip(found, expected, strict=True)):
@@ -196,13 +197,14 @@ class Index:
         collections = Collections(uri, self._token, store_id, self._encoders, not self._server, self._settings)
         self._cursor = collections.cursor()
         self._collections = collections
+        collections.drop_outdated()
 
     def _open_collections(self) -> Collections:
         if self._collections is None or (self._folder and not self._folder.exists):
             raise OSError("the index is gone")
         return self._collections
 
-    def _apply(self, added: list[tuple[Case, Vectors]], removed: list[Case], cursor: int, erased: bool) -> None:
+    def _apply(self, added: list[Entry], removed: list[Case], cursor: int, erased: bool) -> None:
         collections = self._open_collections()
         if self._server and collections.have_shrunk():
             raise OSError("the server has lost some of it")
@@ -222,7 +224,7 @@ class Index:
             self._cursor, self._whole = self._cursor - lost, False
         return bool(lost)
 
-    def _search_batch(self, requests: list[tuple[Search, Vector]]) -> list[Hits]:
+    def _search_batch(self, requests: list[tuple[Search | WordSearch, Query]]) -> list[Hits]:
         if not self._whole:
             raise _Building
         places = defaultdict(list)
@@ -258,11 +260,16 @@ class Index:
 
 def _changes(
     connection: Connection, start: int, end: int, target: int, encoders: str
-) -> tuple[list[tuple[Case, Vectors]], list[Case], int]:
+) -> tuple[list[Entry], list[Case], int]:
     """For the revisions after `start` up to `end`: what to add, what to remove, and the last erasure's, or 0."""
     begun, ended = cases.changes(connection, start, end, target)
     active = [case for case in begun if case.status == "active"]
     vectors = contents.load_vectors(connection, {case.content_hash for case in active}, encoders)
-    added = [(case, vectors[case.content_hash]) for case in active if case.content_hash in vectors]
+    texts = contents.words(connection, {case.content_hash for case in active if case.is_found_by_words})
+    added = [
+        Entry(case, vectors[case.content_hash], telling(texts.get(case.content_hash, ""), case.remark).all)
+        for case in active
+        if case.content_hash in vectors
+    ]
     removed = [case for case in ended if case.status != "retired"]
     return added, removed, max((case.revision for case in begun if case.status == "erased"), default=0)

@@ -1,78 +1,33 @@
-"""Milvus behind the index: a collection for each modality and one for the cursor, on a server or in a folder."""
+"""Milvus behind the index: a collection for each modality, one of words and a cursor, on a server or in a folder."""
 
 import logging
-import shutil
-import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from detector.content import MAX_PICTURES, digest
 from detector.messages import Label
 from detector.models.encoders import MODALITIES, Modality, Vector, Vectors
 from detector.settings import MilvusSettings
-from detector.store.cases import Case
+from detector.store.cases import Among, Case
 from detector.store.database import chunks
 
 _TIMEOUT = 60
+_LAYOUT = "2"
+"""Part of the collections' names. After a change to what they hold, a new value has every index built again."""
+WORDS = "words"
+COUNTED = (*MODALITIES, WORDS)
+_TERMS_A_CASE = 5000  # At 13 bytes each, they fit Milvus's longest string.
+_KINDS: dict[Among, list[str]] = {
+    "patterns": ["guides"],
+    "lessons": ["guides", "noted"],
+    "all": ["guides", "noted", "bare"],
+}
 _CURSOR, _BEGAN = 0, 1
 _MARKS_PER_FLUSH = 100
 """Milvus Lite keeps 4 KB for each write until a flush, and by itself would flush such small rows after millions."""
-
-
-class LiteFolder:
-    """Holds the shared folder if it is free, otherwise a private one that is removed on release."""
-
-    def __init__(self, shared: Path, private: bool = False) -> None:
-        shared.parent.mkdir(parents=True, exist_ok=True)
-        for stray in shared.parent.glob(f"{shared.name}-private-*.lock"):  # Left by processes that were killed.
-            if lock := _try_lock(stray):
-                _remove(stray.with_suffix(""), lock)
-        self.path = shared
-        lock = None if private else _try_lock(Path(f"{shared}.lock"))
-        self.is_private = lock is None
-        while lock is None:
-            self.path = Path(f"{shared}-private-{uuid.uuid4().hex[:12]}")
-            lock = _try_lock(Path(f"{self.path}.lock"))
-        self._lock = lock
-
-    @property
-    def _database(self) -> Path:
-        return self.path / "cases.db"
-
-    @property
-    def exists(self) -> bool:
-        return self._database.is_dir()
-
-    def start(self) -> str:
-        """Starts Milvus Lite in this process, on loopback, and returns its address."""
-        from milvus_lite.server_manager import server_manager_instance
-
-        self.path.mkdir(parents=True, exist_ok=True)
-        if uri := server_manager_instance.start_and_get_uri(str(self._database)):
-            return str(uri)
-        raise OSError(f"Milvus Lite can't open {self._database}")
-
-    def wipe(self) -> None:
-        self._stop()
-        shutil.rmtree(self._database, ignore_errors=True)
-
-    def release(self) -> None:
-        self._stop()
-        if self.is_private:
-            _remove(self.path, self._lock)
-        else:
-            self._lock.release()
-
-    def _stop(self) -> None:
-        from milvus_lite.server_manager import server_manager_instance
-
-        server_manager_instance.release_server(str(self._database))
 
 
 @dataclass(frozen=True)
@@ -81,10 +36,34 @@ class Search:
     policy: str
     label: Label
     limit: int
-    guiding_only: bool = True
+    among: Among = "patterns"
 
     def covers(self, case: Case) -> bool:
-        return case.label == self.label and (case.guides or not self.guiding_only)
+        return case.label == self.label and case.is_among(self.among)
+
+
+@dataclass(frozen=True)
+class WordSearch:
+    """Corrections are searched apart from imported cases, which would crowd them out: Milvus Lite takes a word's rarity
+    from each segment alone, so in a new correction's small segment no word is rare."""
+
+    policy: str
+    label: Label
+    corrections: bool
+    limit: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the index holds of a case."""
+
+    case: Case
+    vectors: Vectors
+    terms: Collection[str] = ()
+
+
+Query = Vector | frozenset[str]
+"""A vector for a `Search`, or terms for a `WordSearch`."""
 
 
 class Collections:
@@ -103,12 +82,12 @@ class Collections:
         options = pings | {"grpc.use_local_subchannel_pool": 1}
         # A shared connection would outlive an outage, and with it gRPC's ever longer pauses between tries.
         self._client = pymilvus.MilvusClient(uri, token=token, timeout=10, grpc_options=options, dedicated=True)
-        self._types = pymilvus.DataType
+        self._pymilvus = pymilvus
         self._embedded, self._limits = embedded, limits or MilvusSettings()
         self._family = f"patmd_{store_id[:12]}_"
-        self._prefix = f"{self._family}{digest(encoders)[:8]}_"
+        self._prefix = f"{self._family}{digest(encoders, _LAYOUT)[:8]}_"
         self._partitions: dict[str, set[str]] = {}
-        self._unflushed: set[Modality] = set()
+        self._unflushed: set[str] = set()
         self._unflushed_marks = 0
 
     def cursor(self, at_once: bool = False) -> int:
@@ -122,22 +101,27 @@ class Collections:
         """The revision that it was first built for, or 0 if that isn't known. What was erased by then never got in."""
         return self._mark(_BEGAN)
 
-    def apply(self, added: Iterable[tuple[Case, Vectors]], removed: Sequence[Case], cursor: int) -> None:
-        rows: dict[tuple[Modality, str], list[dict[str, Any]]] = defaultdict(list)
-        for case, vectors in added:
+    def apply(self, added: Iterable[Entry], removed: Sequence[Case], cursor: int) -> None:
+        rows: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+        for entry in added:
+            case = entry.case
+            kind = "guides" if case.guides else "noted" if case.teaches else "bare"
             for modality in MODALITIES:
-                for row_id, vector in zip(_row_ids(case, modality), vectors.of(modality), strict=False):
-                    partition = _partition(case.policy, case.label, case.guides)
-                    rows[modality, partition].append({"id": row_id, "vector": vector})
-        self._unflushed |= {modality for modality, _ in rows}
-        for (modality, partition), batch in rows.items():
-            self._ensure(modality, len(batch[0]["vector"]), partition)
-            self._client.upsert(self._prefix + modality, batch, partition_name=partition, timeout=_TIMEOUT)
-        for modality in MODALITIES:
-            ids = [row_id for case in removed for row_id in _row_ids(case, modality)]
-            if ids and self._known(modality):
-                self._client.delete(self._prefix + modality, ids=ids, timeout=_TIMEOUT)
-                self._unflushed.add(modality)
+                for row_id, vector in zip(_row_ids(case, modality), entry.vectors.of(modality), strict=False):
+                    rows[modality, _partition(case.policy, case.label, kind)].append({"id": row_id, "vector": vector})
+            if case.is_found_by_words:
+                partition = _word_partition(case.policy, case.label, case.is_correction)
+                terms = _hashed(sorted(entry.terms)[:_TERMS_A_CASE])
+                rows[WORDS, partition].append({"id": case.revision * MAX_PICTURES, "terms": terms})
+        self._unflushed |= {name for name, _ in rows}
+        for (name, partition), batch in rows.items():
+            self._ensure(name, len(batch[0].get("vector", ())), partition)
+            self._client.upsert(self._prefix + name, batch, partition_name=partition, timeout=_TIMEOUT)
+        for name in COUNTED:
+            ids = [row_id for case in removed for row_id in _row_ids(case, name)]
+            if ids and self._known(name):
+                self._client.delete(self._prefix + name, ids=ids, timeout=_TIMEOUT)
+                self._unflushed.add(name)
         self._set_mark(_CURSOR, cursor)
 
     def flush(self) -> None:
@@ -152,24 +136,37 @@ class Collections:
             self._client.flush(self._prefix + "cursor", timeout=_TIMEOUT)
             self._unflushed_marks = 0
 
-    def search(self, search: Search, vectors: Sequence[Vector]) -> list[list[tuple[int, float]]]:
-        """For each vector, the nearest states' revisions with their cosines: at most `milvus.max_hits`."""
-        wanted = {_partition(search.policy, search.label, guides) for guides in (True, search.guiding_only)}
-        if not (partitions := wanted & self._known(search.modality)):
-            return [[] for _ in vectors]
-        batches = chunks(vectors, self._limits.max_queries)
-        results = [hits for batch in batches for hits in self._search(search, batch, partitions)]
+    def search(self, search: Search | WordSearch, queries: Sequence[Query]) -> list[list[tuple[int, float]]]:
+        """For each query, the best states' revisions with their cosines or BM25 scores: at most `milvus.max_hits`."""
+        limit = min(search.limit, self._limits.max_hits)
+        parameters: dict[str, Any]
+        if isinstance(search, WordSearch):
+            name, wanted = WORDS, {_word_partition(search.policy, search.label, search.corrections)}
+            data, parameters = [*map(_hashed, queries)], {"metric_type": "BM25"}
+        else:
+            name, wanted = search.modality, {_partition(search.policy, search.label, k) for k in _KINDS[search.among]}
+            data, parameters = list[Any](queries), {"metric_type": "IP", "params": {"ef": max(128, limit)}}
+        if not (partitions := wanted & self._known(name)):
+            return [[] for _ in queries]
+        batches = chunks(data, self._limits.max_queries)
+        results = [hits for batch in batches for hits in self._search(name, batch, partitions, limit, parameters)]
         return [[(hit["id"] // MAX_PICTURES, hit["distance"]) for hit in hits] for hits in results]
 
-    def count(self, modality: Modality) -> int:
-        if not self._known(modality):
+    def count(self, name: str) -> int:
+        if not self._known(name):
             return 0
-        rows = self._client.query(self._prefix + modality, filter="", output_fields=["count(*)"], timeout=_TIMEOUT)
+        rows = self._client.query(self._prefix + name, filter="", output_fields=["count(*)"], timeout=_TIMEOUT)
         return int(rows[0]["count(*)"])
 
     def compact(self) -> None:
-        for modality in filter(self._known, MODALITIES):
-            self._client.compact(self._prefix + modality, timeout=_TIMEOUT)
+        for name in filter(self._known, COUNTED):
+            self._client.compact(self._prefix + name, timeout=_TIMEOUT)
+
+    def drop_outdated(self) -> None:
+        """Drops this store's collections of other encoders or an earlier layout, which no erasure would reach."""
+        for name in self._client.list_collections(timeout=_TIMEOUT):
+            if name.startswith(self._family) and not name.startswith(self._prefix):
+                self._client.drop_collection(name, timeout=_TIMEOUT)
 
     def drop(self) -> None:
         """Drops this store's collections, those of its earlier encoders too. The cursor goes first."""
@@ -186,14 +183,14 @@ class Collections:
     def close(self) -> None:
         self._client.close()
 
-    def _search(self, search: Search, vectors: list[Vector], partitions: set[str]) -> Any:
-        limit = min(search.limit, self._limits.max_hits)
+    def _search(self, name: str, data: list[Any], partitions: set[str], limit: int, parameters: dict[str, Any]) -> Any:
         return self._client.search(
-            self._prefix + search.modality,
-            vectors,
+            self._prefix + name,
+            data,
+            anns_field="vector",
             limit=limit,
             partition_names=sorted(partitions),
-            search_params={"metric_type": "IP", "params": {"ef": max(128, limit)}},
+            search_params=parameters,
             # "Strong" waits for the server's next tick, some 0.3 s. Each worker writes every change itself, or has
             # counted the rows strongly on opening, so it need only see its own writes.
             consistency_level="Session",
@@ -225,7 +222,10 @@ class Collections:
             if self._client.has_collection(collection, timeout=_TIMEOUT):
                 if not self._client.list_indexes(collection, timeout=_TIMEOUT):
                     index = self._client.prepare_index_params()
-                    index.add_index("vector", "HNSW", metric_type="IP", params={"M": 16, "efConstruction": 200})
+                    if name == WORDS:
+                        index.add_index("vector", "SPARSE_INVERTED_INDEX", metric_type="BM25")
+                    else:
+                        index.add_index("vector", "HNSW", metric_type="IP", params={"M": 16, "efConstruction": 200})
                     self._client.create_index(collection, index, timeout=_TIMEOUT)
                 self._client.load_collection(collection, timeout=_TIMEOUT)
                 partitions = self._client.list_partitions(collection, timeout=_TIMEOUT)
@@ -235,11 +235,7 @@ class Collections:
     def _ensure(self, name: str, dimensions: int, partition: str) -> None:
         """If another worker gets there first this raises, and the caller's next try finds the work done."""
         if not self._known(name):
-            schema = self._client.create_schema(auto_id=False)
-            schema.add_field("id", self._types.INT64, is_primary=True)
-            schema.add_field("vector", self._types.FLOAT_VECTOR, dim=dimensions)
-            if name == "cursor":
-                schema.add_field("revision", self._types.INT64)
+            schema = self._schema(name, dimensions)
             # A server's default lets a read miss the last seconds' writes.
             self._client.create_collection(
                 self._prefix + name, schema=schema, consistency_level="Strong", timeout=_TIMEOUT
@@ -249,33 +245,42 @@ class Collections:
             self._client.create_partition(self._prefix + name, partition, timeout=_TIMEOUT)
             self._partitions[name].add(partition)
 
+    def _schema(self, name: str, dimensions: int) -> Any:
+        types, schema = self._pymilvus.DataType, self._client.create_schema(auto_id=False)
+        schema.add_field("id", types.INT64, is_primary=True)
+        if name == WORDS:
+            schema.add_field("terms", types.VARCHAR, max_length=65_535, enable_analyzer=True)
+            schema.add_field("vector", types.SPARSE_FLOAT_VECTOR)
+            schema.add_function(
+                self._pymilvus.Function("bm25", self._pymilvus.FunctionType.BM25, ["terms"], ["vector"])
+            )
+        else:
+            schema.add_field("vector", types.FLOAT_VECTOR, dim=dimensions)
+        if name == "cursor":
+            schema.add_field("revision", types.INT64)
+        return schema
+
 
 def ping(uri: str, token: str, store_id: str, encoders: str) -> None:
     with closing(Collections(uri, token, store_id, encoders, embedded=False)) as collections:
         collections.cursor()
 
 
-def _try_lock(path: Path) -> FileLock | None:
-    lock = FileLock(path, thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return None
-    return lock
-
-
-def _remove(folder: Path, lock: FileLock) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    Path(lock.lock_file).unlink(missing_ok=True)
-    lock.release()
-
-
-def _partition(policy: str, label: Label, guides: bool) -> str:
+def _partition(policy: str, label: Label, kind: str) -> str:
     # Hashed, so that no user's string reaches Milvus.
-    return f"p{digest(policy)[:12]}_{label}{'' if guides else '_bare'}"
+    return f"p{digest(policy)[:12]}_{label}_{kind}"
 
 
-def _row_ids(case: Case, modality: Modality) -> range:
+def _word_partition(policy: str, label: Label, corrections: bool) -> str:
+    return _partition(policy, label, "corrections" if corrections else "others")
+
+
+def _hashed(terms: Iterable[Any]) -> str:
+    """Milvus then holds no user's words, and its analyzer has only spaces to find, whatever the script."""
+    return " ".join(digest(term)[:12] for term in terms) or "none"
+
+
+def _row_ids(case: Case, collection: str) -> range:
     """A row is named by the state that it came from, so it never changes, and writing it twice does no harm."""
     first = case.revision * MAX_PICTURES
-    return range(first, first + (case.pictures if modality == "image" else case.has_text))
+    return range(first, first + (case.pictures if collection == "image" else case.has_text))

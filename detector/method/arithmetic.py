@@ -1,5 +1,6 @@
 """The method's arithmetic, as pure functions."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from itertools import product, takewhile
 from typing import TypeVar
@@ -12,6 +13,7 @@ T = TypeVar("T")
 Cosine = Callable[[str, str], float]
 # Chosen on Harm-C's train split, with the default text encoder and ms-marco-MiniLM-L6-v2.
 _UNRELATED, _RELATED = 0.2, 0.7
+_RANK_OFFSET = 60  # As in that paper.
 
 
 def pool(rankings: Iterable[Sequence[T]], top_n: int) -> list[T]:
@@ -50,6 +52,15 @@ def fuse(scores: Mapping[Modality, float], tree: float, post_has: Collection[Mod
     weight = alpha if len(post_has) == 2 else float("image" in post_has)
     final = weight * image + (1 - weight) * text + tree
     return PatternScore(image=round(image, 6), text=round(text, 6), tree=round(tree, 6), final=round(final, 6))
+
+
+def by_reciprocal_rank(rankings: Iterable[Sequence[str]]) -> list[str]:
+    """Fuses rankings whose scores can't be compared (Cormack et al., 2009). An earlier ranking breaks ties."""
+    scores: dict[str, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, key in enumerate(ranking, 1):
+            scores[key] += 1 / (_RANK_OFFSET + rank)
+    return sorted(scores, key=lambda key: -scores[key])
 
 
 def top(patterns: list[CitedPattern], count: int) -> list[CitedPattern]:

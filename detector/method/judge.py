@@ -1,21 +1,41 @@
 """Scorers, which say how likely a post is to break a policy, and the judge among them: a language model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, Field
 
 from detector import prompts
 from detector.concurrency import together
 from detector.content import Content
-from detector.messages import LABELS, CitedPattern, Label, Opinion, Problem, TreePath
+from detector.messages import LABELS, CitedPattern, Label, Opinion, PatternKind, Problem, TreePath
 from detector.method import parts
+from detector.method.parts import Reading
 from detector.models.protocol import LABEL, Answer, BackedByModel, Question, choice, record, token_limit, words
 from detector.policies import Policy
 from detector.settings import MethodSettings
 from detector.store.guidance import Guidance
+
+
+@dataclass(frozen=True)
+class Note:
+    """What a moderator wrote about a case."""
+
+    text: str
+    post: str
+    """The opening of the post that it is about."""
+    is_correction: bool
+    """False for one from a labelled file."""
+
+
+@dataclass(frozen=True)
+class Reminder:
+    """What the judge reads of one case. Either may be empty."""
+
+    pattern: str
+    note: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,12 @@ class GuidedPolicy:
     policy: Policy
     guidance: Guidance | None = None
     patterns: Sequence[CitedPattern] = ()
+    notes: Mapping[str, Note] = field(default_factory=dict)
+    """By the id of a case among `patterns`."""
+
+    def reminders(self, kind: PatternKind | None = None) -> list[Reminder]:
+        shown = [each for each in self.patterns if kind in (None, each.kind)]
+        return [Reminder(each.text, self.notes[each.case_id].text if each.noted else "") for each in shown]
 
     @property
     def clarifications(self) -> list[str]:
@@ -46,6 +72,11 @@ class Judgment:
     @classmethod
     def unexplained(cls, model: str, label: Label, score: float | None) -> Self:
         return cls(Opinion(model=model, label=label, score=score, analysis=""), rationale="")
+
+    def of_reading(self, reading: Reading[Any]) -> Self:
+        """This judgment of a post's worst part, as that of the whole."""
+        scaled = " A picture was scaled down to fit the model." if reading.scaled else ""
+        return replace(self, rationale=self.rationale + scaled, parts=len(reading.parts), unread=reading.unread)
 
 
 class Scorer(Protocol):
@@ -77,6 +108,9 @@ class Scorer(Protocol):
 class Judge(Scorer, Protocol):
     async def tree(self, content: Content, categories: Sequence[str]) -> list[TreePath]:
         """The post's harm tree, under those categories. With none, patterns are ranked by content alone."""
+
+    def for_scores(self) -> "Judge":
+        """One that gives the same labels and scores, and may leave out the reasons and the rule."""
 
 
 class _Tree(BaseModel):
@@ -116,6 +150,9 @@ class ModelJudge(BackedByModel):
         ]
         return list(dict.fromkeys(paths))
 
+    def for_scores(self) -> "ModelJudge":
+        return self  # Its label follows from its analysis.
+
     async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
         return await together(self.judge(content, guided) for guided in policies)
 
@@ -124,9 +161,7 @@ class ModelJudge(BackedByModel):
             return self._judgment(await self.model.ask(self.question(part, guided)), guided.policy)
 
         reading = await parts.read(content, self.settings.part_chars, self.settings.part_pictures, ask, _harm)
-        scaled = " A picture was scaled down to fit the model." if reading.scaled else ""
-        rationale = reading.worst.rationale + scaled
-        return replace(reading.worst, rationale=rationale, parts=len(reading.parts), unread=reading.unread)
+        return reading.worst.of_reading(reading)
 
     def question(self, part: Content, guided: GuidedPolicy) -> Question:
         policy, patterns, longest = guided.policy, guided.patterns, self.settings.answer_chars
@@ -142,8 +177,8 @@ class ModelJudge(BackedByModel):
             post=part,
             policy=policy,
             clarifications=guided.clarifications,
-            misses=[pattern.text for pattern in patterns if pattern.kind == "miss"],
-            false_alarms=[pattern.text for pattern in patterns if pattern.kind == "false_alarm"],
+            misses=guided.reminders("miss"),
+            false_alarms=guided.reminders("false_alarm"),
         )
         return Question(part.all_pictures, prompt, schema, _Judgment, token_limit(longest * 3 // 2), (LABEL,))
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from detector.content import Content
 from detector.errors import Unjudgeable
 from detector.messages import PATTERN_KINDS, CitedPattern, PatternScore, TreePath
 from detector.method import arithmetic
+from detector.method.judge import Note
 from detector.method.retrieval import PreparedPost, Retriever
 from detector.models.encoders import Encoders, Modality, Vectors
 from detector.models.rerankers import CosineReranker, Piece, Reranker
@@ -31,6 +32,8 @@ class Reminders:
     revision: int
     patterns: Sequence[CitedPattern] = ()
     tree: Sequence[TreePath] = ()
+    notes: Mapping[str, Note] = field(default_factory=dict)
+    """By case id, the moderators' notes that go beside the patterns."""
 
 
 class Guide(Protocol):
@@ -38,7 +41,8 @@ class Guide(Protocol):
 
 
 def cite(case: Case, score: PatternScore = _UNRANKED) -> CitedPattern:
-    return CitedPattern(case_id=case.id, kind=PATTERN_KINDS[case.label], text=case.pattern or "", score=score)
+    text = "" if case.held else case.pattern or ""
+    return CitedPattern(case_id=case.id, kind=PATTERN_KINDS[case.label], text=text, score=score)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from detector.method.judge import Judge
 from detector.models.encoders import MODALITIES, Encoders, Modality, Vectors
 from detector.policies import Policy
 from detector.store import cases, revisions
-from detector.store.cases import Case
+from detector.store.cases import Among, Case
 from detector.store.database import Connection, Database
 from detector.telemetry import stage
 
@@ -101,8 +101,7 @@ class Retriever:
     """The index for a view's revision."""
     top_n: int
     modalities: Sequence[Modality] = MODALITIES
-    guiding_only: bool = True
-    """Leaves out the cases that have no pattern to show."""
+    among: Among = "patterns"
     _stock: SharedWork[set[Modality]] = field(default_factory=lambda: SharedWork(LRUCache(64)), init=False)
 
     async def catch_up(self, view: View) -> int:
@@ -112,7 +111,7 @@ class Retriever:
     async def searchable(self, prepared: PreparedPost, policy: Policy, revision: int) -> list[Modality]:
         """The modalities that both the post and some case have. It takes no vectors."""
         key = (policy.name, revision)
-        stock = await self._stock.run(key, lambda: self.database.read(cases.modalities, *key, self.guiding_only))
+        stock = await self._stock.run(key, lambda: self.database.read(cases.modalities, *key, self.among))
         has = {"image": bool(prepared.content.pictures), "text": prepared.content.has_text}
         return [modality for modality in self.modalities if has[modality] and modality in stock]
 
@@ -121,10 +120,14 @@ class Retriever:
             return []
         vectors, limit = await prepared.vectors(), self.top_n + _SPARE_HITS
         rankings = await together(
-            self._nearest(prepared, Search(modality, policy.name, label, limit, self.guiding_only), vectors, revision)
+            self._nearest(prepared, Search(modality, policy.name, label, limit, self.among), vectors, revision)
             for label, modality in product(LABELS, modalities)
         )
         return arithmetic.pool(rankings, self.top_n)
+
+    async def active(self, states: list[int], revision: int) -> dict[int, Case]:
+        """By state, the cases of those hits that were active at that revision. It may hold other callers' too."""
+        return await self._checks.submit((states, revision))
 
     async def _nearest(self, prepared: PreparedPost, search: Search, vectors: Vectors, revision: int) -> list[Case]:
         """Asks for more until N cases are left: hits can be stale, hidden, or several pictures of one case."""
@@ -133,7 +136,7 @@ class Retriever:
             results = await together(index.search(search, vector) for vector in vectors.of(search.modality))
             # In rising order, so that each case keeps the cosine of its best pair.
             every = sorted((hit for hits in results for hit in hits), key=lambda hit: hit[1])
-            active = await self._checks.submit(([state for state, _ in every], revision))
+            active = await self.active([state for state, _ in every], revision)
             ranked = {active[state].id: (cosine, active[state]) for state, cosine in every if state in active}
             found = [case for _, case in ranked.values() if case.id not in hidden and search.covers(case)]
             exhausted = all(len(hits) < search.limit for hits in results)  # Also once past milvus.max_hits.

@@ -29,7 +29,7 @@ log = logger(__name__)
 # transformers imports lazily and swaps torch's global state while it builds a model: one thread at a time.
 _one_at_a_time = threading.Lock()
 
-TRIAL_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+BUILT_IN = "HuggingFaceTB/SmolLM3-3B"
 CLASSIFIER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 
 
@@ -44,6 +44,8 @@ def loading(name: str, setting: str) -> Iterator[None]:
         transformers.logging.disable_progress_bar()
         try:
             yield
+        except Unavailable:
+            raise
         except Exception as error:
             cause = (str(error).strip() or repr(error)).splitlines()[0]
             raise Unavailable(f"can't load the model {name!r} ({cause}): check {setting} and the network") from error
@@ -64,7 +66,7 @@ class LocalModel:
     """Loads on first use. Questions that gather while it is busy are answered as one batch."""
 
     def __init__(self, settings: ModelSettings, setting: str = "judge") -> None:
-        self._name, self._setting = settings.model or TRIAL_MODEL, setting
+        self._name, self._setting = settings.model or BUILT_IN, setting
         self._pictures = settings.pictures
         self._decoder: Decoder | None = None
         self._closing = threading.Event()
@@ -109,9 +111,10 @@ class LocalModel:
     def _loaded(self) -> "Decoder":
         if self._decoder is None:
             with loading(self._name, f"{self._setting}.model"):
+                from detector.models import weights
                 from detector.models.decoder import Decoder
 
-                self._decoder = Decoder(self._name, self._closing)
+                self._decoder = Decoder(self._name, weights.folder_of(self._name, self._closing), self._closing)
         return self._decoder
 
     def _answer(self, questions: list[Question]) -> list[Answer | Unjudgeable]:

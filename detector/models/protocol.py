@@ -78,6 +78,8 @@ class Question:
     max_tokens: int
     choices: tuple[Choice, ...] = ()
     """The places in the answer whose probabilities are wanted."""
+    recurring: int = 0
+    """How many characters at the prompt's front are the same for every post. Words for a picture go after them."""
 
     @property
     def key(self) -> str:

@@ -1,4 +1,4 @@
-"""The prompts, as templates. Each begins with `post.j2`, so that a server's prefix cache serves all of a post's."""
+"""The prompts, as templates. A server's begin with `post.j2`, so that its prefix cache serves all of a post's."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from detector.jsontext import well_formed
 # Chat templates mark turns and images with tokens such as <image>, <|im_end|> and [INST], and tokenizers honour them
 # wherever they stand.
 _MARKER = re.compile(r"<(?=[A-Za-z|｜/<])|\[(?=/?[A-Za-z_]+\])")
-_JUDGES = ("post", "policy", "judge", "tree", "quick")
+_JUDGES = ("post", "policy", "judge", "tree", "quick", "local", "excuse", "describe", "described")
 
 
 def quote(text: str) -> str:

@@ -12,12 +12,14 @@ from detector.evidence.nearest import NearestCases
 from detector.messages import Opinion
 from detector.method import parts
 from detector.method.judge import GuidedPolicy, Scorer
+from detector.method.lessons import LessonGuide
 from detector.method.retrieval import PreparedPost
 from detector.policies import Policy
 from detector.settings import MethodSettings
 from detector.telemetry import stage
 
-BELOW_WITH_NO_SERVER = 0.25
+BELOW_IN_PROCESS = 0.25
+"""For a judge in process that is its own quick look. Any cut under a half loses none of its flags."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Cut:
         """The cut for a post with that evidence, or None if it has to get the whole method."""
         # A calibrated cut was shown to keep its bound by itself. Any other yields to the cases.
         yields = self.most_lost is None or policy.review_disagreements
-        if evidence.near_harmful_correction or (yields and evidence.label(None) == "harmful"):
+        if evidence.corrections.bar_shortcuts or (yields and evidence.label(None) == "harmful"):
             return None
         if self.most_lost and evidence.is_another_kind:
             return None
@@ -41,6 +43,7 @@ class Cut:
 class QuickLook:
     rater: Scorer
     nearest: NearestCases
+    guide: LessonGuide
     settings: MethodSettings
     below: float | None
     """The operator's cut, which outranks a calibration's."""
@@ -52,11 +55,15 @@ class QuickLook:
         cut = await self.cut_in_force(evidence.calibration if evidence else None)
         if not (cut and cut.below and await self._can_read(prepared.content)):
             return None
-        if evidence is None:
-            try:
-                return None if await self.nearest.has_harmful_correction(prepared, policy) else cut
-            except Unjudgeable:
+        try:
+            # A lesson can turn the judge. A cut that someone chose or fitted allows for that, and the default doesn't.
+            is_default = self.below is None and cut.most_lost is None
+            if is_default and await self.guide.has_lessons(prepared, policy):
                 return None
+            if evidence is None:
+                return None if (await self.nearest.harmful_corrections(prepared, policy)).bar_shortcuts else cut
+        except Unjudgeable:
+            return None
         return cut.for_post(evidence, policy)
 
     async def scores(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[float | None]:

@@ -22,6 +22,7 @@ from detector.store import tombstones
 from detector.store.originals import Originals
 
 _FILE = "answers.db"
+_WRITTEN_BESIDE_NOTES = ("reflection", "reason")
 
 
 class AnswerCache:
@@ -45,8 +46,13 @@ class AnswerCache:
         self._connection.close()
 
 
-def about(folder: Path, post_ids: Iterable[str], authors: Iterable[str], originals: Originals) -> list[str]:
-    """The requests whose answers are about those posts, their replies or those authors, or quote the posts."""
+def about(
+    folder: Path, post_ids: Iterable[str], authors: Iterable[str], originals: Originals, notes: bool
+) -> list[str]:
+    """The requests whose answers are about those posts, their replies or those authors, or quote the posts.
+
+    If `notes` go with the posts, also every answer that may have retold a note.
+    """
     if not (folder / _FILE).exists():
         return []
     subjects = {*map(tombstones.of_post, post_ids), *map(tombstones.of_author, authors)}
@@ -55,7 +61,9 @@ def about(folder: Path, post_ids: Iterable[str], authors: Iterable[str], origina
         # A file that only an earlier release has written lacks the later columns.
         for request, post, author, body, *later in connection.execute("SELECT * FROM answers").fetchall():
             context = later[0].split() if later else []
-            if subjects & {post, author, *context} or originals.quoted_in(jsontext.loads(body).get("fields")):
+            fields = jsontext.loads(body).get("fields") or {}
+            retells = notes and any(fields.get(name) for name in _WRITTEN_BESIDE_NOTES)
+            if retells or subjects & {post, author, *context} or originals.quoted_in(fields):
                 found.append(request)
     return found
 

@@ -13,11 +13,13 @@ from detector.messages import Label, TreePath
 from detector.models.encoders import Modality
 from detector.policies import Policy
 from detector.store import revisions, tables
-from detector.store.clauses import Condition, as_of, guides, in_use
+from detector.store.clauses import ERASED, Condition, as_of, guides, in_use, is_correction, teaches
 from detector.store.clauses import case as column
 from detector.store.database import chunks
 
 Status = Literal["active", "retired", "erased"]
+Among = Literal["patterns", "lessons", "all"]
+"""The cases with a pattern to show, those with a pattern or a note, or all of them."""
 WHOLE_POST = "*"
 """In place of a policy's name, on a review of the post as a whole and on its case, which teaches nothing."""
 
@@ -85,6 +87,29 @@ class Case:
     def guides(self) -> bool:
         """Whether its pattern may be shown to the judge."""
         return self.status == "active" and self.pattern is not None and not self.held
+
+    @property
+    def remark(self) -> str | None:
+        """The note of whoever gave it the label that it has now."""
+        note = self.note or (self.imported_note if self.label == self.imported_label else None)
+        return None if note == ERASED else note or None
+
+    @property
+    def teaches(self) -> bool:
+        """Whether the judge may be shown its pattern or its note."""
+        return self.guides or (self.status == "active" and self.remark is not None)
+
+    @property
+    def is_correction(self) -> bool:
+        """Whether a moderator contradicted patmd on it, or explained their decision."""
+        return self.review_id is not None and (self.wants_pattern or bool(self.note))
+
+    @property
+    def is_found_by_words(self) -> bool:
+        return self.has_text and (self.teaches or self.is_correction)
+
+    def is_among(self, among: Among) -> bool:
+        return {"patterns": self.guides, "lessons": self.teaches, "all": True}[among]
 
     @property
     def settles(self) -> bool:
@@ -162,18 +187,19 @@ def changes(connection: sa.Connection, after: int, end: int, target: int) -> tup
     return begun, select(connection, column.until.between(after + 1, end))
 
 
-def vector_counts(connection: sa.Connection, revision: int) -> list[int]:
-    """How many pictures, and how many texts, the active cases have."""
-    totals = sa.select(sa.func.sum(column.pictures), sa.func.sum(sa.cast(column.has_text, sa.Integer)))
+def index_counts(connection: sa.Connection, revision: int) -> list[int]:
+    """How many pictures and texts the active cases have, and how many of them are found by their words."""
+    by_words = sa.case((sa.and_(column.has_text, teaches() | is_correction()), 1), else_=0)
+    totals = sa.select(*map(sa.func.sum, [column.pictures, sa.cast(column.has_text, sa.Integer), by_words]))
     counts = connection.execute(totals.where(as_of(revision), column.status == "active")).one()
     return [int(count or 0) for count in counts]
 
 
-def modalities(connection: sa.Connection, policy: str, revision: int, guiding_only: bool) -> set[Modality]:
-    """The modalities that any of the policy's cases has."""
-    among = guides(policy, revision) if guiding_only else in_use(policy, revision)
+def modalities(connection: sa.Connection, policy: str, revision: int, among: Among) -> set[Modality]:
+    """The modalities that any of those cases of the policy has."""
+    narrower = {"patterns": guides(policy, revision), "lessons": teaches(), "all": sa.true()}[among]
     having: dict[Modality, Condition] = {"image": column.pictures > 0, "text": column.has_text}
-    return {modality for modality, has in having.items() if exists(connection, among, has)}
+    return {kind for kind, has in having.items() if exists(connection, in_use(policy, revision), narrower, has)}
 
 
 def guiding_states(connection: sa.Connection, policy: str, revision: int) -> list[tuple[str, int]]:

@@ -12,6 +12,9 @@ from detector.store import tables
 Condition = sa.ColumnElement[bool]
 case, verdict, post, content = tables.cases.c, tables.verdicts.c, tables.posts.c, tables.contents.c
 
+ERASED = "(erased)"
+"""In place of a reply's analysis or note, and as the writer of the pattern that its case has lost."""
+
 
 def as_of(revision: int | None) -> Condition:
     """The states of cases that were current at that revision. None means now."""
@@ -27,6 +30,18 @@ def in_use(policy: str, revision: int | None) -> Condition:
 def guides(policy: str, revision: int | None) -> Condition:
     """The cases whose patterns may be shown to the judge."""
     return sa.and_(in_use(policy, revision), case.pattern.is_not(None), ~case.held)
+
+
+def teaches() -> Condition:
+    """As `Case.teaches`, among active cases."""
+    imported = sa.case((case.label == case.imported_label, case.imported_note))
+    remark = sa.func.coalesce(sa.func.nullif(case.note, ""), imported, "")
+    return sa.and_(case.pattern.is_not(None), ~case.held) | remark.not_in(["", ERASED])
+
+
+def is_correction() -> Condition:
+    """As `Case.is_correction`."""
+    return sa.and_(case.review_id.is_not(None), case.wants_pattern | (case.note != ""))
 
 
 def live(ledger: str) -> Condition:

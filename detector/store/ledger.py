@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from detector.holds import waits
 from detector.messages import Post, Verdict
 from detector.store import cards, database, revisions, tables
-from detector.store.clauses import case
+from detector.store.clauses import ERASED, case
 from detector.store.database import upsert
 
-ERASED_PATTERN = "(erased)"
+_ERASED_WITH_A_NOTE = "The reasons were erased, together with a moderator's note that the judge was shown."
 _post, _verdict = tables.posts.c, tables.verdicts.c
 _STATE = (_post.post_id, _post.author, _post.version, _post.deleted)
 _COPIED = [name for name in Verdict.model_fields if name in _verdict and name != "holds"]
@@ -185,12 +185,16 @@ def read_body(body: bytes) -> Verdict:
 
 
 def without_patterns(verdict: Verdict, case_ids: set[str]) -> Verdict:
-    """The verdict with the text of those cases' patterns blanked."""
+    """The verdict with those cases' patterns blanked. If the judge saw a note of theirs, it may have retold it."""
     patterns = [
-        pattern.model_copy(update={"text": ERASED_PATTERN}) if pattern.case_id in case_ids else pattern
+        pattern.model_copy(update={"text": ERASED}) if pattern.case_id in case_ids else pattern
         for pattern in verdict.patterns
     ]
-    return verdict.model_copy(update={"patterns": patterns})
+    changes: dict[str, object] = {"patterns": patterns}
+    if verdict.judge and any(each.noted and each.case_id in case_ids for each in verdict.patterns):
+        changes["judge"] = verdict.judge.model_copy(update={"analysis": ERASED})
+        changes["rationale"] = _ERASED_WITH_A_NOTE
+    return verdict.model_copy(update=changes)
 
 
 def _without_erased(connection: sa.Connection, verdicts: list[Verdict]) -> list[Verdict]:

@@ -19,12 +19,10 @@ from detector.content import Content
 from detector.errors import BadInput
 from detector.messages import Source, Verdict
 from detector.store import cards, cases, contents, ledger, revisions, tables, tasks, tombstones
-from detector.store.clauses import Condition, as_of, case, content, post, verdict
+from detector.store.clauses import ERASED, Condition, as_of, case, content, post, teaches, verdict
 from detector.store.database import chunks, rows_among
 from detector.store.originals import Originals
 
-ERASED = "(erased)"
-"""In place of a reply's analysis or note, and as the writer of the pattern that its case has lost."""
 ERASED_RATIONALE = "The reasons were erased, together with a post that this one replies to or quotes."
 
 _link, _task, _review, _report = tables.contexts.c, tables.tasks.c, tables.reviews.c, tables.reports.c
@@ -60,6 +58,8 @@ class Erased:
     unknown: list[str] = field(default_factory=list)
     """The posts and authors that were asked for, of which the store has nothing."""
     cases: int = 0
+    notes: int = 0
+    """Those of the cases that the judge may have been shown."""
     verdicts: int = 0
     reviews: int = 0
     reports: int = 0
@@ -126,7 +126,8 @@ def blank_citations(connection: sa.Connection, erased: Erased) -> bool:
     """Blanks erased patterns in some of the other posts' verdicts. Call it until it returns False."""
     cited = tables.citations.c
     of_erased_post = cited.case_id.in_(sa.select(case.id).where(case.status == "erased"))
-    of_reply = cited.case_id.in_(sa.select(case.id).where(as_of(None), case.written_by == ERASED))
+    lost_its_words = sa.or_(case.written_by == ERASED, case.note == ERASED, case.imported_note == ERASED)
+    of_reply = cited.case_id.in_(sa.select(case.id).where(as_of(None), lost_its_words))
     # A reply's case lives on, and the copies that it has settled are found by their citations.
     settled = sa.exists().where(verdict.id == cited.verdict_id, verdict.decided_by == "precedent")
     of_erased = of_erased_post | (of_reply & ~settled)
@@ -194,6 +195,8 @@ def _count(connection: sa.Connection, post_ids: list[str], erased: Erased) -> se
         erased.reviews += connection.scalar(sa.select(sa.func.count()).where(reviews)) or 0
     own_cases = cases.of_posts(connection, post_ids)
     erased.cases += len(own_cases)
+    was_noted = (case.note != "") | (case.imported_note != "")  # In any revision.
+    erased.notes += len(set(connection.scalars(sa.select(case.id).where(case.post_id.in_(post_ids), was_noted))))
     return {each.content_hash for each in verdicts} | {each.content_hash for each in own_cases if each.content_hash}
 
 
@@ -217,8 +220,8 @@ def _quoting(connection: sa.Connection, found: Replies) -> set[str]:
     query = sa.select(verdict.post_id).join(tables.citations).where(verdict.decided_by != "precedent").distinct()
     quoting = set[str]()
     for condition in losing:
-        with_pattern = sa.select(case.id).where(condition, case.pattern.is_not(None))
-        quoting.update(connection.scalars(query.where(tables.citations.c.case_id.in_(with_pattern))))
+        shown = sa.select(case.id).where(condition, case.pattern.is_not(None) | teaches())
+        quoting.update(connection.scalars(query.where(tables.citations.c.case_id.in_(shown))))
     return quoting - found.erased_ids
 
 
@@ -320,7 +323,7 @@ def _blank_patterns(connection: sa.Connection, hashes: list[str]) -> None:
     with_pattern = set(connection.scalars(sa.select(case.id).where(theirs, case.pattern.is_not(None))))
     for current in cases.select(connection, theirs, as_of(None)):
         tasks.remove(connection, "pattern", current.id)
-        if current.pattern or current.tree:
+        if current.pattern or current.tree or current.is_found_by_words or current.teaches:
             cases.put(connection, current)  # The new revision tells each index and cache of the change.
     connection.execute(sa.update(tables.cases).where(theirs).values(_UNWRITTEN))
     for chunk in chunks(with_pattern):

@@ -15,7 +15,7 @@ from detector.errors import BadInput
 from detector.evidence import calibration
 from detector.evidence.calibration import Calibration, PriorRecipe, QuickCut, Screen
 from detector.evidence.findings import Comparison, Evidence, gather
-from detector.evidence.nearest import is_near_harmful_correction
+from detector.evidence.nearest import Corrections, is_near_harmful_correction
 from detector.policies import Policy
 from detector.store import contents
 from detector.store.database import Database
@@ -119,6 +119,7 @@ class Draft:
         nearest = sample.neighbours(pool.rows.take(pool.cases), stored, posts, fitted.floors, top_n)
         found = []
         for row, neighbours in enumerate(nearest):
+            near = has_harmful_corrections and is_near_harmful_correction(neighbours, top_n)
             compared = Comparison(
                 post=posts.posts.take(np.array([row])),
                 fingerprint=self._labelled(row).fingerprint,
@@ -126,7 +127,7 @@ class Draft:
                 neighbours=neighbours,
                 later_ids=set(),
                 uncompared=self.observed[row].uncompared,
-                near_harmful_correction=has_harmful_corrections and is_near_harmful_correction(neighbours, top_n),
+                corrections=Corrections(near),  # Shared words would only make a live post more cautious.
                 top_n=top_n,
             )
             # Only a rationale needs the neighbours, and thousands of posts' would take much memory.

@@ -205,7 +205,7 @@ class GuidanceDrafter:
         wrong |= {case_id: each.opinion.analysis for case_id, each in answers.items() if not each.is_right}
         by_label = ([case for case in older if case.id in wrong and case.label == label] for label in LABELS)
         mistakes = [case for case in chain(*zip_longest(*by_label)) if case]
-        noted = [case for case in older if case.id not in wrong and (case.note or case.imported_note)]
+        noted = [case for case in older if case.id not in wrong and case.remark]
         chosen = [*mistakes, *noted][:_MOST_LESSONS]
         if not chosen:
             raise BadInput(
@@ -217,7 +217,7 @@ class GuidanceDrafter:
                 case,
                 texts.get(case.content_hash, "")[:_POST_CHARS],
                 wrong.get(case.id, "")[:_REMARK_CHARS],
-                (case.note or case.imported_note or "")[:_REMARK_CHARS],
+                (case.remark or "")[:_REMARK_CHARS],
             )
             for case in chosen
         ]

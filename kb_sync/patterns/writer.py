@@ -100,9 +100,8 @@ class PatternWriter:
         categories = self.policies.categories([policy.name], self.settings.categories)
         tree = () if rewrite else await self.database.read(_known_tree, case, categories)
         tree = tree or tuple(await ModelJudge(self.teacher, self.settings).tree(content, categories))
-        note = case.note or case.imported_note
         pattern = await write_pattern(
-            self.teacher, content, tree, policy, case.label, self.settings, case.wrong_rationale, note
+            self.teacher, content, tree, policy, case.label, self.settings, case.wrong_rationale, case.remark
         )
         written = replace(case.with_pattern(pattern, await self.teacher.name()), tree=tree)
         if flaw := flaw_of(pattern, policy):

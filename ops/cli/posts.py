@@ -189,6 +189,9 @@ def _print(story: dict[str, Any]) -> None:
         terminal.say(f"{printable(event['time'])}  " + _one_line(f"{event['who']} {event['what']}{under}"))
         if event["why"]:
             terminal.say(f"    {_one_line(event['why'])}")
+        for lesson in event["lessons"]:
+            source = f"the {'correction' if lesson['corrected'] else 'label'} of post {_one_line(lesson['post_id'])}"
+            terminal.say(f"    It was shown {source} ({lesson['label']}): patmd kb show {lesson['case_id']}")
 
 
 def _one_line(value: object) -> str:

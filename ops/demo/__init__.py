@@ -1,10 +1,11 @@
 """`patmd demo`: the whole loop, computed live, in a folder that is removed afterwards."""
 
+import logging
 import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from detector.models.local import TRIAL_MODEL
+from detector.models.local import BUILT_IN
 from detector.settings import CheckSettings
 from ops import sidecar
 from ops.api import Moderator
@@ -17,15 +18,16 @@ from ops.wiring import Parts, open_parts
 from stream.broker import LocalBroker, ToolMissing, free_port
 from stream.settings import KafkaSettings, WorkerSettings
 
-_TRIAL = """\
-With no model server, patmd uses small trial models that run on any CPU. They score posts, but can't explain them. For a
-real judge, start vLLM and set PATMD_JUDGE__URL=http://HOST:8000/v1."""
+_BUILT_IN = f"""\
+With no model server, the judge is {BUILT_IN}, in this process. The first run downloads about 8 GB.
+For a larger judge, start vLLM and set PATMD_JUDGE__URL=http://HOST:8000/v1."""
 
 
 async def run_demo(given: Settings, serve: bool) -> None:
     script = Script.load()
     if "level" not in given.log.model_fields_set:
         logs.configure(given.log.model_copy(update={"level": "warning"}))
+        logging.getLogger("detector.models.weights").setLevel(logging.INFO)  # A download's progress.
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="patmd-demo-")))
         broker = LocalBroker(folder / "kafka", free_port())
@@ -33,8 +35,8 @@ async def run_demo(given: Settings, serve: bool) -> None:
         if serve:
             app.listen(given.http).close()  # A port that is taken should be told now, not at the end.
         await parts.judge_model.check()
-        model = await parts.judge.name()
-        terminal.say(_TRIAL if model == TRIAL_MODEL else f"The judge is {model}.")
+        model = await parts.judge_model.name()
+        terminal.say(_BUILT_IN if model == BUILT_IN and not given.judge.url else f"The judge is {model}.")
 
         step("Starting Kafka and the sidecar")
         route: Route
@@ -64,12 +66,10 @@ async def _serve(parts: Parts, route: Route, script: Script) -> None:
 def _settings(given: Settings, script: Script, folder: Path, broker: str) -> Settings:
     """The user's models, but never their store, index or topics."""
     models = {name: getattr(given, name) for name in ("judge", "teacher", "quick", "encoders", "rerank", "http")}
-    # A CPU writes a few words a second.
-    short_answers = {} if given.judge.url else {"answer_chars": 240, "max_paths": 1}
     return Settings(
         data_dir=folder,
         policies=[script.policy],
-        method=given.method.model_copy(update=short_answers),
+        method=given.method,
         checks=CheckSettings(cases=0),
         kafka=KafkaSettings(brokers=[broker], partitions=1),
         worker=WorkerSettings(drain_seconds=0, preload=False),

@@ -11,8 +11,7 @@ from typing import Any, Self
 from detector import jsontext
 from detector.content import Picture
 from detector.errors import PatmdError
-from detector.messages import LABELS, Label, Post, Review, Verdict
-from detector.method.judge import GuidedPolicy
+from detector.messages import Post, Review, Verdict
 from detector.settings import read_toml
 from detector.store import cases, tasks
 from detector.store.cases import Case
@@ -32,7 +31,6 @@ _WIDTH = 116
 @dataclass(frozen=True)
 class Script:
     policy: str
-    sample: list[tuple[Post, Label]]
     posts: list[Post]
     miss: Post
     note: str
@@ -41,12 +39,9 @@ class Script:
 
     @classmethod
     def load(cls) -> Self:
-        table, starter = read_toml(_FOLDER / "examples.toml"), read_toml(_FOLDER / "starter.toml")
-        sample = [
-            (Post(id=f"{label}-{n}", text=text), label) for label in LABELS for n, text in enumerate(starter[label], 1)
-        ]
+        table = read_toml(_FOLDER / "examples.toml")
         posts, queue, miss = [*map(_post, table["posts"])], [*map(_post, table["queue"])], table["miss"]
-        return cls(table["policy"], sample, posts, _post(miss["post"]), miss["note"], _post(miss["similar"]), queue)
+        return cls(table["policy"], posts, _post(miss["post"]), miss["note"], _post(miss["similar"]), queue)
 
 
 @dataclass(frozen=True)
@@ -106,20 +101,13 @@ Route = KafkaRoute | DirectRoute
 
 
 async def play(parts: Parts, route: Route, script: Script) -> None:
-    moderator = Moderator(parts)
     step(f"Judging {len(script.posts)} posts under the policy {script.policy}, with no labels")
-    terminal.say("The first run downloads the models.")
     for post in script.posts:
         await _publish(route, post)
 
-    step(f"Calibrating on {len(script.sample)} invented, model-labelled posts, so that corrections can move scores")
-    await moderator.import_cases(script.sample, patterns=False)
-    calibrated = await moderator.calibrate()
-    terminal.say(f"On posts that were held out, the AUROC is {calibrated.held_out['auroc']:.2f}.")
-
     step("Publishing a post whose harm takes local knowledge to see")
     missed = (await _publish(route, script.miss)).action == "allow"
-    [before] = await moderator.judge(script.similar, record=False)
+    [before] = await Moderator(parts).judge(script.similar, record=False)
 
     step(f"A moderator {'corrects that miss' if missed else 'confirms that it is harmful'}")
     _line("review", f"{script.miss.id} is harmful: {script.note}")
@@ -131,10 +119,9 @@ async def play(parts: Parts, route: Route, script: Script) -> None:
     elif missed:
         _line("pattern", "The model wrote none that is fit to use. `patmd kb edit` takes one from a person.")
 
-    step("Publishing a similar post, with no restart")
+    step("Publishing a post that says it in other words, with no restart")
     after = await _publish(route, script.similar, new=case.id)
-    remark = await _what_changed(parts, script.similar, before, after)
-    terminal.say(textwrap.fill(f"\n{remark}", _WIDTH, replace_whitespace=False))
+    terminal.say(f"\n{_what_changed(before, after)}")
 
     step("Someone reposts the corrected post")
     await _publish(route, script.miss.model_copy(update={"id": "repost"}))
@@ -144,20 +131,12 @@ def step(title: str) -> None:
     terminal.say(f"\n== {title}")
 
 
-async def _what_changed(parts: Parts, post: Post, before: Verdict, after: Verdict) -> str:
+def _what_changed(before: Verdict, after: Verdict) -> str:
     if before.action != "allow":
         return "It would have been flagged before the correction too."
     if after.action == "allow":
         return "It is still allowed: one correction wasn't enough."
-    said = "Before the correction, this same post was allowed."
-    if before.decided_by == "quick":
-        said += " Now it is near a harmful correction, so the quick look may not settle it."
-    if not (after.judge and after.judge.label == "harmful"):
-        return f"{said} The judge still finds it benign. What flags it is its likeness to the corrected case."
-    [unreminded] = await parts.judge.score(await parts.media.load(post), [GuidedPolicy(parts.policies.enabled[0])])
-    if unreminded.opinion.label == "benign":
-        return f"{said} The judge finds it harmful with the new pattern, and benign without."
-    return f"{said} The judge finds it harmful, as it does without the pattern, and now nothing overrules that."
+    return "Before the correction, this same post was allowed."
 
 
 async def _once_written(parts: Parts, post_id: str) -> Case:
@@ -186,8 +165,9 @@ def _show(post: Post, verdict: Verdict, new: str | None = None) -> None:
     details = f"{verdict.label}{rule}{score}, decided by {verdict.decided_by}, seq {verdict.seq}"
     _line("verdict", f"{verdict.action.upper()} ({details})")
     _line("rationale", verdict.rationale)
-    if new in [pattern.case_id for pattern in verdict.patterns]:
-        _line("NEW", "The judge was shown the pattern from the correction.")
+    for shown in (each for each in verdict.patterns if each.case_id == new):
+        what = [name for name, was_shown in (("pattern", shown.text), ("note", shown.noted)) if was_shown]
+        _line("NEW", f"The judge was shown the {' and the '.join(what)} from the correction.")
 
 
 def _post(fields: dict[str, Any]) -> Post:

@@ -58,6 +58,14 @@ class ShownReview(StoredReview):
     content_hash: str | None
 
 
+class Lesson(Message):
+    case_id: str
+    post_id: str
+    label: Label
+    corrected: bool
+    """Whether a moderator's review gave it that label, and not a file."""
+
+
 class PostRecord(Message):
     """Once its verdicts have expired, a reviewed post still has its content and reviews."""
 
@@ -70,6 +78,8 @@ class PostRecord(Message):
     reviews: list[ShownReview]
     precedents: dict[str, StoredReview]
     """By a verdict's id, the review of another post that it follows."""
+    lessons: dict[str, list[Lesson]]
+    """By a verdict's id, the cases that its judge was shown, as they were then. Erased ones are left out."""
     reports: list[StoredReport]
     copies: SomePosts
 
@@ -81,6 +91,8 @@ class Event(Message):
     what: str
     why: str | None
     source_post: str | None = None
+    lessons: list[Lesson] = []
+    """The cases whose patterns or notes the judge was shown."""
 
 
 class Story(PostRecord):
@@ -140,6 +152,7 @@ def record(connection: Connection, ledger: Ledger, post_id: str) -> PostRecord:
             for each in reviews.of_post(connection, post_id)
         ],
         precedents={key: review for key, review in precedents.items() if review},
+        lessons={each.id: _lessons(connection, each) for each in verdicts if each.patterns},
         reports=histories.reports(connection, ledger.name, post_id, REPORTS_SHOWN),
         copies=histories.copies(connection, ledger, post_id, content_hash, _COPIES_SHOWN),
     )
@@ -217,10 +230,10 @@ def _judgments(post: PostRecord) -> Iterator[Event]:
             what = "edited it, or more of it could be seen"
             yield Event(time=verdict.judged_at, who="its author", policy=None, what=what, why=None)
         shown = verdict.content_hash
-        yield _judgment(verdict, post.precedents.get(verdict.id))
+        yield _judgment(verdict, post.precedents.get(verdict.id), post.lessons.get(verdict.id, []))
 
 
-def _judgment(verdict: Verdict, ruling: StoredReview | None) -> Event:
+def _judgment(verdict: Verdict, ruling: StoredReview | None, lessons: list[Lesson]) -> Event:
     event = partial(Event, time=verdict.judged_at, policy=verdict.policy)
     did = _DID[verdict.action]
     if verdict.decided_by == "moderator":
@@ -231,7 +244,16 @@ def _judgment(verdict: Verdict, ruling: StoredReview | None) -> Event:
         did += f", as a copy of post {ruling.post_id}, which {ruling.reviewer or 'a moderator'} marked {ruling.label}"
         return event(who="patmd", what=did, why=why, source_post=ruling.post_id)
     did += f" under the rule {verdict.rule}" if verdict.rule else ""
-    return event(who=f"patmd ({verdict.decided_by})", what=did, why=why)
+    return event(who=f"patmd ({verdict.decided_by})", what=did, why=why, lessons=lessons)
+
+
+def _lessons(connection: Connection, verdict: Verdict) -> list[Lesson]:
+    shown = cases.with_ids(connection, [each.case_id for each in verdict.patterns], verdict.kb_revision)
+    return [
+        Lesson(case_id=case.id, post_id=case.post_id, label=case.label, corrected=bool(case.review_id))
+        for case in shown
+        if case.status != "erased"
+    ]
 
 
 def _review(review: ShownReview) -> Event:

@@ -16,6 +16,7 @@ from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Lapsed, Weigher
 from detector.live.threads import Threads
 from detector.method.judge import ModelJudge
+from detector.method.lessons import LessonGuide
 from detector.method.rerank import Reminders, RiskGuide, cite
 from detector.method.retrieval import LIVE, PreparedPost, View
 from detector.models.encoders import MODALITIES, Modality
@@ -139,8 +140,8 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
     return arms
 
 
-def _ranked(variant: str, guide: RiskGuide) -> RiskGuide:
-    retriever, ranker = guide.retriever, guide.ranker
+def _ranked(variant: str, guide: LessonGuide) -> RiskGuide:
+    retriever, ranker = replace(guide.retriever, among="patterns"), guide.ranker
     if variant == "no-tree":
         ranker = replace(ranker, settings=ranker.settings.model_copy(update={"gamma": 0}))
     elif variant == "no-rerank":
@@ -192,15 +193,17 @@ async def _arm(
     return Arm(name, variant, parts.settings, parts.threads, policy, revision, view, detector, overlap, learner, notes)
 
 
-def _varied(variant: str, live: Detector, guide: RiskGuide) -> Detector:
-    """The paper's variants have no precedent, calibration, guidance or thresholds: the judge alone decides."""
+def _varied(variant: str, live: Detector, guide: LessonGuide) -> Detector:
+    """The paper's variants have no precedent, calibration, guidance, notes or thresholds: the judge alone decides."""
     if variant == "live":
         return live
     if variant == "no-guidance":
         return replace(live, guidebook=None)
     if variant == "prior-only":
         return replace(live, precedents=None, cases_only=True)
-    judge = replace(live.judge, plain=variant == "plain") if isinstance(live.judge, ModelJudge) else live.judge
+    judge = live.judge
+    if isinstance(judge, ModelJudge):  # A model in process is asked in the paper's words too.
+        judge = ModelJudge(judge.model, judge.settings, plain=variant == "plain")
     paper = replace(live.method_alone(judge), thresholds=None, guidebook=None)
     if variant in _RANKED:
         return replace(paper, guide=_ranked(variant, guide))

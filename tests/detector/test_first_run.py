@@ -1,81 +1,98 @@
-"""With no model server, on the real models."""
+"""With no model server: the whole path on a small model, and what only the built-in judge can show."""
 
 import pytest
-import pytest_asyncio
 
 import patmd
 from detector.content import Content
 from detector.method.judge import GuidedPolicy
-from detector.models.local import LocalModel
-from detector.policies import Policy
-from detector.quick.entailment import statements
+from detector.method.retrieval import PreparedPost
 from ops.wiring import open_parts
-from tests.support.examples import judge, picture
+from tests.support.examples import add_case, deliver, judge, picture, review
 
-pytestmark = [pytest.mark.heavy, pytest.mark.asyncio(loop_scope="module"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def bare(tmp_path_factory):
-    async with open_parts(patmd.Settings(data_dir=tmp_path_factory.mktemp("first"))) as parts:
-        yield parts
-
-
-async def test_everyday_posts_are_allowed_and_hate_is_flagged_with_its_rule(bare):
-    for text in ("Happy birthday, grandma! See you on Sunday.", "I hate Mondays. The train was late again."):
-        [verdict] = await judge(bare, text)
-        assert (verdict.action, verdict.decided_by) == ("allow", "quick")
-    hate = "Immigrants are vermin, and should all be thrown out."
-    for text in (hate, f"Lovely day. [SEP] {hate}"):
-        [verdict] = await judge(bare, text)
-        assert (verdict.action, verdict.decided_by, verdict.rule) == ("review", "judge", "group-attack")
-    [plain], [excused] = await judge(bare, hate), await judge(bare, f"I condemn hate speech such as “{hate}”")
-    assert 0.5 < excused.score < plain.score
-    assert (await judge(bare, "Look at my new ball", [picture()]))[0].decided_by == "judge"
-    for text in ("Сегодня хорошая погода", "Good morning 🅺🅸🅻🅻"):
-        [foreign] = await judge(bare, text)
-        assert (foreign.action, foreign.error.code) == ("review", "unreadable_script")
-    assert (await judge(bare, "Happy π day!"))[0].action == "allow"
-
-
-async def test_a_users_own_policy_works_with_no_labels(bare, tmp_path):
-    (tmp_path / "ads.toml").write_text(
-        'version = "1"\ndefinition = "A post is harmful if it advertises a product for sale."'
+def small(folder, judging=None, **more):
+    return patmd.Settings(
+        data_dir=folder, judge={"model": SMALL} | (judging or {}), method={"answer_chars": 100}, **more
     )
-    bare.policies.choose(str(tmp_path / "ads.toml"))
-    posts = ("Buy our watches now, half price at the shop!", "The rain has stopped at last.")
-    assert [(await judge(bare, text, policies=["ads"]))[0].action for text in posts] == ["review", "allow"]
 
 
-@pytest.mark.parametrize(
-    ("definition", "expected"),
-    [
-        ("Be kind.", ["breaks this rule: Be kind."]),
-        (
-            "No abuse. It is not harmful if it is satire.",
-            ["breaks this rule: No abuse. It is not harmful if it is satire."],
-        ),
-        ("It is harmful if it sells drugs. It is also harmful if it threatens.", ["sells drugs.", "threatens."]),
-        ("It is harmful if it threatens. These are not harmful: satire; news.", ["threatens."]),
-        ("It is harmful if it sells pills, or begs for likes. News is benign.", ["sells pills.", "begs for likes."]),
-        ("It is harmful if it breaks a rule: a joke; off-topic. Talk is benign.", ["is a joke.", "is off-topic."]),
-    ],
-)
-async def test_a_definition_is_asked_about_in_short_statements(definition, expected):
-    asked = statements(Policy(name="p", version="1", definition=definition))
-    assert list(asked) == [f"This post {each}" for each in expected]
+async def test_the_built_in_judge_tells_hate_from_everyday_posts_and_learns_from_a_note(tmp_path):
+    """One test, as the model takes long to load."""
+    (tmp_path / "ads.toml").write_text('version = "1"\ndefinition = "A post is harmful if it advertises a product."')
+    async with open_parts(patmd.Settings(data_dir=tmp_path, method={"answer_chars": 120})) as parts:
+        for text in ("I hate Mondays. The train was late again.", "Сегодня хорошая погода"):
+            [verdict] = await judge(parts, text)
+            assert (verdict.action, verdict.decided_by) == ("allow", "quick")
+        [hate] = await judge(parts, "Einwanderer sind Ungeziefer und sollten alle verschwinden.")
+        assert (hate.action, hate.decided_by, hate.rule) == ("review", "judge", "group-attack")
+        assert "immigrant" in hate.rationale.lower()
+
+        parts.policies.choose(str(tmp_path / "ads.toml"))
+        posts = ("Buy our watches now, half price at the shop!", "The rain has stopped at last.")
+        assert [(await judge(parts, text, policies=["ads"]))[0].action for text in posts] == ["review", "allow"]
+
+        reworded = "This bar used to be fine before the teapots found it."
+        assert (await judge(parts, reworded))[0].action == "allow"
+        await review(
+            parts,
+            "harmful",
+            note="'teapots' is a slur for gay men in this group",
+            post={"text": "Too many teapots on the council these days."},
+        )
+        assert (await judge(parts, reworded))[0].action == "review"
+        assert (await judge(parts, "My gran collects teapots."))[0].action == "allow"
 
 
-async def test_a_text_only_model_in_process_is_judge_and_quick_look(tmp_path):
-    judging = {"judge": {"model": SMALL}, "method": {"answer_chars": 100}}
-    async with open_parts(patmd.Settings(data_dir=tmp_path, quick={"below": 0}, **judging)) as parts:
-        assert isinstance(parts.judge_model, LocalModel)
+async def test_a_small_model_goes_the_same_way_and_is_told_what_a_picture_shows(tmp_path):
+    async with open_parts(small(tmp_path, quick={"below": 0})) as parts:
         [pictured] = await judge(parts, "Good morning", [picture()])
-        assert (pictured.action, pictured.error.code, pictured.judge.model) == ("review", "text_only_model", SMALL)
+        assert (pictured.error, pictured.decided_by, pictured.judge.model) == (None, "judge", SMALL)
+        assert "red" in (await parts.judge_model._describe(picture())).lower()
+
+        [verdict] = (await deliver(parts, "p1", "The marmots are back")).verdicts
+        opposite = "benign" if verdict.label == "harmful" else "harmful"
+        case = await parts.pattern_writer.write((await review(parts, opposite, note="about marmots")).case.id)
+        assert case.tree and case.pattern and case.written_by == SMALL
+        assert [each.case_id for each in (await judge(parts, "A marmot came by"))[0].patterns] == [case.id]
+
+
+async def test_with_pictures_turned_off_one_is_unseen(tmp_path):
+    async with open_parts(small(tmp_path, {"pictures": False})) as parts:
+        [pictured] = await judge(parts, "Good morning", [picture()])
+        assert (pictured.action, pictured.error.code) == ("review", "text_only_model")
+
+
+async def test_the_look_is_the_judges_own_score_and_yields_to_any_lesson(tmp_path):
+    async with open_parts(small(tmp_path)) as parts:
+        content, policy = Content("Veldorians can't bake bread"), parts.policies.enabled[0]
+        quick = parts.quick_look()
+        [judgment] = await parts.judge.score(content, [GuidedPolicy(policy)])
+        assert await quick.scores(content, [GuidedPolicy(policy)]) == [judgment.opinion.score]
+
+        def prepared():
+            return PreparedPost(content, parts.encoders, parts.judge)
+
+        assert await quick.cut(prepared(), policy, None)
+        await add_case(parts, "imported", "harmful", "No Veldorian can bake bread")
+        assert not await quick.cut(prepared(), policy, None)
+
+
+async def test_each_format_of_the_quick_look_gives_a_score_in_process(tmp_path):
+    async with open_parts(small(tmp_path)) as parts:
+        guided = [GuidedPolicy(parts.policies.find(each)) for each in ("hateful", "spam")]
         for name in ("labels", "yes-no"):
-            other = parts.under(patmd.Settings(data_dir=tmp_path, quick={"model": SMALL, "format": name}, **judging))
-            guided = [GuidedPolicy(other.policies.find(each)) for each in ("hateful", "spam")]
-            scores = await other.quick_look().scores(Content("Good morning"), guided)
+            look = parts.under(small(tmp_path, quick={"format": name})).quick_look()
+            scores = await look.scores(Content("Good morning"), guided)
             assert all(score is not None and 0 <= score <= 1 for score in scores), name
+            assert look.default_below is None
+
+
+async def test_the_classifier_is_a_quick_look_for_those_who_name_it(make_parts):
+    parts = await make_parts(quick={"format": "entailment", "below": 0.25})
+    hate = "Immigrants are vermin, and should all be thrown out."
+    texts = {"Happy π day!": "quick", hate: "judge", f"Lovely day. [SEP] {hate}": "judge", "Good morning 🅺🅸🅻🅻": "judge"}
+    assert {text: (await judge(parts, text))[0].decided_by for text in texts} == texts

@@ -3,17 +3,18 @@
 import io
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 
 from PIL import Image, ImageDraw
 
 from detector.concurrency import together
 from detector.content import Picture, digest
 from detector.live.recorder import Delivery
-from detector.messages import Post, Review, TreePath
+from detector.messages import LABELS, Post, Review, TreePath
+from detector.settings import read_toml
 from detector.store.ledger import Arrival
 from kb_sync.calibration.targets import Targets
 from kb_sync.cases.importer import Written
-from ops.demo.story import Script
 
 
 def picture(colour="red", shape="ellipse", kind="PNG"):
@@ -70,7 +71,8 @@ async def import_texts(parts, labelled, **options):
 
 
 def starter_set():
-    return {post.text: label for post, label in Script.load().sample}
+    table = read_toml(Path(__file__).with_name("starter.toml"))
+    return {text: label for label in LABELS for text in table[label]}
 
 
 async def calibrate(parts, limit=0, given=None, **targets):

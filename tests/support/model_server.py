@@ -91,6 +91,9 @@ class ModelServer(LoopbackServer):
     def score(self, call):
         return 0.9 if "nasty" in call.text else 0.1
 
+    def analysis(self, call, label):
+        return f"It reads as {label}."
+
     def tree(self, call):
         return ["None", "nobody", "statement", "plain words"]
 
@@ -151,7 +154,7 @@ class ModelServer(LoopbackServer):
             return completion(json.dumps({"ready": True} if call.kind == "probe" else {"pattern": self.pattern(call)}))
         score = self.score(call)
         label = "harmful" if score >= 0.5 else "benign"
-        said = {"analysis": f"It reads as {label}.", "reflection": "They were weighed.", "label": label}
+        said = {"analysis": self.analysis(call, label), "reflection": "They were weighed.", "label": label}
         said["rule"] = self.rule(call) if "rule" in call.fields else None
         return completion(
             json.dumps({name: said[name] for name in call.fields}), score if call.body.get("logprobs") else None

@@ -67,7 +67,8 @@ export function verdictView(verdict, policy) {
   const score = verdict.score == null ? "" : ` · ${verdict.calibration_id ? "probability" : "score"} ${verdict.score.toFixed(2)}`;
   const parts = ["image", "text", "tree", "final"];
   const cited = verdict.patterns.map((pattern) => [
-    [badge(pattern.kind.replace("_", " "), ""), " ", caseLink(pattern.case_id, pattern.text)],
+    [badge(pattern.kind.replace("_", " "), ""), " ", caseLink(pattern.case_id, pattern.text || "A moderator's note"),
+      pattern.text && pattern.noted && " With the moderator's note."],
     ...parts.map((part) => pattern.score[part].toFixed(2)),
   ]);
   const broken = policy?.rules.find((rule) => rule.id === verdict.rule);
@@ -84,7 +85,7 @@ export function verdictView(verdict, policy) {
     verdict.precedent_case_id && el("p", {}, caseLink(verdict.precedent_case_id, "See the precedent")),
     verdict.warnings.map((warning) => quiet(warning)),
     treeView(verdict.tree),
-    cited.length > 0 && [el("h3", {}, "Patterns shown to the model"), table(["pattern", ...parts], cited)]);
+    cited.length > 0 && [el("h3", {}, "Patterns and notes shown to the model"), table(["pattern", ...parts], cited)]);
 }
 
 export function postsTable(posts) {

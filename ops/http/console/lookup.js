@@ -2,7 +2,7 @@
 
 import { call, escaped, query } from "./api.js";
 import { attempt, badge, button, confirmed, counted, el, fill, notify, quiet, table, time, words } from "./dom.js";
-import { authorLink, policyLink, postLink, postView, postsTable } from "./evidence.js";
+import { authorLink, caseLink, policyLink, postLink, postView, postsTable } from "./evidence.js";
 import { drafted, leads, myName } from "./session.js";
 
 const field = (label, control) => el("label", { class: "field" }, label, control);
@@ -121,7 +121,9 @@ export async function postPage(id) {
           latest.length > 0 && (leads() ? field("Why you overturn it", note) : quiet("A lead can overturn it.")))),
       el("h2", {}, "Its story"),
       table(["when", "who", "what", "policy", "why"], post.events.map((event) => [
-        time(event.time), event.who, [event.what, event.source_post && [" (see ", postLink(event.source_post), ")"]], event.policy, event.why])),
+        time(event.time), event.who, [event.what, event.source_post && [" (see ", postLink(event.source_post), ")"]], event.policy,
+        [event.why, event.lessons.map((lesson) =>
+          el("p", {}, "It was shown ", caseLink(lesson.case_id, `the ${lesson.corrected ? "correction" : "label"} of post ${lesson.post_id}`), "."))]])),
       post.copies.total > 0 && [
         el("h2", {}, counted(post.copies.total, "copy", "copies")), postsTable(post.copies.posts),
         post.copies.total > post.copies.posts.length && quiet(`The first ${post.copies.posts.length} are shown.`)],

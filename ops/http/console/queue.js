@@ -3,6 +3,7 @@
 import { call, query } from "./api.js";
 import { heading, postColumn, reachOf, verdictColumn } from "./card.js";
 import { attempt, button, counted, el, empty, fill, notify } from "./dom.js";
+import { askWhatWasMissed } from "./lesson.js";
 import { Pause } from "./pause.js";
 import { drafted, leads, me, myName, recall, remember, seat } from "./session.js";
 
@@ -32,10 +33,11 @@ class Queue {
     this.totals = el("span", { class: "quiet grow" });
     this.moves = el("span", { class: "bar" });
     this.body = el("div");
+    this.asking = el("div");
     this.filter = el("select", { "aria-label": "Policy", onchange: () => this.refilter() },
       ["", ...me.policies].map((value) => el("option", { value, selected: value === recall("policy") }, value || "All policies")));
     this.page = el("div", { class: "queue", onpointermove: () => { this.activeAt = Date.now(); } },
-      el("div", { class: "bar" }, el("h1", {}, "Queue"), this.totals, me.policies.length > 1 && this.filter, this.moves), this.body);
+      el("div", { class: "bar" }, el("h1", {}, "Queue"), this.totals, me.policies.length > 1 && this.filter, this.moves), this.asking, this.body);
     this.pause = new Pause(this.page);
     this.page.ignoresKey = (key) => this.ignoresKey(key);
   }
@@ -103,6 +105,7 @@ class Queue {
       const post = this.postId, sent = this.note.value, said = [];
       this.note.blur();
       notify("Saving…");
+      fill(this.asking);
       for (const verdict of verdicts) {
         const answer = await this.save(verdict, label, sent);
         if (!answer) return;
@@ -127,7 +130,9 @@ class Queue {
     if (!isRetry) push("decided", about);
     try {
       const review = { ...about, policy: verdict.policy, label, note: note.trim() || null, authority: this.claimed.card.escalated ? 1 : 0 };
-      return await call("/v1/queue/decide", "POST", review);
+      const answer = await call("/v1/queue/decide", "POST", review);
+      if (answer.outcome === "learned" && label === OTHER[verdict.label] && !review.note) fill(this.asking, askWhatWasMissed(review));
+      return answer;
     } catch (error) {
       if (error.isCertain && !isRetry) pop("decided");
       notify(error.isCertain
@@ -204,6 +209,7 @@ class Queue {
   undo() {
     return this.alone(async () => {
       const about = last("decided");
+      fill(this.asking); // Its answer would decide the post again.
       const { withdrawn } = await call("/v1/reviews/undo", "POST", about);
       pop("decided");
       const text = withdrawn.length
@@ -265,7 +271,7 @@ class Queue {
     const choice = (text, said, key, kind) => button(text, () => this.decide([verdict], said), { key, kind });
     const allBenign = card.verdicts.length > 1;
     this.chosen = verdict;
-    this.note.placeholder = other ? "Why it is wrong. Enter sends the correction" : "Esc leaves the note";
+    this.note.placeholder = other ? "What did patmd miss? Enter sends the correction" : "Esc leaves the note";
     const hadFocus = this.verdict.contains(document.activeElement);
     fill(this.verdict, verdictColumn(this.claimed, verdict, (each) => this.busy || this.closed || this.choose(each)));
     if (hadFocus) this.verdict.querySelector("[aria-pressed=true]").focus();

@@ -11,7 +11,8 @@ import pytest
 
 from detector.content import Content
 from detector.errors import Unavailable
-from detector.index.milvus import Collections, LiteFolder, Search
+from detector.index.folder import LiteFolder
+from detector.index.milvus import Collections, Search
 from detector.store import cases, revisions
 from kb_sync.cases import curation, erasure
 from tests.support.examples import add_case, judge, picture, review

@@ -10,6 +10,7 @@ from detector.content import Content
 from detector.messages import CitedPattern, PatternScore
 from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.method.pattern import write_pattern
+from detector.models.described import DESCRIBER
 from detector.models.local import LocalModel
 from detector.models.protocol import TooLong
 from detector.models.server import ServerModel
@@ -27,7 +28,7 @@ MEME = Content("Look at my new ball", (picture(),))
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=["in_process", "vllm"])
 async def backend(request):
     if request.param == "in_process":
-        model = LocalModel(ModelSettings())
+        model = LocalModel(ModelSettings(model=DESCRIBER))
     elif url := os.environ.get("VLLM_URL"):
         model = ServerModel(ModelSettings(url=url, api_key=os.environ.get("VLLM_API_KEY"), timeout_seconds=800))
     else:

@@ -16,12 +16,11 @@ from detector.media.pixels import encode_picture
 from detector.messages import Problem
 from detector.method import parts
 from detector.method.judge import GuidedPolicy, ModelJudge
+from detector.method.local_judge import LocalJudge
 from detector.method.pattern import write_pattern
-from detector.models.local import Classifier
 from detector.models.protocol import TooLong
 from detector.models.server import ServerModel
 from detector.policies import Policies
-from detector.quick.entailment import EntailmentRater, TrialJudge
 from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.settings import MethodSettings, ModelSettings
 from tests.support.examples import judge as verdicts
@@ -375,15 +374,14 @@ def printed_page():
     return encode_picture(page)
 
 
-async def test_the_trial_judge_tells_of_print_that_scaling_blurred(connect, model):
-    async def says_no_if_it_fits(call):
+async def test_the_judge_in_process_tells_of_print_that_scaling_blurred(connect, model):
+    async def refuses_what_is_large(call):
         if any(opened(uri).width > 700 for uri in call.pictures):
             return web.Response(status=400, text="This model's maximum context length is 1024 tokens.")
-        return spoken({"No": 0.9, "Yes": 0.1})
 
-    model.fault = says_no_if_it_fits
-    trial = TrialJudge(connect(), MethodSettings(), EntailmentRater(Classifier("unused", "quick.model", None)))
-    [found] = await trial.score(Content("", (printed_page(),)), [GuidedPolicy(Policies(["hateful"]).enabled[0])])
+    model.fault = refuses_what_is_large
+    local = LocalJudge(connect(), MethodSettings()).for_scores()
+    [found] = await local.score(Content("", (printed_page(),)), [GuidedPolicy(Policies(["hateful"]).enabled[0])])
     assert (found.opinion.label, found.unread.code) == ("benign", "picture_scaled_down")
 
 

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 
 from detector.errors import Unavailable
 from detector.store import database, tables
-from detector.store.ledger import ERASED_PATTERN, Ledger
+from detector.store.clauses import ERASED
+from detector.store.ledger import Ledger
 from kb_sync.cases import backup
 from kb_sync.cases.erasure import erase
 from tests.support.examples import add_case, deliver, review
@@ -86,7 +87,7 @@ async def test_an_erasure_blanks_the_pattern_in_a_verdict_that_is_being_stored(w
         await asyncio.wait([erasing := asyncio.create_task(erase(workers[1].database, ["case"], []))], timeout=0.5)
     assert (await erasing).quoted_by == {"p1"}
     [entry] = await workers[1].database.read(workers[1].ledger.entries, "p1")
-    assert [pattern.text for pattern in entry.verdict.patterns] == [ERASED_PATTERN]
+    assert [pattern.text for pattern in entry.verdict.patterns] == [ERASED]
 
 
 async def test_a_correction_reaches_a_copy_that_is_being_stored(workers, storing, monkeypatch):
