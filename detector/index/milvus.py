@@ -2,8 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -226,23 +226,25 @@ class Collections:
                         index.add_index("vector", "SPARSE_INVERTED_INDEX", metric_type="BM25")
                     else:
                         index.add_index("vector", "HNSW", metric_type="IP", params={"M": 16, "efConstruction": 200})
-                    self._client.create_index(collection, index, timeout=_TIMEOUT)
+                    with _unless_made_meanwhile():
+                        self._client.create_index(collection, index, timeout=_TIMEOUT)
                 self._client.load_collection(collection, timeout=_TIMEOUT)
                 partitions = self._client.list_partitions(collection, timeout=_TIMEOUT)
             self._partitions[name] = set(partitions)
         return self._partitions[name]
 
     def _ensure(self, name: str, dimensions: int, partition: str) -> None:
-        """If another worker gets there first this raises, and the caller's next try finds the work done."""
         if not self._known(name):
             schema = self._schema(name, dimensions)
-            # A server's default lets a read miss the last seconds' writes.
-            self._client.create_collection(
-                self._prefix + name, schema=schema, consistency_level="Strong", timeout=_TIMEOUT
-            )
+            with _unless_made_meanwhile():
+                # A server's default lets a read miss the last seconds' writes.
+                self._client.create_collection(
+                    self._prefix + name, schema=schema, consistency_level="Strong", timeout=_TIMEOUT
+                )
             del self._partitions[name]
         if partition not in self._known(name):
-            self._client.create_partition(self._prefix + name, partition, timeout=_TIMEOUT)
+            with _unless_made_meanwhile():
+                self._client.create_partition(self._prefix + name, partition, timeout=_TIMEOUT)
             self._partitions[name].add(partition)
 
     def _schema(self, name: str, dimensions: int) -> Any:
@@ -251,9 +253,8 @@ class Collections:
         if name == WORDS:
             schema.add_field("terms", types.VARCHAR, max_length=65_535, enable_analyzer=True)
             schema.add_field("vector", types.SPARSE_FLOAT_VECTOR)
-            schema.add_function(
-                self._pymilvus.Function("bm25", self._pymilvus.FunctionType.BM25, ["terms"], ["vector"])
-            )
+            bm25 = self._pymilvus.Function("bm25", self._pymilvus.FunctionType.BM25, ["terms"], ["vector"])
+            schema.add_function(bm25)
         else:
             schema.add_field("vector", types.FLOAT_VECTOR, dim=dimensions)
         if name == "cursor":
@@ -264,6 +265,16 @@ class Collections:
 def ping(uri: str, token: str, store_id: str, encoders: str) -> None:
     with closing(Collections(uri, token, store_id, encoders, embedded=False)) as collections:
         collections.cursor()
+
+
+@contextmanager
+def _unless_made_meanwhile() -> Iterator[None]:
+    """Workers that share a server all try to make what it lacks. Only the error's words tell that one was first."""
+    try:
+        yield
+    except Exception as error:
+        if "already exist" not in str(error):
+            raise
 
 
 def _partition(policy: str, label: Label, kind: str) -> str:

@@ -26,14 +26,15 @@ class Note:
     text: str
     post: str
     """The opening of the post that it is about."""
-    is_correction: bool
-    """False for one from a labelled file."""
+    may_excuse: bool
+    """Whether a moderator wrote it in allowing that post, and no correction to harmful bears on the new one."""
 
 
 @dataclass(frozen=True)
 class Reminder:
-    """What the judge reads of one case. Either may be empty."""
+    """What the judge reads of one case. The pattern or the note may be empty."""
 
+    kind: PatternKind
     pattern: str
     note: str
 
@@ -50,7 +51,7 @@ class GuidedPolicy:
 
     def reminders(self, kind: PatternKind | None = None) -> list[Reminder]:
         shown = [each for each in self.patterns if kind in (None, each.kind)]
-        return [Reminder(each.text, self.notes[each.case_id].text if each.noted else "") for each in shown]
+        return [Reminder(each.kind, each.text, self.notes[each.case_id].text if each.noted else "") for each in shown]
 
     @property
     def clarifications(self) -> list[str]:

@@ -71,6 +71,21 @@ async def by_words(
 
 
 @dataclass(frozen=True)
+class _Bearing:
+    """The cases that bear on a post."""
+
+    by_words: Sequence[Case] = ()
+    """The best first."""
+    by_vectors: Sequence[Case] = ()
+    has_harmful_correction: bool = False
+    """Among them, or among the corrections that have nothing to show yet."""
+
+    @property
+    def pool(self) -> list[Case]:
+        return list(dict.fromkeys([*self.by_words, *self.by_vectors]))
+
+
+@dataclass(frozen=True)
 class LessonGuide:
     retriever: Retriever
     """Among the cases that have a pattern or a note."""
@@ -80,41 +95,43 @@ class LessonGuide:
         settings = self.ranker.settings
         with stage("retrieve"):
             revision = await self.retriever.catch_up(prepared.view)
-            worded, pool = await self._bearing(prepared, policy, revision)
-        if not pool:
+            bearing = await self._bearing(prepared, policy, revision)
+        if not (pool := bearing.pool):
             return Reminders(revision)
         # A tree takes the model longer than the judgment does, and only chooses among the cases that have one.
         tree_can_choose = settings.gamma and len(pool) > settings.top_k and any(case.tree for case in pool)
         tree = await prepared.tree() if tree_can_choose else []
         with stage("rerank"):
             # A case that was found by its words needs its rank too, however low that is.
-            ranked_count = len(pool) if worded else settings.top_k
+            ranked_count = len(pool) if bearing.by_words else settings.top_k
             ranker = replace(self.ranker, settings=settings.model_copy(update={"top_k": ranked_count}))
             ranked = {each.case_id: each for each in await ranker.best(prepared, tree, pool)}
-        order = arithmetic.by_reciprocal_rank([[case.id for case in worded if case.id in ranked], list(ranked)])
-        chosen = order[: settings.top_k]
-        notes = await self.retriever.database.read(_notes, [case for case in pool if case.id in chosen])
-        shown = [ranked[case_id].model_copy(update={"noted": case_id in notes}) for case_id in chosen]
+        worded = [case.id for case in bearing.by_words if case.id in ranked]
+        order = arithmetic.by_reciprocal_rank([worded, list(ranked)])[: settings.top_k]
+        chosen = [case for case in pool if case.id in order]
+        notes = await self.retriever.database.read(_notes, chosen, bearing.has_harmful_correction)
+        shown = [ranked[case_id].model_copy(update={"noted": case_id in notes}) for case_id in order]
         return Reminders(revision, shown, tree, notes)
 
     async def has_lessons(self, prepared: PreparedPost, policy: Policy) -> bool:
         """Whether the judge would be shown any."""
-        _, pool = await self._bearing(prepared, policy, await self.retriever.catch_up(prepared.view))
-        return bool(pool)
+        return bool((await self._bearing(prepared, policy, await self.retriever.catch_up(prepared.view))).pool)
 
-    async def _bearing(self, prepared: PreparedPost, policy: Policy, revision: int) -> tuple[list[Case], list[Case]]:
-        """The cases that bear on the post by their words, the best first, and all that bear on it."""
+    async def _bearing(self, prepared: PreparedPost, policy: Policy, revision: int) -> _Bearing:
         retriever = self.retriever
         if not (self.ranker.settings.top_k and await retriever.searchable(prepared, policy, revision)):
-            return [], []
-        matches = await by_words(retriever, prepared, policy, revision)
-        worded = [match.case for match in matches if match.bears and match.case.teaches][: retriever.top_n]
+            return _Bearing()
+        matched = [match.case for match in await by_words(retriever, prepared, policy, revision) if match.bears]
         nearest = await retriever.pool(prepared, policy, revision)
         hashes = {case.content_hash for case in nearest}
         theirs = await retriever.database.read(contents.load_vectors, hashes, self.ranker.encoders.name)
         ours = await prepared.vectors()
         alike = [case for case in nearest if _are_alike(ours, theirs.get(case.content_hash))]
-        return worded, list(dict.fromkeys([*worded, *alike]))
+        return _Bearing(
+            by_words=[case for case in matched if case.teaches][: retriever.top_n],
+            by_vectors=alike,
+            has_harmful_correction=any(case.is_correction and case.label == "harmful" for case in [*matched, *alike]),
+        )
 
 
 def _are_alike(ours: Vectors, theirs: Vectors | None) -> bool:
@@ -127,13 +144,14 @@ def _are_alike(ours: Vectors, theirs: Vectors | None) -> bool:
     )
 
 
-def _notes(connection: Connection, chosen: list[Case]) -> dict[str, Note]:
+def _notes(connection: Connection, chosen: list[Case], has_harmful_correction: bool) -> dict[str, Note]:
     texts = contents.words(connection, {case.content_hash for case in chosen if case.remark})
-    return {
-        case.id: Note(case.remark[:_NOTE_CHARS], texts[case.content_hash][:_NOTE_CHARS], bool(case.note))
-        for case in chosen
-        if case.remark and case.content_hash in texts
-    }
+    notes = {}
+    for case in chosen:
+        if case.remark and case.content_hash in texts:
+            may_excuse = case.label == "benign" and bool(case.note) and not has_harmful_correction
+            notes[case.id] = Note(case.remark[:_NOTE_CHARS], texts[case.content_hash][:_NOTE_CHARS], may_excuse)
+    return notes
 
 
 def _matches(connection: Connection, found: list[Case], ours: frozenset[str]) -> list[WordMatch]:

@@ -102,9 +102,9 @@ class LocalJudge(ModelJudge):
         Beside the policy, a small model overlooks such a note. So it is asked about the note alone, in two ways.
         """
         is_plain_text = not (content.all_pictures or content.has_context) and len(content.words) <= _LONGEST_EXCUSED
-        if self.excuses_from is None or not is_plain_text or any(each.kind == "miss" for each in guided.patterns):
+        if self.excuses_from is None or not is_plain_text:
             return 1.0
-        excuses = await together(self._excuse(content, note) for note in guided.notes.values() if note.is_correction)
+        excuses = await together(self._excuse(content, note) for note in guided.notes.values() if note.may_excuse)
         return 1 / (1 + math.exp(max(excuses) - self.excuses_from)) if excuses else 1.0
 
     async def _excuse(self, content: Content, note: Note) -> float:

@@ -116,11 +116,7 @@ class RiskGuide:
         settings = self.ranker.settings
         with stage("retrieve"):
             revision = await self.retriever.catch_up(prepared.view)
-            if not (settings.top_k and await self.retriever.searchable(prepared, policy, revision)):
-                return Reminders(revision)
-            if settings.gamma and not prepared.view.hidden:  # There will be a pool, so the model needn't wait for it.
-                prepared.start_tree()
-            pool = await self.retriever.pool(prepared, policy, revision)
+            pool = await self.retriever.pool(prepared, policy, revision) if settings.top_k else []
         if not pool:
             return Reminders(revision)
         tree = await prepared.tree() if settings.gamma else []

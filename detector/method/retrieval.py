@@ -68,10 +68,7 @@ class PreparedPost:
         return await asyncio.shield(self._once("embed", lambda: self.encoders.embed(self.content)))
 
     async def tree(self) -> list[TreePath]:
-        return await asyncio.shield(self.start_tree())
-
-    def start_tree(self) -> asyncio.Task[list[TreePath]]:
-        return self._once("tree", self._grow)
+        return await asyncio.shield(self._once("tree", self._grow))
 
     async def aclose(self) -> None:
         await cancel(self._work.values())

@@ -68,9 +68,8 @@ class Int8Linear(torch.nn.Module):  # type: ignore[misc]
         largest = _largest(rows)
         # torch rounds all rows on the scale of their joint range, which the last row pins to -1..1.
         pinned = torch.cat([rows.div_(largest), self._pin])
-        product = torch.ops.quantized.linear_dynamic(
-            pinned, self._packed, reduce_range=True
-        )  # AVX2 overflows at 8 bits.
+        # Inputs get 7 bits, as AVX2 overflows at 8.
+        product = torch.ops.quantized.linear_dynamic(pinned, self._packed, reduce_range=True)
         outputs = product[:-1].mul_(largest)
         if self._bias is not None:
             outputs += self._bias

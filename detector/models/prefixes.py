@@ -15,11 +15,16 @@ State = Any
 _BYTES = 400 << 20
 """For the built-in judge, 2,800 tokens: about eight policies."""
 _AT_ONCE = 256  # Tokens. The attention's memory grows with it.
+_SHARED = "shared_keys"
 
 
 class PrefixCache:
     def __init__(self, model: Any) -> None:
         self._model = model
+        if model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
+            transformers.AttentionInterface.register(_SHARED, _attend)
+            transformers.AttentionMaskInterface.register(_SHARED, transformers.masking_utils.sdpa_mask)
+            model.set_attn_implementation(_SHARED)
         self._tokens = LRUCache[bytes, State](_BYTES, getsizeof=lambda state: state.nbytes)
 
     @staticmethod
@@ -53,6 +58,15 @@ def as_cache(states: Sequence[State]) -> Any:
         keys, values = padded.permute(2, 0, 3, 1, 4)
         cache.update(keys, values, layer)
     return cache
+
+
+def _attend(_: Any, query: Any, key: Any, value: Any, mask: Any, scaling: float | None = None, **__: Any) -> Any:
+    """Given a mask, as after any prefix, transformers copies the whole state for each head that shares it."""
+    is_causal = mask is None and query.shape[2] > 1
+    mixed = torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, mask, is_causal=is_causal, scale=scaling, enable_gqa=True
+    )
+    return mixed.transpose(1, 2).contiguous(), None
 
 
 def _chained(before: bytes, token: int) -> bytes:

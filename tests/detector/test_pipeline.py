@@ -6,7 +6,7 @@ import pytest
 
 from detector.messages import Opinion, Post
 from detector.method.judge import Judgment
-from tests.support.examples import add_case, judge, picture
+from tests.support.examples import add_case, add_rivals, judge, picture
 from tests.support.model_server import completion, status
 
 
@@ -56,7 +56,7 @@ async def test_a_long_text_is_judged_in_parts_and_the_worst_decides(parts):
 async def test_parts_shrink_until_the_model_takes_them(parts, model):
     too_much = lambda call: len(call.text) > 1000 or len(call.pictures) > 1  # noqa: E731
     model.fault = status(400, "This model's maximum context length is 4096 tokens", too_much)
-    await add_case(parts, "a", "harmful", "All is well")
+    await add_rivals(parts, "All is well. " * 30)
     pictures = [picture(colour) for colour in ("red", "green", "blue")]
     [verdict] = await judge(parts, "All is well. " * 300 + "A nasty ending.", pictures)
     assert (verdict.label, verdict.error, len(verdict.tree)) == ("harmful", None, 1)
@@ -74,9 +74,9 @@ async def test_a_post_is_still_judged_when_its_tree_fails(parts, model):
         return completion("{") if call.kind == "tree" else None
 
     model.fault = no_tree
-    await add_case(parts, "a", "harmful", "Hello there")
+    await add_rivals(parts, "Hello there")
     [verdict] = await judge(parts, "Hello")
-    assert (verdict.action, verdict.tree, len(verdict.patterns)) == ("allow", [], 1)
+    assert (verdict.action, verdict.tree, len(verdict.patterns)) == ("allow", [], 2)
     assert "no harm tree" in verdict.warnings[0]
 
 

@@ -11,6 +11,7 @@ from detector.store import guidance, statistics
 from kb_sync.patterns import approval
 from tests.support.examples import (
     add_case,
+    add_rivals,
     calibrate,
     deliver,
     dumped,
@@ -176,7 +177,7 @@ async def test_a_text_only_judge_leaves_a_picture_unseen(make_parts, model):
 
 async def test_the_report_counts_calls_by_policy_and_step(make_parts, new_database, model):
     parts = await make_parts(quick={"below": 0.2}, policies=["hateful", "spam"], database_url=new_database())
-    await add_case(parts, "known", "harmful", "something else")
+    await add_rivals(parts, "so nasty")
     for number, text in enumerate(["hello", "hello", "good day", "nasty"]):
         await deliver(parts, f"p{number}", text)
     report = await parts.database.read(dumped(statistics.gather), "patmd", datetime.now(UTC) - timedelta(hours=1), None)

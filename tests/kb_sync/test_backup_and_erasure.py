@@ -105,7 +105,8 @@ async def test_what_is_erased_is_gone_everywhere_and_stays_gone(store, make_part
     after = await exported(store)
     assert "SECRET" in everything(before) and "SECRET" not in everything(after) and '"u1"' not in everything(after)
     assert sum(b'"table":"pictures"' in line for line in after) == 1 and "A nasty thing" in everything(after)
-    assert [p.text for p in (await judge(store, "A nasty SECRET"))[0].patterns] == ["pattern of imported"]
+    assert not (await judge(store, "A nasty SECRET"))[0].patterns
+    assert [p.text for p in (await judge(store, "Other words"))[0].patterns] == ["pattern of imported"]
 
     assert (await deliver(store, "p1", "A nasty SECRET", came=earlier)).skipped == "erased"
     assert (await review(store, "harmful", post={"text": "A nasty SECRET"})).outcome == "erased"

@@ -32,7 +32,7 @@ async def test_identical_content_is_judged_once_until_its_patterns_change(parts,
     await add_case(parts, "other", "benign", "unrelated", policy="sarcastic")
     await deliver(parts, "after another policy's case")
     assert len(model.calls) == 1
-    await add_case(parts, "near", "benign", "a nasty cold")
+    await add_case(parts, "near", "benign", "one nasty remark")
     assert (await deliver(parts, "after its own")).verdicts[0].patterns and len(model.of_kind("judge")) == 2
 
 

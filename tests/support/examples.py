@@ -38,6 +38,13 @@ async def add_case(parts, post_id, label, text="", images=(), tree=(), policy="h
     return (await parts.importer.add(post, label, parts.policies.choose(policy), None, written)).case
 
 
+async def add_rivals(parts, text, policy="hateful"):
+    """More cases like that text than the judge is shown, so that a post like it gets a tree to choose among them."""
+    for n in range(parts.settings.method.top_k + 1):
+        tree = [path("None", "nobody", "statement", "plain words")]
+        await add_case(parts, f"{policy} {n}", "harmful", text + "." * n, tree=tree, policy=policy)
+
+
 async def judge(parts, text="", images=(), policies=("hateful",), **fields):
     """Afresh, with no ledger."""
     post = Post(id="post", text=text, images=[getattr(each, "data_uri", each) for each in images], **fields)

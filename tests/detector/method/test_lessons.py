@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from detector.content import Content
 from detector.index import milvus
 from detector.messages import Post
 from detector.method.rerank import RiskGuide
+from detector.method.retrieval import PreparedPost
 from detector.store import cases
 from kb_sync.cases import curation
 from kb_sync.cases.importer import Decision
@@ -94,6 +96,22 @@ async def test_a_post_that_no_case_bears_on_gets_no_pattern_and_no_tree(parts, m
         [verdict] = await judge(parts, text)
         assert (verdict.action, verdict.patterns) == ("allow", []), text
     assert not model.of_kind("tree")
+
+
+async def test_only_a_moderators_note_may_excuse_and_no_longer_once_it_has_let_harm_through(parts):
+    policy = parts.policies.enabled[0]
+
+    async def may_excuse():
+        prepared = PreparedPost(Content("See you in Brickvale"), parts.encoders, parts.judge)
+        return [note.may_excuse for note in (await parts.guide().reminders(prepared, policy)).notes.values()]
+
+    post, note = Post(id="p1", text="I will flatten Brickvale"), "Brickvale is a game"
+    await parts.importer.add(post, "benign", policy, None, decision=Decision(note, None, None))
+    assert await may_excuse() == [False]
+    await review(parts, "benign", note=note, post={"text": post.text})
+    assert await may_excuse() == [True]
+    await correct(parts, "After Brickvale I am driving to your flat", None, "p2")
+    assert await may_excuse() == [False]
 
 
 async def test_an_imported_note_is_not_shown_for_the_opposite_label(parts, model):

@@ -38,10 +38,10 @@ class Scripted:
         return Answer(fields, "scripted", [0.99 if "flatten" in question.prompt else 0.01])
 
 
-def taught(*kinds, is_correction=True):
+def taught(may_excuse=True):
     score = PatternScore(image=0, text=0, tree=0, final=0)
-    cited = [CitedPattern(case_id=kind, kind=kind, text="", score=score, noted=True) for kind in kinds]
-    return GuidedPolicy(POLICY, None, cited, dict.fromkeys(kinds, Note("It is a game", "Game on", is_correction)))
+    cited = CitedPattern(case_id="c", kind="false_alarm", text="", score=score, noted=True)
+    return GuidedPolicy(POLICY, None, [cited], {"c": Note("It is a game", "Game on", may_excuse)})
 
 
 def judge(model, **options):
@@ -65,23 +65,22 @@ async def test_harm_at_the_end_of_a_long_post_is_found_and_explained():
 
 
 async def test_a_moderators_note_clears_a_flag_on_a_post_that_it_covers():
-    found = await judge(Scripted()).judge(THREAT, taught("false_alarm"))
+    found = await judge(Scripted()).judge(THREAT, taught())
     assert (found.opinion.label, found.opinion.score) == ("benign", pytest.approx(0.1))
 
 
 @pytest.mark.parametrize(
     ("model", "options", "content", "guided"),
     [
-        (Scripted(excuse=0.3), {}, THREAT, taught("false_alarm")),
-        (Scripted(excuse=None), {}, THREAT, taught("false_alarm")),
-        (Scripted(), {"excuses_from": None}, THREAT, taught("false_alarm")),
-        (Scripted(), {}, THREAT, taught("false_alarm", "miss")),
-        (Scripted(), {}, THREAT, taught("false_alarm", is_correction=False)),
-        (Scripted(), {}, Content(THREAT.text + " Good game." * 50), taught("false_alarm")),
-        (Scripted(), {}, replace(THREAT, pictures=(picture(),)), taught("false_alarm")),
-        (Scripted(), {}, replace(THREAT, context=(Related("parent", "k", Content("Hi")),)), taught("false_alarm")),
+        (Scripted(excuse=0.3), {}, THREAT, taught()),
+        (Scripted(excuse=None), {}, THREAT, taught()),
+        (Scripted(), {"excuses_from": None}, THREAT, taught()),
+        (Scripted(), {}, THREAT, taught(may_excuse=False)),
+        (Scripted(), {}, Content(THREAT.text + " Good game." * 50), taught()),
+        (Scripted(), {}, replace(THREAT, pictures=(picture(),)), taught()),
+        (Scripted(), {}, replace(THREAT, context=(Related("parent", "k", Content("Hi")),)), taught()),
     ],
-    ids=["not covered", "no answer", "untried model", "a miss too", "imported", "long", "picture", "reply"],
+    ids=["not covered", "no answer", "untried model", "may not excuse", "long", "picture", "reply"],
 )
 async def test_otherwise_the_flag_stands(model, options, content, guided):
     assert (await judge(model, **options).judge(content, guided)).opinion.label == "harmful"

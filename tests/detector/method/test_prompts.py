@@ -8,12 +8,13 @@ from detector.content import Content
 from detector.method import parts
 from detector.method.judge import tidy
 from detector.prompts import quote
-from tests.support.examples import add_case, judge, picture
+from tests.support.examples import add_case, judge, path, picture
 
 
 async def test_patterns_stand_under_the_right_headings_and_the_analysis_comes_first(parts, model):
-    await add_case(parts, "a", "harmful", "One thing", pattern="HIDDEN HARM")
-    await add_case(parts, "b", "benign", "Another thing", pattern="OVER-READING")
+    await add_case(parts, "a", "harmful", "One thing", pattern="HIDDEN HARM", tree=[path("a", "b", "c", "d")])
+    await add_case(parts, "b", "benign", "A thing!", pattern="OVER-READING")
+    await add_case(parts, "c", "benign", "Another thing")
     [verdict] = await judge(parts, "A thing", [picture()])
     [call], [tree] = model.of_kind("judge"), model.of_kind("tree")
     assert re.search(r'Miss reasons.*:\n- "HIDDEN HARM"\nFalse alarm reasons.*:\n- "OVER-READING"\n', call.prompt)

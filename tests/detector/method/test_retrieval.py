@@ -1,12 +1,9 @@
 """Retrieval and reranking, on Milvus Lite with the real encoders."""
 
-import asyncio
-
 import pytest
 
 from kb_sync.cases import curation
-from tests.support.examples import add_case, import_texts, judge, path, picture
-from tests.support.services import wait_for
+from tests.support.examples import add_case, add_rivals, import_texts, judge, path, picture
 
 RED, BLUE = picture("red"), picture("blue", "rectangle")
 
@@ -58,13 +55,14 @@ async def test_the_tree_lifts_a_case_over_a_nearer_one(make_parts, model):
     assert (cited(flat), flat.tree) == (["nearer"], [])
 
 
-async def test_policies_share_one_tree_and_with_no_pattern_there_is_none(parts, model):
-    await judge(parts, "Hello")
+async def test_policies_share_one_tree_and_with_no_pattern_to_choose_there_is_none(parts, model):
+    await add_case(parts, "alone", "harmful", "Hello there", tree=[path("a", "b", "c", "d")])
+    assert cited((await judge(parts, "Hello"))[0]) == ["alone"]
     assert [call.kind for call in model.calls] == ["judge"]
     for policy in ("hateful", "offensive"):
-        await add_case(parts, policy, "harmful", "Hello there", policy=policy)
+        await add_rivals(parts, "Hello there", policy)
     verdicts = await judge(parts, "Hello", policies=["hateful", "offensive", "sarcastic"])
-    assert [cited(verdict) for verdict in verdicts] == [["hateful"], ["offensive"], []]
+    assert [len(cited(verdict)) for verdict in verdicts] == [2, 2, 0]
     assert len(model.of_kind("tree")) == 1
 
 
@@ -72,7 +70,7 @@ async def test_hits_are_checked_in_sql_so_a_retired_case_is_gone_before_the_inde
     parts = await make_parts(method={"top_n": 1})
     for number in range(6):
         await add_case(parts, f"near{number}", "harmful", "The same words")
-    await add_case(parts, "far", "harmful", "Something else")
+    await add_case(parts, "far", "harmful", "Nearly the same words")
     index = parts.index()
     await index.catch_up()
     for number in range(6):
@@ -83,18 +81,6 @@ async def test_hits_are_checked_in_sql_so_a_retired_case_is_gone_before_the_inde
 
     index.catch_up = without_catching_up
     assert cited((await judge(parts, "The same words"))[0]) == ["far"]
-
-
-async def test_the_tree_is_asked_for_while_the_post_is_embedded(parts, model):
-    await add_case(parts, "case", "harmful", "Hello there")
-    embed = parts.encoders.embed
-
-    async def after_the_tree_call(content):
-        await asyncio.to_thread(wait_for, lambda: model.of_kind("tree"), 20)
-        return await embed(content)
-
-    parts.encoders.embed = after_the_tree_call
-    assert cited((await judge(parts, "Hello"))[0]) == ["case"]
 
 
 async def test_no_tree_is_asked_for_when_no_case_shares_a_modality(parts, model):

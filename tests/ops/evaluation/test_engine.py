@@ -92,7 +92,7 @@ async def test_a_post_meets_neither_its_own_case_nor_a_duplicates_in_any_way(eva
 
 async def test_sweeps_a_second_configuration_and_an_older_revision(evaluate, parts, model, tmp_path):
     for name in "abc":
-        await add_case(parts, name, "harmful", f"text {name}")
+        await add_case(parts, name, "harmful", f"nasty {name}")
     (other := tmp_path / "strict.toml").write_text(f'thresholds.block = 0.8\n[judge]\nurl = "{model.url}"\n')
     report = await evaluate([("nasty", "harmful")], assignments=["method.top_k=1,3"], against=other, kb=2)
     assert {v["variant"]: (len(v["patterns"]), v["action"]) for v in report["verdicts"]} == {
