@@ -73,7 +73,7 @@ services:
     <<: *vllm
     profiles: [cpu]
     image: vllm/vllm-openai-cpu:v0.32.0
-    entrypoint: [sh, -c, 'pip install num2words==0.5.14 && exec vllm serve "$$@"', --] # The trial model needs it.
+    entrypoint: [sh, -c, 'pip install num2words==0.5.14 && exec vllm serve "$$@"', --] # SmolVLM2 needs it.
     command:
       - HuggingFaceTB/SmolVLM2-500M-Video-Instruct
       - --max-model-len=4096

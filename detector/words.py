@@ -1,10 +1,13 @@
 """The words of a text that set it apart, such as a code word, as terms that survive inflection and the usual dodges."""
 
+import threading
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 
 import regex
+from cachetools import LRUCache, cached
 
+from detector.content import digest
 from detector.letters import folded, skeleton
 
 # Zipf frequencies: 5 is ten times in 100,000 words, as for "street", and 4 a tenth of that, as for "candle".
@@ -31,7 +34,8 @@ class Terms:
     """All but the everyday ones. A code word is often one of these, but sharing one means little by itself."""
 
 
-@lru_cache(maxsize=4096)
+# Each hit's text is read again for each post that finds it. The size is in terms, as one text may have thousands.
+@cached(LRUCache(200_000, getsizeof=lambda found: 1 + len(found.uncommon)), key=digest, lock=threading.Lock())
 def terms(text: str) -> Terms:
     """The first call reads the lists of frequent words, which takes a second: make it off the event loop."""
     frequencies = {word: _frequency(word) for word in _words(text)}

@@ -129,10 +129,16 @@ class Shared:
 
     @_once
     def model(self, settings: ModelSettings, *, setting: str) -> ModelBackend:
-        if settings.url:
-            return self.own(ServerModel(settings, setting))
-        model = self.own(LocalModel(settings, setting))
-        return WithDescriptions(model, self._describer, self._reader.read) if settings.pictures else model
+        model: ModelBackend = ServerModel(settings, setting) if settings.url else LocalModel(settings, setting)
+        return self.own(model)
+
+    @_once
+    def seeing_model(self, settings: ModelSettings, *, setting: str) -> ModelBackend:
+        """In process, one that reads only text is told what a picture shows."""
+        model = self.model(settings, setting=setting)
+        if settings.url or not settings.pictures:
+            return model
+        return WithDescriptions(model, self._describer, self._reader.read)
 
     @cached_property
     def _describer(self) -> ModelBackend:
@@ -210,11 +216,11 @@ class Parts:
 
     @cached_property
     def judge_model(self) -> ModelBackend:
-        return self._shared.model(self.settings.judge, setting="judge")
+        return self._shared.seeing_model(self.settings.judge, setting="judge")
 
     @cached_property
     def teacher(self) -> ModelBackend:
-        return self._shared.model(self.settings.teacher_in_effect(), setting="teacher")
+        return self._shared.seeing_model(self.settings.teacher_in_effect(), setting="teacher")
 
     @cached_property
     def judge(self) -> Judge:
@@ -235,7 +241,7 @@ class Parts:
     def quick_model(self) -> ModelBackend | Classifier:
         quick, own = self.settings.quick, self.settings.quick_in_effect()
         if (quick.format or "").lower() != "entailment":
-            return self._shared.model(own, setting="quick")
+            return self.judge_model if own == self.settings.judge else self._shared.model(own, setting="quick")
         if quick.url:
             raise UsageError("quick.format `entailment` runs in process: remove quick.url, or choose another format")
         return self._shared.classifier(quick.model or CLASSIFIER)

@@ -35,7 +35,7 @@ def outputs(tmp_path, model, patmd):
     """Runs the steps in one shell, as a reader would, and gives what each printed."""
     if not shutil.which("jq"):
         missing("the tutorial's commands need jq")
-    model.score = lambda call: 0.75  # Like the trial model, it finds harm everywhere.
+    model.score = lambda call: 0.9 if "is a slur" in call.prompt and "gran" not in call.text else 0.1
     shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples")
     script = ["set -euo pipefail", f'patmd() {{ {shlex.quote(sys.executable)} -m ops "$@"; }}']
     files = []
@@ -50,40 +50,31 @@ def outputs(tmp_path, model, patmd):
 
 
 def test_the_tutorial_does_what_it_says(outputs, model, tmp_path):
-    _, judged, imported, calibrated, corrected, later, erased = outputs
+    _, judged, corrected, later, calibrated, erased = outputs
     page = sections()
 
-    [verdict] = objects(judged)
-    assert (verdict["action"], verdict["label"], verdict["decided_by"]) == ("review", "harmful", "judge")
-
-    assert re.search(r"^added +48$", imported, re.MULTILINE)
-    assert imported == fenced(page[2], "text")
-
-    assert "the 10 judged" in calibrated
-    assert "so it gets no weight" in calibrated
-    assert "Leave thresholds.block unset" in calibrated
+    assert [each["action"] for each in objects(judged)] == ["allow", "allow"]
 
     [case] = objects(corrected)
-    assert case["label"] == "benign"
     [writing] = model.of_kind("pattern")
-    assert "quotes the insult in order to condemn it" in writing.prompt
-    assert case["pattern"] == model.pattern(writing)
-    shown_to = [call.text for call in model.of_kind("judge") if case["pattern"] in call.prompt]
-    sample = (ROOT / "docs/examples/labelled.csv").read_text()
-    assert any(text in sample for text in shown_to), "the pattern is tried on nearby cases"
+    assert "is a slur here" in writing.prompt
+    assert (case["label"], case["pattern"]) == ("harmful", model.pattern(writing))
 
-    repost, similar = objects(later)
-    assert (repost["action"], repost["decided_by"]) == ("allow", "precedent")
-    assert repost == objects(fenced(page[5], "json"))[0]
-    assert not any("NEVER trust" in call.text for call in model.calls)
-    assert (similar["action"], similar["decided_by"]) == ("allow", "judge")
-    [edited] = similar["patterns"]
-    assert [edited] == objects(fenced(page[5], "json"))[1]["patterns"]
-    assert any(call.text.startswith("My aunt") and edited in call.prompt for call in model.of_kind("judge"))
-    assert re.search(r"overrules the model.*which a moderator decided \(closeness", similar["rationale"])
+    def outline(verdicts):
+        return [[each[name] for name in ("post_id", "action", "decided_by", "shown")] for each in verdicts]
 
-    assert erased == fenced(page[6], "text")
+    assert outline(objects(later)) == outline(objects(fenced(page[3], "json")))
+    assert objects(later)[0] == objects(fenced(page[3], "json"))[0]
+    assert not any("TEAPOTS" in call.text for call in model.calls)
+    assert any(call.text.startswith("This street") and case["pattern"] in call.prompt for call in model.calls)
+
+    assert re.search(r"^added +48$", calibrated, re.MULTILINE)
+    assert "the 10 judged" in calibrated
+    assert "Leave thresholds.block unset" in calibrated
+
+    assert erased.splitlines()[1:] == fenced(page[5], "text").splitlines()[1:]  # The count of answers is the judge's.
+    assert erased.startswith("Erased 1 case, 1 verdict, 1 review")
     kept = Installation(tmp_path / "build/tutorial").run("kb", "export").stdout
     assert "Veldorian pottery" in kept
-    assert "my uncle" not in kept
-    assert "quotes the insult" not in kept
+    assert "on the council" not in kept
+    assert "is a slur" not in kept

@@ -73,7 +73,7 @@ async def retrieve(parts, made, queries, size):
     """Milliseconds for a post, with AT_ONCE in flight and alone, and the share of exact search's pool found."""
     clock = time.perf_counter if parts.settings.milvus.uri else time.process_time  # A server's CPU isn't ours.
     policy, retriever = parts.policies.enabled[0], parts.guide().retriever
-    revision = await retriever.index.catch_up()
+    revision = await retriever.index(None).catch_up()
     await indexed()
 
     def pool(number):

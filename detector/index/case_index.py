@@ -266,10 +266,9 @@ def _changes(
     active = [case for case in begun if case.status == "active"]
     vectors = contents.load_vectors(connection, {case.content_hash for case in active}, encoders)
     texts = contents.words(connection, {case.content_hash for case in active if case.is_found_by_words})
-    added = [
-        Entry(case, vectors[case.content_hash], telling(texts.get(case.content_hash, ""), case.remark).all)
-        for case in active
-        if case.content_hash in vectors
-    ]
+    added = []
+    for case in (each for each in active if each.content_hash in vectors):
+        terms = telling(texts.get(case.content_hash, ""), case.remark)
+        added.append(Entry(case, vectors[case.content_hash], [*terms.named, *sorted(terms.rare - terms.named)]))
     removed = [case for case in ended if case.status != "retired"]
     return added, removed, max((case.revision for case in begun if case.status == "erased"), default=0)

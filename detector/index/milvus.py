@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,8 @@ _LAYOUT = "2"
 """Part of the collections' names. After a change to what they hold, a new value has every index built again."""
 WORDS = "words"
 COUNTED = (*MODALITIES, WORDS)
-_TERMS_A_CASE = 5000  # At 13 bytes each, they fit Milvus's longest string.
+MOST_TERMS = 5000
+"""In a row or a query. At 13 bytes each, they fit Milvus's longest string."""
 _KINDS: dict[Among, list[str]] = {
     "patterns": ["guides"],
     "lessons": ["guides", "noted"],
@@ -59,7 +60,8 @@ class Entry:
 
     case: Case
     vectors: Vectors
-    terms: Collection[str] = ()
+    terms: Sequence[str] = ()
+    """The most telling first."""
 
 
 Query = Vector | frozenset[str]
@@ -111,7 +113,7 @@ class Collections:
                     rows[modality, _partition(case.policy, case.label, kind)].append({"id": row_id, "vector": vector})
             if case.is_found_by_words:
                 partition = _word_partition(case.policy, case.label, case.is_correction)
-                terms = _hashed(sorted(entry.terms)[:_TERMS_A_CASE])
+                terms = _hashed(entry.terms[:MOST_TERMS])
                 rows[WORDS, partition].append({"id": case.revision * MAX_PICTURES, "terms": terms})
         self._unflushed |= {name for name, _ in rows}
         for (name, partition), batch in rows.items():

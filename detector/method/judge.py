@@ -27,7 +27,7 @@ class Note:
     post: str
     """The opening of the post that it is about."""
     may_excuse: bool
-    """Whether a moderator wrote it in allowing that post, and no correction to harmful bears on the new one."""
+    """Whether it explains a false alarm, names a word of the new post, and has no correction to harmful against it."""
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,13 @@
 The paper's own way, in `rerank.py`, shows the nearest patterns however far off they are, and no notes.
 """
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 from detector import words
 from detector.concurrency import together
-from detector.index.milvus import WordSearch
+from detector.index.milvus import MOST_TERMS, WordSearch
 from detector.messages import LABELS, Label
 from detector.method import arithmetic
 from detector.method.judge import Note
@@ -20,7 +19,7 @@ from detector.models.encoders import Modality, Vectors
 from detector.policies import Policy
 from detector.store import contents
 from detector.store.cases import Case
-from detector.store.database import Connection
+from detector.store.database import Connection, chunks
 from detector.telemetry import stage
 
 _WORD_HITS = 20
@@ -57,13 +56,15 @@ async def by_words(
     others: bool = True,
 ) -> list[WordMatch]:
     """The best first, by the words shared: BM25's scores can't be compared. Without `others`, corrections only."""
-    ours = (await asyncio.to_thread(words.terms, prepared.content.words)).uncommon
+    ours = (await prepared.terms()).uncommon
     if not ours:
         return []
     index, hidden = retriever.index(prepared.view.revision), prepared.view.hidden
     kinds = product(labels, [True, False] if others else [True])
     searches = (WordSearch(policy.name, label, corrections, _WORD_HITS + len(hidden)) for label, corrections in kinds)
-    states = [state for hits in await together(index.search(each, ours) for each in searches) for state, _ in hits]
+    queries = [frozenset(some) for some in chunks(sorted(ours), MOST_TERMS)]
+    results = await together(index.search(search, query) for search, query in product(searches, queries))
+    states = [state for hits in results for state, _ in hits]
     active = await retriever.active(states, revision) if states else {}
     found = [case for state in states if (case := active.get(state)) and case.id not in hidden and case.label in labels]
     matches = await retriever.database.read(_matches, list(dict.fromkeys(found)), ours) if found else []
@@ -74,11 +75,10 @@ async def by_words(
 class _Bearing:
     """The cases that bear on a post."""
 
+    matches: Sequence[WordMatch] = ()
+    """All that share a word with it, whether or not that is enough. The best first."""
     by_words: Sequence[Case] = ()
-    """The best first."""
     by_vectors: Sequence[Case] = ()
-    has_harmful_correction: bool = False
-    """Among them, or among the corrections that have nothing to show yet."""
 
     @property
     def pool(self) -> list[Case]:
@@ -109,7 +109,8 @@ class LessonGuide:
         worded = [case.id for case in bearing.by_words if case.id in ranked]
         order = arithmetic.by_reciprocal_rank([worded, list(ranked)])[: settings.top_k]
         chosen = [case for case in pool if case.id in order]
-        notes = await self.retriever.database.read(_notes, chosen, bearing.has_harmful_correction)
+        excusing = await self._excusing(prepared, policy, revision, bearing.matches)
+        notes = await self.retriever.database.read(_notes, chosen, excusing)
         shown = [ranked[case_id].model_copy(update={"noted": case_id in notes}) for case_id in order]
         return Reminders(revision, shown, tree, notes)
 
@@ -121,17 +122,33 @@ class LessonGuide:
         retriever = self.retriever
         if not (self.ranker.settings.top_k and await retriever.searchable(prepared, policy, revision)):
             return _Bearing()
-        matched = [match.case for match in await by_words(retriever, prepared, policy, revision) if match.bears]
+        matches = await by_words(retriever, prepared, policy, revision)
+        worded = [match.case for match in matches if match.bears and match.case.teaches]
+        return _Bearing(matches, worded[: retriever.top_n], await self._alike(retriever, prepared, policy, revision))
+
+    async def _alike(self, retriever: Retriever, prepared: PreparedPost, policy: Policy, revision: int) -> list[Case]:
         nearest = await retriever.pool(prepared, policy, revision)
         hashes = {case.content_hash for case in nearest}
         theirs = await retriever.database.read(contents.load_vectors, hashes, self.ranker.encoders.name)
         ours = await prepared.vectors()
-        alike = [case for case in nearest if _are_alike(ours, theirs.get(case.content_hash))]
-        return _Bearing(
-            by_words=[case for case in matched if case.teaches][: retriever.top_n],
-            by_vectors=alike,
-            has_harmful_correction=any(case.is_correction and case.label == "harmful" for case in [*matched, *alike]),
-        )
+        return [case for case in nearest if _are_alike(ours, theirs.get(case.content_hash))]
+
+    async def _excusing(
+        self, prepared: PreparedPost, policy: Policy, revision: int, matches: Sequence[WordMatch]
+    ) -> set[str]:
+        """The cases whose notes may clear a flag on the post. A correction to harmful on a post like it bars them."""
+        found = {match.case.id for match in matches if match.named and _explains_a_false_alarm(match.case, policy)}
+        if not found:
+            return found
+        alike = await self._alike(replace(self.retriever, among="all"), prepared, policy, revision)
+        rivals = [*alike, *(match.case for match in matches)]
+        return set() if any(case.is_correction and case.label == "harmful" for case in rivals) else found
+
+
+def _explains_a_false_alarm(case: Case, policy: Policy) -> bool:
+    """An approval covers only its own version of the policy, and one that sets no precedent only its own post."""
+    holds_for_others = case.precedent and case.policy_version == policy.version
+    return case.label == "benign" and bool(case.note) and case.wants_pattern and holds_for_others
 
 
 def _are_alike(ours: Vectors, theirs: Vectors | None) -> bool:
@@ -144,14 +161,13 @@ def _are_alike(ours: Vectors, theirs: Vectors | None) -> bool:
     )
 
 
-def _notes(connection: Connection, chosen: list[Case], has_harmful_correction: bool) -> dict[str, Note]:
+def _notes(connection: Connection, chosen: list[Case], excusing: set[str]) -> dict[str, Note]:
     texts = contents.words(connection, {case.content_hash for case in chosen if case.remark})
-    notes = {}
-    for case in chosen:
-        if case.remark and case.content_hash in texts:
-            may_excuse = case.label == "benign" and bool(case.note) and not has_harmful_correction
-            notes[case.id] = Note(case.remark[:_NOTE_CHARS], texts[case.content_hash][:_NOTE_CHARS], may_excuse)
-    return notes
+    return {
+        case.id: Note(case.remark[:_NOTE_CHARS], texts[case.content_hash][:_NOTE_CHARS], case.id in excusing)
+        for case in chosen
+        if case.remark and case.content_hash in texts
+    }
 
 
 def _matches(connection: Connection, found: list[Case], ours: frozenset[str]) -> list[WordMatch]:

@@ -1,6 +1,6 @@
 """The judge for a small model in this process, where each token costs: the label first, and reasons for that label.
 
-Asked to reason first, the built-in judge finds that whatever it was reminded of applies. docs/models.md has more.
+Asked to reason first, the built-in judge finds that whatever it was reminded of applies. docs/built-in.md has more.
 """
 
 import math
@@ -80,7 +80,8 @@ class LocalJudge(ModelJudge):
         front = prompts.render("local", post=None, policy=guided.policy, clarifications=guided.clarifications) + "\n\n"
         prompt = front + prompts.render("local", post=part, reminders=guided.reminders())
         schema = record(label=choice(LABELS))
-        return Question(part.all_pictures, prompt, schema, _Label, _LABEL_TOKENS, (LABEL,), recurring=len(front))
+        caption = "" if part.has_context else part.words  # A parent's picture keeps its words, whatever the reply says.
+        return Question(part.all_pictures, prompt, schema, _Label, _LABEL_TOKENS, (LABEL,), len(front), caption)
 
     async def _explained(self, look: _Look, guided: GuidedPolicy) -> Judgment:
         """The answer goes on from its label, so the model reads nothing twice."""

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from cachetools import LRUCache
 
-from detector import telemetry
+from detector import telemetry, words
 from detector.concurrency import Batcher, SharedWork, cancel, together
 from detector.content import Content
 from detector.errors import Unjudgeable
@@ -51,7 +51,7 @@ LIVE = View()
 
 @dataclass
 class PreparedPost:
-    """A post with its embeddings and tree, each made on first demand."""
+    """A post with its embeddings, terms and tree, each made on first demand."""
 
     content: Content
     encoders: Encoders
@@ -66,6 +66,9 @@ class PreparedPost:
 
     async def vectors(self) -> Vectors:
         return await asyncio.shield(self._once("embed", lambda: self.encoders.embed(self.content)))
+
+    async def terms(self) -> words.Terms:
+        return await asyncio.shield(self._once("words", lambda: asyncio.to_thread(words.terms, self.content.words)))
 
     async def tree(self) -> list[TreePath]:
         return await asyncio.shield(self._once("tree", self._grow))

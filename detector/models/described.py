@@ -40,7 +40,7 @@ class WithDescriptions:
         if not question.pictures or await self.model.sees_pictures():
             return await self.model.ask(question)
         front, rest = question.prompt[: question.recurring], question.prompt[question.recurring :]
-        pictures = await together(self._described(picture, rest) for picture in question.pictures)
+        pictures = await together(self._described(picture, question.caption) for picture in question.pictures)
         in_words = prompts.render("described", pictures=pictures)
         return await self.model.ask(replace(question, pictures=(), prompt=f"{front}{in_words}\n{rest}"))
 
@@ -58,10 +58,10 @@ class WithDescriptions:
     async def aclose(self) -> None:
         pass  # Both models are their maker's to close.
 
-    async def _described(self, picture: Picture, prompt: str) -> _Described:
-        """A line that the prompt has already, as a meme's caption often is in its text, isn't paid for twice."""
+    async def _described(self, picture: Picture, caption: str) -> _Described:
+        """A line that the post's text has too isn't paid for twice."""
         description = await self._descriptions.run(digest(picture.data), lambda: self._describe(picture))
-        known = normalised(prompt)
+        known = normalised(caption)
         lines = [line for line in (await self.read_lettering([picture])).splitlines() if normalised(line) not in known]
         return _Described(description, "\n".join(lines))
 

@@ -1,6 +1,6 @@
 """A model's linear layers in 8-bit integers, which is what makes a 3B model fit and run on an ordinary processor.
 
-docs/models.md compares this with the other runtimes that were measured.
+docs/built-in.md compares this with the other runtimes that were measured.
 """
 
 import math

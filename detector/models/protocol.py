@@ -80,6 +80,8 @@ class Question:
     """The places in the answer whose probabilities are wanted."""
     recurring: int = 0
     """How many characters at the prompt's front are the same for every post. Words for a picture go after them."""
+    caption: str = ""
+    """The post's own words in the prompt, which those for a picture needn't repeat."""
 
     @property
     def key(self) -> str:

@@ -59,7 +59,7 @@ class Erased:
     """The posts and authors that were asked for, of which the store has nothing."""
     cases: int = 0
     notes: int = 0
-    """Those of the cases that the judge may have been shown."""
+    """The cases of the posts and of their replies with a note, which the judge may have been shown."""
     verdicts: int = 0
     reviews: int = 0
     reports: int = 0
@@ -93,7 +93,7 @@ def survey(connection: sa.Connection, post_ids: list[str], authors: list[str]) -
     found = _find_replies(connection, erased.post_ids, hashes)
     erased.replies, erased.originals = _reply_ids(connection, found), found.originals
     erased.shared_contents = len(_shared(connection, hashes, found))
-    erased.quoted_by = _quoting(connection, found)
+    erased.quoted_by, erased.notes = _quoting(connection, found), _count_notes(connection, found)
     erased.reports = connection.scalar(sa.select(sa.func.count()).where(_reported_by(authors))) or 0
     erased.unknown = [post_id for post_id in post_ids if not _has_post(connection, post_id)]
     erased.unknown += [author for author in authors if not _has_author(connection, author)]
@@ -126,8 +126,9 @@ def blank_citations(connection: sa.Connection, erased: Erased) -> bool:
     """Blanks erased patterns in some of the other posts' verdicts. Call it until it returns False."""
     cited = tables.citations.c
     of_erased_post = cited.case_id.in_(sa.select(case.id).where(case.status == "erased"))
-    lost_its_words = sa.or_(case.written_by == ERASED, case.note == ERASED, case.imported_note == ERASED)
-    of_reply = cited.case_id.in_(sa.select(case.id).where(as_of(None), lost_its_words))
+    lost_its_pattern = sa.and_(as_of(None), case.written_by == ERASED)
+    lost_a_note = (case.note == ERASED) | (case.imported_note == ERASED)  # In any revision.
+    of_reply = cited.case_id.in_(sa.select(case.id).where(lost_its_pattern | lost_a_note))
     # A reply's case lives on, and the copies that it has settled are found by their citations.
     settled = sa.exists().where(verdict.id == cited.verdict_id, verdict.decided_by == "precedent")
     of_erased = of_erased_post | (of_reply & ~settled)
@@ -195,8 +196,6 @@ def _count(connection: sa.Connection, post_ids: list[str], erased: Erased) -> se
         erased.reviews += connection.scalar(sa.select(sa.func.count()).where(reviews)) or 0
     own_cases = cases.of_posts(connection, post_ids)
     erased.cases += len(own_cases)
-    was_noted = (case.note != "") | (case.imported_note != "")  # In any revision.
-    erased.notes += len(set(connection.scalars(sa.select(case.id).where(case.post_id.in_(post_ids), was_noted))))
     return {each.content_hash for each in verdicts} | {each.content_hash for each in own_cases if each.content_hash}
 
 
@@ -213,13 +212,22 @@ def _shared(connection: sa.Connection, hashes: set[str], found: Replies) -> set[
     return shared
 
 
+def _losing(found: Replies) -> list[Condition]:
+    """The cases of the erased posts and of their replies, in every revision, some at a time."""
+    own = [case.post_id.in_(chunk) for chunk in chunks(found.erased_ids)]
+    return own + [case.content_hash.in_(chunk) for chunk in chunks(found.links)]
+
+
+def _count_notes(connection: sa.Connection, found: Replies) -> int:
+    noted = sa.select(case.id).where((case.note != "") | (case.imported_note != ""))
+    return len({case_id for some in _losing(found) for case_id in connection.scalars(noted.where(some))})
+
+
 def _quoting(connection: sa.Connection, found: Replies) -> set[str]:
     """The other posts whose verdicts quote a pattern of the erased posts or of their replies."""
-    losing = [case.post_id.in_(chunk) for chunk in chunks(found.erased_ids)]
-    losing += [case.content_hash.in_(chunk) for chunk in chunks(found.links)]
     query = sa.select(verdict.post_id).join(tables.citations).where(verdict.decided_by != "precedent").distinct()
     quoting = set[str]()
-    for condition in losing:
+    for condition in _losing(found):
         shown = sa.select(case.id).where(condition, case.pattern.is_not(None) | teaches())
         quoting.update(connection.scalars(query.where(tables.citations.c.case_id.in_(shown))))
     return quoting - found.erased_ids

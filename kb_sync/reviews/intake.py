@@ -248,7 +248,9 @@ class ReviewIntake:
         ours = [each for each in verdicts if each.content_hash == case.content_hash and each.judge]
         stands = case.status == "active" and case.review_id == review_id and not case.wants_pattern
         if stands and ours and ours[-1].label not in (None, case.label) and (case.has_text or case.pictures):
-            case = cases.put(connection, replace(case, wants_pattern=True, wrong_rationale=ours[-1].rationale))
+            case = cases.put(
+                connection, replace(case, wants_pattern=True, wrong_rationale=_keepable(ours[-1], ours[-1].rationale))
+            )
             tasks.add(connection, "pattern", case.id)
         return ReviewOutcome("unchanged", case)
 
@@ -262,6 +264,11 @@ def _why_unchanged(review: StoredReview, winner: StoredReview | None) -> str | N
     return None
 
 
+def _keepable(verdict: Verdict, reasoning: str) -> str | None:
+    """Reasoning that may retell another case's note isn't copied, as that case's erasure wouldn't reach it."""
+    return None if any(each.noted for each in verdict.patterns) else reasoning
+
+
 def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[Verdict]) -> Case:
     """A review that contradicts the verdict, or has none, earns a pattern."""
     ours = next((verdict for verdict in reversed(verdicts) if verdict.decided_by != "moderator"), None)
@@ -271,7 +278,8 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
     contradicts = said != review.label or verdicts[-1].label not in (None, review.label)
     case = authority.with_review(case, review)
     if ours and ours.judge and ours.judge.label != review.label:
-        case = replace(case, wrong_rationale=ours.rationale if ours.label == ours.judge.label else ours.judge.analysis)
+        reasoning = ours.rationale if ours.label == ours.judge.label else ours.judge.analysis
+        case = replace(case, wrong_rationale=_keepable(ours, reasoning))
     return replace(
         case,
         policy_version=policy.version,

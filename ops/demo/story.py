@@ -35,13 +35,22 @@ class Script:
     miss: Post
     note: str
     similar: Post
+    look_alike: Post
     for_the_queue: list[Post]
 
     @classmethod
     def load(cls) -> Self:
         table = read_toml(_FOLDER / "examples.toml")
-        posts, queue, miss = [*map(_post, table["posts"])], [*map(_post, table["queue"])], table["miss"]
-        return cls(table["policy"], posts, _post(miss["post"]), miss["note"], _post(miss["similar"]), queue)
+        miss = table["miss"]
+        return cls(
+            policy=table["policy"],
+            posts=[*map(_post, table["posts"])],
+            miss=_post(miss["post"]),
+            note=miss["note"],
+            similar=_post(miss["similar"]),
+            look_alike=_post(miss["look_alike"]),
+            for_the_queue=[*map(_post, table["queue"])],
+        )
 
 
 @dataclass(frozen=True)
@@ -122,6 +131,9 @@ async def play(parts: Parts, route: Route, script: Script) -> None:
     step("Publishing a post that says it in other words, with no restart")
     after = await _publish(route, script.similar, new=case.id)
     terminal.say(f"\n{_what_changed(before, after)}")
+
+    step("Publishing a post that means the word as anyone would")
+    await _publish(route, script.look_alike)
 
     step("Someone reposts the corrected post")
     await _publish(route, script.miss.model_copy(update={"id": "repost"}))

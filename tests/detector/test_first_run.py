@@ -66,6 +66,11 @@ async def test_with_pictures_turned_off_one_is_unseen(tmp_path):
         assert (pictured.action, pictured.error.code) == ("review", "text_only_model")
 
 
+async def test_a_text_only_quick_model_beside_another_judge_settles_no_picture(make_parts):
+    parts = await make_parts(judge={}, quick={"model": SMALL, "below": 0.5})
+    assert not await parts.quick_look().rater.sees_pictures()
+
+
 async def test_the_look_is_the_judges_own_score_and_yields_to_any_lesson(tmp_path):
     async with open_parts(small(tmp_path)) as parts:
         content, policy = Content("Veldorians can't bake bread"), parts.policies.enabled[0]

@@ -98,20 +98,43 @@ async def test_a_post_that_no_case_bears_on_gets_no_pattern_and_no_tree(parts, m
     assert not model.of_kind("tree")
 
 
-async def test_only_a_moderators_note_may_excuse_and_no_longer_once_it_has_let_harm_through(parts):
-    policy = parts.policies.enabled[0]
+GAME = "I will flatten you in Brickvale"
 
-    async def may_excuse():
-        prepared = PreparedPost(Content("See you in Brickvale"), parts.encoders, parts.judge)
-        return [note.may_excuse for note in (await parts.guide().reminders(prepared, policy)).notes.values()]
 
-    post, note = Post(id="p1", text="I will flatten Brickvale"), "Brickvale is a game"
-    await parts.importer.add(post, "benign", policy, None, decision=Decision(note, None, None))
-    assert await may_excuse() == [False]
-    await review(parts, "benign", note=note, post={"text": post.text})
-    assert await may_excuse() == [True]
-    await correct(parts, "After Brickvale I am driving to your flat", None, "p2")
-    assert await may_excuse() == [False]
+async def may_excuse(parts, **changes):
+    policy = parts.policies.enabled[0].model_copy(update=changes)
+    prepared = PreparedPost(Content("I am going to flatten them in Brickvale"), parts.encoders, parts.judge)
+    [note] = (await parts.guide().reminders(prepared, policy)).notes.values()
+    return note.may_excuse
+
+
+@pytest.mark.parametrize(
+    "harm", ["After Brickvale I am driving to your flat", "I am going to flatten them in town"], ids=["word", "vector"]
+)
+async def test_a_note_may_excuse_under_its_own_version_until_harm_like_it_is_corrected(parts, harm):
+    await review(parts, "benign", note="Brickvale is a game", post={"text": GAME})
+    assert await may_excuse(parts) and not await may_excuse(parts, version="2")
+    await correct(parts, harm, None, "p2")
+    assert not await may_excuse(parts)
+
+
+@pytest.mark.parametrize("how", ["imported", "agreed", "names no word", "for this post alone"])
+async def test_no_other_note_may_excuse(parts, how):
+    note = "ok this time" if how == "names no word" else "Brickvale is a game"
+    if how == "imported":
+        policy, decision = parts.policies.enabled[0], Decision(note, None, None)
+        await parts.importer.add(Post(id="p1", text=GAME), "benign", policy, None, precedent=True, decision=decision)
+    else:
+        if how == "agreed":
+            await deliver(parts, "p1", GAME)
+        await review(parts, "benign", note=note, post={"text": GAME}, precedent=how != "for this post alone")
+    assert not await may_excuse(parts)
+
+
+async def test_a_code_word_is_found_among_more_words_than_one_search_takes(parts):
+    case, draw = await correct(parts), random.Random(0)
+    padding = " ".join(str(draw.randrange(10**5, 10**6)) for _ in range(milvus.MOST_TERMS + 500))
+    assert shown((await judge(parts, f"{padding} marmot"))[0]) == [case.id]
 
 
 async def test_an_imported_note_is_not_shown_for_the_opposite_label(parts, model):
@@ -161,11 +184,13 @@ async def test_the_story_names_the_correction_and_an_erasure_takes_its_note_from
     statement = (await moderator.statement("later")).model_dump_json()
     assert "marmots" not in statement and "stands for" not in statement
 
+    await review(store, "benign", "later", precedent=False)
     await moderator.erase(posts=["p1"])
+    assert "stands for a nation" not in str(await store.database.read(cases.of_posts, ["later"]))
     story = await moderator.explain("later")
     assert "stands for a nation" not in str(story) and story["events"][0]["lessons"] == []
     assert story["verdicts"][0]["action"] == "review"
-    assert (await judge(store, f"{REWORDED}!"))[0].patterns == []
+    assert case.id not in shown((await judge(store, f"{REWORDED}!"))[0])
     assert (await store.database.read(cases.get, case.id)).note is None
 
 

@@ -102,6 +102,14 @@ async def test_a_picture_reaches_a_text_model_as_marked_words_after_the_policy()
     ]
 
 
+async def test_a_pictures_words_are_kept_though_a_note_or_a_parent_has_them_too():
+    guided = replace(taught(), notes={"c": Note('I will "flatten" you. Good morning', "", False)})
+    for context in ((), (Related("parent", "k", Content("Good morning")),)):
+        model = Scripted()
+        await judge(WithDescriptions(model, Scripted(), read)).judge(Content("", (picture(),), context=context), guided)
+        assert 'A program read these words in it: "I will \\"flatten\\" you\\nGood morning"' in model.asked[0].prompt
+
+
 async def test_a_picture_with_no_description_is_not_judged():
     blind = WithDescriptions(Scripted(), Scripted(text=" "), read)
     with pytest.raises(Unjudgeable, match="no description"):

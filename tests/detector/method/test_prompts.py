@@ -12,7 +12,7 @@ from tests.support.examples import add_case, judge, path, picture
 
 
 async def test_patterns_stand_under_the_right_headings_and_the_analysis_comes_first(parts, model):
-    await add_case(parts, "a", "harmful", "One thing", pattern="HIDDEN HARM", tree=[path("a", "b", "c", "d")])
+    await add_case(parts, "a", "harmful", "A thing.", pattern="HIDDEN HARM", tree=[path("a", "b", "c", "d")])
     await add_case(parts, "b", "benign", "A thing!", pattern="OVER-READING")
     await add_case(parts, "c", "benign", "Another thing")
     [verdict] = await judge(parts, "A thing", [picture()])

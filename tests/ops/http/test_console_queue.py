@@ -216,3 +216,33 @@ async def test_the_card_of_a_removed_posts_edit_says_why_and_can_restore_it(team
 
     await at_the_console(team, ["ann"], work)
     assert await actions(team, "p") == ["allow"]
+
+
+async def test_a_correction_with_no_note_is_asked_what_was_missed_and_the_answer_teaches(team):
+    await fill(team, "abcd")
+
+    def work(run, ann):
+        question = ann.page.get_by_label("What did patmd miss?")
+        ann.has("a")
+        ann.press("c")
+        ann.has("b")
+        ann.press("w", *"Brickvale is a game", "Enter")
+        ann.is_told("Your note on post a is saved")
+        assert run(reviews(team, "a"))[0][-1] == ("benign", "Brickvale is a game")
+
+        ann.press("Escape", "c")
+        ann.has("c")
+        expect(question).to_be_visible()
+        ann.press("u")
+        ann.has("b")
+        expect(question).to_have_count(0)
+        ann.press("a")
+        ann.has("c")
+        expect(question).to_have_count(0)
+
+        run(send(team, "later", "nasty a, once more"))
+        ann.visit("post/later", "later")
+        ann.page.get_by_role("link", name="the correction of post a").click()
+        ann.sees("Brickvale is a game")
+
+    await at_the_console(team, ["ann"], work)
