@@ -16,7 +16,7 @@ from ops.cli import shell
 from ops.settings import Settings
 from ops.wiring import Parts, Shared
 
-SIZES = {"hatecheck": 200, "languages": 200, "edos": 150, "spam": 150, "categories": 150, "harm-c": 60, "multioff": 60}
+SIZES = {"hatecheck": 200, "languages": 400, "edos": 150, "spam": 150, "categories": 150, "harm-c": 60, "multioff": 60}
 FORUMS = ("spam", "games", "askscience", "legaladvice")
 PARTS = Parts(Settings(data_dir=KEPT / "no-cases"), Shared(AsyncExitStack()))
 

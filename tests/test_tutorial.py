@@ -72,8 +72,7 @@ def test_the_tutorial_does_what_it_says(outputs, model, tmp_path):
     assert "the 10 judged" in calibrated
     assert "Leave thresholds.block unset" in calibrated
 
-    assert erased.splitlines()[1:] == fenced(page[5], "text").splitlines()[1:]  # The count of answers is the judge's.
-    assert erased.startswith("Erased 1 case, 1 verdict, 1 review")
+    assert erased == fenced(page[5], "text")
     kept = Installation(tmp_path / "build/tutorial").run("kb", "export").stdout
     assert "Veldorian pottery" in kept
     assert "on the council" not in kept

@@ -20,7 +20,8 @@ from detector.models.prefixes import PrefixCache, State, as_cache
 from detector.models.protocol import Answer, InvalidOutput, Question, Token, TooLong
 
 _MOST_TOKENS = 4096
-"""In a prompt with its answer, and in a batch. For the built-in judge each takes 150 kB, several times over."""
+"""In a prompt with its answer. For the built-in judge each takes 150 kB, twice over."""
+_TOKENS_A_BATCH = 3000
 # As models write JSON when left alone. With no space after a colon, they begin strings with a stray comma.
 _SPACING = {"whitespace_flexible": False, "key_separator": ": ", "item_separator": ", "}
 _TODAY = date(2026, 1, 1)  # Some chat templates state the date, which would shift every score a little each day.
@@ -196,7 +197,7 @@ def _batches(rows: list[_Row]) -> Iterator[list[_Row]]:
     """Each row is padded to the longest, so those of like length go together."""
     batch: list[_Row] = []
     for row in sorted(rows, key=lambda row: row.longest):
-        if batch and (len(batch) + 1) * row.longest > _MOST_TOKENS:
+        if batch and (len(batch) + 1) * row.longest > _TOKENS_A_BATCH:
             yield batch
             batch = []
         batch.append(row)

@@ -19,7 +19,7 @@ from detector.errors import Unavailable
 from detector.jsontext import well_formed
 from detector.letters import folded
 from detector.models.endpoint import Busy, Endpoint, Suspect, picture_part, square
-from detector.models.local import fast_dtype, loading
+from detector.models.local import cached_first, fast_dtype, loading
 from detector.telemetry import logger
 
 log = logger(__name__)
@@ -87,7 +87,7 @@ class SentenceEncoder:
         with loading(self.name, self._setting):
             from sentence_transformers import SentenceTransformer
 
-            model = SentenceTransformer(self.name)
+            model = cached_first(SentenceTransformer, self.name)
             return model if self._full_precision else model.to(fast_dtype())
 
     def load(self) -> object:

@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -49,6 +49,13 @@ def loading(name: str, setting: str) -> Iterator[None]:
         except Exception as error:
             cause = (str(error).strip() or repr(error)).splitlines()[0]
             raise Unavailable(f"can't load the model {name!r} ({cause}): check {setting} and the network") from error
+
+
+def cached_first(load: Callable[..., Any], name: str, **options: Any) -> Any:
+    """The libraries ask the hub about a model that they have, and with no network they wait or fail."""
+    with suppress(Exception):  # Whatever they raise for a file that they lack.
+        return load(name, local_files_only=True, **options)
+    return load(name, **options)
 
 
 def fast_dtype() -> Any:
@@ -158,8 +165,9 @@ class Classifier:
             # transformers 5.17 decorates DeBERTa's helpers with `torch.jit.script`, which torch 2.16 no longer has.
             vars(torch.jit).setdefault("script", lambda function: function)
             # A user's "[SEP]" must stay text, and not end the text early.
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, split_special_tokens=True)
-            model = transformers.AutoModelForSequenceClassification.from_pretrained(self.name, dtype=fast_dtype())
+            tokenizer = cached_first(transformers.AutoTokenizer.from_pretrained, self.name, split_special_tokens=True)
+            kind = transformers.AutoModelForSequenceClassification
+            model = cached_first(kind.from_pretrained, self.name, dtype=fast_dtype())
             places = {label.lower(): place for label, place in model.config.label2id.items()}
             false = places.get("contradiction", places.get("not_entailment"))
             if false is None or "entailment" not in places:

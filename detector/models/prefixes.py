@@ -41,8 +41,7 @@ class PrefixCache:
         for start in range(len(known), len(ids), _AT_ONCE):
             some = torch.tensor([ids[start : start + _AT_ONCE]], device=self._model.device)
             logits = self._model(input_ids=some, past_key_values=past, logits_to_keep=1).logits[0, -1]
-        by_layer = torch.stack([torch.cat([layer.keys, layer.values]) for layer in past.layers])
-        state = by_layer.permute(3, 0, 1, 2, 4)
+        state = _as_state(past)
         # From the end, so that a prompt's beginning is the last to be dropped. A long post mustn't push all else out.
         for place in reversed(range(min(len(ids), _BYTES // 2 // state[0].nbytes))):
             self._tokens[keys[place]] = known[place] if place < len(known) else state[place].clone()
@@ -58,6 +57,16 @@ def as_cache(states: Sequence[State]) -> Any:
         keys, values = padded.permute(2, 0, 3, 1, 4)
         cache.update(keys, values, layer)
     return cache
+
+
+def _as_state(cache: Any) -> State:
+    """It empties the cache as it goes, so that a long prompt's state isn't held twice."""
+    _, heads, tokens, size = cache.layers[0].keys.shape
+    state = cache.layers[0].keys.new_empty(len(cache.layers), 2, heads, tokens, size)
+    for of_layer in state:
+        layer = cache.layers.pop(0)
+        torch.cat([layer.keys, layer.values], out=of_layer)
+    return state.permute(3, 0, 1, 2, 4)
 
 
 def _attend(_: Any, query: Any, key: Any, value: Any, mask: Any, scaling: float | None = None, **__: Any) -> Any:

@@ -11,7 +11,7 @@ from detector.concurrency import Batcher
 from detector.errors import Unavailable
 from detector.models.encoders import Item, Vector, as_input, opening
 from detector.models.endpoint import Endpoint, picture_part
-from detector.models.local import fast_dtype, loading
+from detector.models.local import cached_first, fast_dtype, loading
 from detector.settings import RerankerSettings
 
 
@@ -56,7 +56,7 @@ class CrossEncoderReranker:
             import torch
             from sentence_transformers import CrossEncoder
 
-            model = CrossEncoder(self._name, activation_fn=lambda logits: torch.sigmoid(logits.float()))
+            model = cached_first(CrossEncoder, self._name, activation_fn=lambda logits: torch.sigmoid(logits.float()))
             return model if self._full_precision else model.to(fast_dtype())
 
     def _predict(self, pairs: list[tuple[Item, Item]]) -> list[float]:

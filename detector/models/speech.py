@@ -14,7 +14,7 @@ from detector.errors import Unavailable, Unjudgeable
 from detector.media import failures
 from detector.media.files import SAMPLE_RATE, Seen, Sound
 from detector.messages import Problem
-from detector.models.local import loading
+from detector.models.local import cached_first, loading
 
 SILENCE = 0.001
 """No sample of a silent passage is louder (-60 dB). Whisper invents words for silence."""
@@ -170,11 +170,11 @@ def _load_whisper(name: str) -> tuple[Any, Any]:
         import torch
         import transformers
 
-        if transformers.AutoConfig.from_pretrained(name).model_type != "whisper":
+        if cached_first(transformers.AutoConfig.from_pretrained, name).model_type != "whisper":
             raise ValueError("it isn't a Whisper model")
-        model = transformers.WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
+        model = cached_first(transformers.WhisperForConditionalGeneration.from_pretrained, name, dtype=torch.float32)
         # The same ban. As `suppress_tokens` it would be looked up in the whole vocabulary again for every token.
         rules = model.generation_config
         rules.bad_words_ids, rules.suppress_tokens = [[token] for token in rules.suppress_tokens or ()] or None, None
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        return transformers.WhisperProcessor.from_pretrained(name), model.to(device).eval()
+        return cached_first(transformers.WhisperProcessor.from_pretrained, name), model.to(device).eval()

@@ -19,7 +19,7 @@ from stream.broker import LocalBroker, ToolMissing, free_port
 from stream.settings import KafkaSettings, WorkerSettings
 
 _BUILT_IN = f"""\
-With no model server, the judge is {BUILT_IN}, in this process. The first run downloads about 8 GB.
+With no model server, the judge is {BUILT_IN}, in this process. The first run downloads about 10 GB.
 For a larger judge, start vLLM and set PATMD_JUDGE__URL=http://HOST:8000/v1."""
 
 

@@ -11,7 +11,9 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from detector.errors import Unavailable
+from detector.models.encoders import SentenceEncoder
 from detector.models.protocol import LABEL, Question, choice, record, words
+from detector.settings import EncoderSettings
 from tests.support.loopback import LoopbackServer
 
 pytestmark = pytest.mark.heavy
@@ -106,6 +108,7 @@ def hub(monkeypatch, tmp_path):
     from huggingface_hub import constants
 
     server = Hub().start()
+    server.usual_cache = constants.HF_HUB_CACHE
     address = server.url.removesuffix("/v1")
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
@@ -130,6 +133,12 @@ async def test_a_download_shows_its_progress_is_finished_if_cut_short_and_then_n
     assert (await fetch() / "two.safetensors").read_bytes() == hub.files["two.safetensors"]
     hub.asked.clear()
     assert await fetch() == folder and not hub.asked
+
+
+def test_the_encoders_too_need_no_network_once_they_are_cached(real_encoders, hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", hub.usual_cache)
+    hub.stop()
+    assert len(SentenceEncoder(EncoderSettings().text, "encoders.text").encode(["Good morning"])) == 1
 
 
 async def test_a_disk_that_is_too_small_is_named_before_the_download(hub, monkeypatch):
