@@ -142,7 +142,7 @@ class Shared:
 
     @cached_property
     def _describer(self) -> ModelBackend:
-        return self.own(LocalModel(ModelSettings(model=DESCRIBER, concurrency=4)))
+        return self.own(LocalModel(ModelSettings(model=DESCRIBER, concurrency=1)))
 
     @_once
     def recent_answers(self, model: Model) -> Model:

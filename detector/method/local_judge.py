@@ -21,7 +21,6 @@ EXCUSES_FROM = -2.0
 """For the built-in judge, which is slow to say yes. Chosen on invented lessons other than the benchmark's."""
 _LONGEST_EXCUSED = 400  # Characters. In a longer post, harm could hide among the words that a note excuses.
 _YES = Choice(r"\A\s*", benign=("no",), harmful=("yes",))
-_LABEL_TOKENS = 16
 _SUREST = 1e-9
 
 
@@ -81,7 +80,8 @@ class LocalJudge(ModelJudge):
         prompt = front + prompts.render("local", post=part, reminders=guided.reminders())
         schema = record(label=choice(LABELS))
         caption = "" if part.has_context else part.words  # A parent's picture keeps its words, whatever the reply says.
-        return Question(part.all_pictures, prompt, schema, _Label, _LABEL_TOKENS, (LABEL,), len(front), caption)
+        room = token_limit(self.settings.answer_chars)  # For the reason too, which must fit wherever the label did.
+        return Question(part.all_pictures, prompt, schema, _Label, room, (LABEL,), len(front), caption)
 
     async def _explained(self, look: _Look, guided: GuidedPolicy) -> Judgment:
         """The answer goes on from its label, so the model reads nothing twice."""
@@ -89,9 +89,7 @@ class LocalJudge(ModelJudge):
         rule = {"rule": choice([each.id for each in policy.rules])} if len(policy.rules) > 1 else {}
         schema = record(label=choice([look.label]), reason=words(longest, shortest=20), **rule)
         asked = self.question(look.part, guided)
-        answer = await self.model.ask(
-            replace(asked, schema=schema, form=_Reasons, max_tokens=token_limit(longest), choices=())
-        )
+        answer = await self.model.ask(replace(asked, schema=schema, form=_Reasons, choices=()))
         reason, broken = tidy(answer.fields["reason"], longest), policy.rule(answer.fields["rule"])
         rule_id = broken.id if broken else None
         opinion = Opinion(model=look.model, label=look.label, score=look.score, analysis=reason, rule=rule_id)

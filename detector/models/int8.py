@@ -24,10 +24,11 @@ def convert(model: Any, folder: Path) -> None:
         torch.backends.quantized.engine = "qnnpack"
     files = {key: file for file in folder.glob("*.safetensors") for key in safe_open(file, "pt").offset_keys()}
     table = model.get_input_embeddings()
+    first_names = {id(weight): key for key, weight in model.named_parameters()}  # Tied weights are stored once.
     for name, layer in list(model.named_modules()):
         if type(layer) is torch.nn.Linear:
             # The model maps its files, and what is read through that stays in memory: 6 GB for the built-in judge.
-            key = f"{name}.weight"
+            key = first_names[id(layer.weight)]
             weight = safe_open(files[key], "pt").get_tensor(key) if key in files else layer.weight.detach()
             model.set_submodule(name, Int8Linear(weight, layer.bias))
     as_stored = table.weight.data

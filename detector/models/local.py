@@ -1,6 +1,8 @@
 """Models from a hub or a folder, in this process: any chat model, and a zero-shot classifier."""
 
 import asyncio
+import ctypes
+import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -49,6 +51,13 @@ def loading(name: str, setting: str) -> Iterator[None]:
         except Exception as error:
             cause = (str(error).strip() or repr(error)).splitlines()[0]
             raise Unavailable(f"can't load the model {name!r} ({cause}): check {setting} and the network") from error
+        _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what is freed between the blocks still in use, which here comes to about a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cached_first(load: Callable[..., Any], name: str, **options: Any) -> Any:
@@ -129,6 +138,8 @@ class LocalModel:
             return self._loaded().answer(questions)
         except (ValueError, RuntimeError) as error:  # The batch is then tried a question at a time.
             raise Unjudgeable("model_error", f"{self._name} failed on it: {str(error)[:300]}") from error
+        finally:
+            _return_freed_memory()
 
 
 class Classifier:

@@ -215,7 +215,7 @@ def _shared(connection: sa.Connection, hashes: set[str], found: Replies) -> set[
 def _losing(found: Replies) -> list[Condition]:
     """The cases of the erased posts and of their replies, in every revision, some at a time."""
     own = [case.post_id.in_(chunk) for chunk in chunks(found.erased_ids)]
-    return own + [case.content_hash.in_(chunk) for chunk in chunks(found.links)]
+    return [*own, *(case.content_hash.in_(chunk) for chunk in chunks(found.links))]
 
 
 def _count_notes(connection: sa.Connection, found: Replies) -> int:

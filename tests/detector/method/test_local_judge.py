@@ -53,7 +53,8 @@ async def test_the_reason_goes_on_from_the_label_that_the_look_gave():
     found = await judge(model).judge(THREAT, GuidedPolicy(POLICY))
     look, reasons = model.asked
     assert (found.opinion.label, found.opinion.score, found.rationale) == ("harmful", 0.99, "Because of what it says.")
-    assert reasons.prompt == look.prompt and reasons.schema["properties"]["label"]["enum"] == ["harmful"]
+    assert (reasons.prompt, reasons.max_tokens) == (look.prompt, look.max_tokens)
+    assert reasons.schema["properties"]["label"]["enum"] == ["harmful"]
     assert POLICY.definition in look.prompt[: look.recurring] and THREAT.text in look.prompt[look.recurring :]
 
 
