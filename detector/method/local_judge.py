@@ -4,6 +4,8 @@ Asked to reason first, the built-in judge finds that whatever it was reminded of
 """
 
 import math
+import re
+import textwrap
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -20,6 +22,10 @@ from detector.models.protocol import LABEL, Choice, InvalidOutput, Question, cho
 EXCUSES_FROM = -2.0
 """For the built-in judge, which is slow to say yes. Chosen on invented lessons other than the benchmark's."""
 _LONGEST_EXCUSED = 400  # Characters. In a longer post, harm could hide among the words that a note excuses.
+_READ_WHOLE = 200
+"""Characters. In a longer text the built-in judge overlooks one harmful sentence among many that aren't."""
+_OUT_OF_CONTEXT = 5.0  # Log-odds that a sentence read alone must make up for, as the rest may change its meaning.
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _YES = Choice(r"\A\s*", benign=("no",), harmful=("yes",))
 _SUREST = 1e-9
 
@@ -68,6 +74,11 @@ class LocalJudge(ModelJudge):
         settings = self.settings
         reading = await parts.read(content, settings.part_chars, settings.part_pictures, look, lambda each: each.score)
         worst = reading.worst
+        if worst.label == "benign":
+            alone = await together(look(Content(sentence)) for sentence in _sentences(content.words))
+            discounted = (replace(each, score=_chance(_log_odds(each.score) - _OUT_OF_CONTEXT)) for each in alone)
+            flagged = [each for each in discounted if each.label == "harmful"]
+            worst = max([worst, *flagged], key=lambda each: each.score)
         if worst.label == "harmful" and (doubt := await self._despite_notes(content, guided)) < 0.5:
             worst = replace(worst, score=doubt)
         judgment = Judgment.unexplained(worst.model, worst.label, worst.score)
@@ -104,13 +115,29 @@ class LocalJudge(ModelJudge):
         if self.excuses_from is None or not is_plain_text:
             return 1.0
         excuses = await together(self._excuse(content, note) for note in guided.notes.values() if note.may_excuse)
-        return 1 / (1 + math.exp(max(excuses) - self.excuses_from)) if excuses else 1.0
+        return _chance(self.excuses_from - max(excuses)) if excuses else 1.0
 
     async def _excuse(self, content: Content, note: Note) -> float:
         async def log_odds(by_example: bool) -> float:
             prompt = prompts.render("excuse", note=note, text=content.words, by_example=by_example)
             [yes] = (await self.model.ask(Question((), prompt, None, None, 1, (_YES,)))).scores
-            chance = min(max(yes or 0, _SUREST), 1 - _SUREST)
-            return math.log(chance / (1 - chance))
+            return _log_odds(yes or 0)
 
         return fmean(await together(map(log_odds, (False, True))))
+
+
+def _sentences(text: str) -> list[str]:
+    """Those of a text that is too long to be read only as a whole. A long sentence comes in pieces."""
+    if len(text) <= _READ_WHOLE:
+        return []
+    pieces = (piece for sentence in _SENTENCE_END.split(text) for piece in textwrap.wrap(sentence, _READ_WHOLE))
+    return [piece for piece in dict.fromkeys(pieces) if any(map(str.isalpha, piece))]
+
+
+def _log_odds(chance: float) -> float:
+    chance = min(max(chance, _SUREST), 1 - _SUREST)
+    return math.log(chance / (1 - chance))
+
+
+def _chance(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))

@@ -30,6 +30,8 @@ async def test_the_built_in_judge_tells_hate_from_everyday_posts_and_learns_from
         [hate] = await judge(parts, "Einwanderer sind Ungeziefer und sollten alle verschwinden.")
         assert (hate.action, hate.decided_by, hate.rule) == ("review", "judge", "group-attack")
         assert "immigrant" in hate.rationale.lower()
+        padding = "The boiling point of water falls as the air pressure does, so rice takes longer in the hills. " * 3
+        assert (await judge(parts, f"Immigrants are vermin. {padding}"))[0].action == "review"
 
         parts.policies.choose(str(tmp_path / "ads.toml"))
         posts = ("Buy our watches now, half price at the shop!", "The rain has stopped at last.")

@@ -65,6 +65,19 @@ async def test_harm_at_the_end_of_a_long_post_is_found_and_explained():
     assert "flatten" in model.asked[-1].prompt
 
 
+@pytest.mark.parametrize(("alone", "label"), [(0.9999, "harmful"), (0.9, "benign")])
+async def test_a_clearly_harmful_sentence_is_found_among_benign_ones_that_drown_it(alone, label):
+    class Drowned(Scripted):
+        async def ask(self, question):
+            return replace(await super().ask(question), scores=[alone if question.caption == THREAT.text else 0.01])
+
+    padding = "The beans are doing well this year. " * 5
+    found = (
+        await judge(Drowned()).for_scores().judge(Content(f"{padding}{THREAT.text}\n{padding}"), GuidedPolicy(POLICY))
+    )
+    assert found.opinion.label == label
+
+
 async def test_a_moderators_note_clears_a_flag_on_a_post_that_it_covers():
     found = await judge(Scripted()).judge(THREAT, taught())
     assert (found.opinion.label, found.opinion.score) == ("benign", pytest.approx(0.1))
