@@ -42,6 +42,12 @@ def model():
     server.stop()
 
 
+@pytest.fixture
+def every_case_bears(monkeypatch):
+    """For tests of what follows retrieval: the nearest cases are shown, however far off."""
+    monkeypatch.setattr("detector.method.lessons._are_alike", lambda ours, theirs: True)
+
+
 @pytest.fixture(scope="session")
 def real_encoders():
     """They load now, so that no test's time limit has to cover that."""

@@ -6,7 +6,16 @@ from detector import prompts
 from detector.errors import UsageError
 from detector.policies import Policies
 from ops.desk.queue import listing
-from tests.support.examples import add_case, calibrate, deliver, dumped, import_texts, judge, review, starter_set
+from tests.support.examples import (
+    add_rivals,
+    calibrate,
+    deliver,
+    dumped,
+    import_texts,
+    judge,
+    review,
+    starter_set,
+)
 
 SCAMS = """
 version = "1"
@@ -70,7 +79,7 @@ async def test_the_queue_takes_the_most_severe_first_and_a_moderators_verdict_ke
 
 
 async def test_a_tree_has_the_categories_of_the_posts_policies(scams, model):
-    await add_case(scams, "known", "harmful", "phishing 0.9", policy="scams")
+    await add_rivals(scams, "phishing 0.9", "scams")
     await judge(scams, "phishing 0.8", policies=["scams"])
     await judge(scams, "phishing 0.7", policies=["scams", "hateful"])
     alone, both = (call.schema["paths"]["items"]["properties"]["category"]["enum"] for call in model.of_kind("tree"))

@@ -108,7 +108,8 @@ def test_decode_is_a_dry_run(patmd):
     assert (post["text"], refused["cause"]) == ("Hi", "the line is not base64")
 
 
-def test_the_demo_runs_the_whole_loop_and_leaves_nothing_behind(patmd, kafka, tmp_path):
+def test_the_demo_runs_the_whole_loop_and_leaves_nothing_behind(patmd, model, kafka, tmp_path):
+    model.score = lambda call: 0.9 if "is a slur" in call.prompt and "gran" not in call.text else 0.1
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, "-m", "ops", "demo"]
     for path, opening in ((None, "Apache Kafka is running"), (str(ROOT / "docs"), "Running without a broker")):

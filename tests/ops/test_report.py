@@ -7,7 +7,7 @@ from ops.cli.evaluate import _print_report as print_report
 from tests.support.examples import add_case, deliver, dumped, review
 
 
-async def test_the_report_counts_volume_precision_misses_and_patterns(store, make_parts, capfd):
+async def test_the_report_counts_volume_precision_misses_and_patterns(store, make_parts, capfd, every_case_bears):
     case = await add_case(store, "seed", "harmful", "a seed")
     auditing = await make_parts(database_url=store.settings.database_url, audit={"rate": 1})
     plain = await make_parts(database_url=store.settings.database_url, audit={"rate": 0})

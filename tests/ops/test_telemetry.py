@@ -79,7 +79,7 @@ def test_one_trace_runs_through_every_stage_and_every_watched_metric_exists(plat
         "evidence",
         "embed",
         "retrieve",
-        "tree",
+        "words",
         "rerank",
         "judge",
         "store",

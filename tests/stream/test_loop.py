@@ -34,7 +34,7 @@ def test_a_correction_steers_a_similar_post_with_no_restart(make_platform):
     second = platform.verdict("2")
     [cited] = second["patterns"]
     assert (cited["case_id"], cited["kind"], cited["text"]) == (case["id"], "false_alarm", case["pattern"])
-    assert cited["score"]["image"] > 0.99 and cited["score"]["tree"] == 0.4
+    assert cited["score"]["image"] > 0.99 and second["tree"] == []  # There was nothing to choose among.
     assert case["pattern"] in platform.model.of_kind("judge")[-1].prompt
     schema = json.loads((ROOT / "docs/schemas/verdict.json").read_text())
     for verdict in (first, corrected, second):

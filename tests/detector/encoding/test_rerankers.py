@@ -21,7 +21,7 @@ async def test_text_that_looks_like_an_images_path_is_not_opened(make_parts, par
     assert as_text @ as_image < 0.5 and np.linalg.norm(as_text) == pytest.approx(1, abs=1e-3)
 
 
-async def test_a_cross_encoder_scores_text_from_0_to_1(make_parts):
+async def test_a_cross_encoder_scores_text_from_0_to_1(make_parts, every_case_bears):
     parts = await make_parts(rerank={"text": {"model": CROSS_ENCODER}})
     await add_case(parts, "near", "harmful", "Berlin has 3.6 million inhabitants. \ud800")
     await add_case(parts, "far", "benign", "data:image/png " + "word " * 3000)
@@ -37,7 +37,7 @@ async def test_a_text_model_set_for_images_names_the_setting(make_parts):
         await judge(parts, images=[picture()])
 
 
-async def test_a_server_reranks_text_and_pictures(make_parts, model):
+async def test_a_server_reranks_text_and_pictures(make_parts, model, every_case_bears):
     parts = await make_parts(rerank={"text": {"url": model.url}, "image": {"url": model.url}})
     await add_case(parts, "other", "benign", "Hello you")
     await add_case(parts, "chosen", "harmful", "A match", [picture("blue")])

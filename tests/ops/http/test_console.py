@@ -59,7 +59,7 @@ def test_a_moderator_corrects_by_keyboard_and_curates_the_pattern(platform):
         page.get_by_role("link", name="Overview").click()
         expect(page.get_by_role("img", name="Posts judged")).to_be_visible()
         page.get_by_role("link", name="Try a post").click()
-        page.get_by_label("Text").fill("another nasty one")
+        page.get_by_label("Text").fill(f"Again: {MARKUP}")
         page.get_by_role("button", name="Judge").click()
         expect(page.get_by_role("link", name=f"Edited {MARKUP}")).to_be_visible()
         assert all(url.removeprefix("blob:").startswith(f"http://127.0.0.1:{port}/") for url in requested)
