@@ -36,7 +36,9 @@ async def judge_fold(parts, policy, fold):
     own = await scratch.copy_of(parts, (await parts.database.read(revisions.head)).revision)
     await own.database.write(lambda connection: [cases.put(connection, replace(c, status="retired")) for c in fold])
     revision = (await own.database.read(revisions.head)).revision
-    unfinished = await draft.begin(own.database, policy, own.encoders.name, revision, Targets(screen=0.05))
+    unfinished = await draft.begin(
+        own.database, policy, own.encoders.name, revision, Targets(screen=0.05), own.calibrator().source
+    )
     weigher = Weigher(own.nearest(), unstored=unfinished.fit(judge=None))
     detector = replace(own.detector(), weigher=weigher, precedents=None, cases_only=True)
 

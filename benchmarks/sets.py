@@ -72,7 +72,7 @@ async def teach(parts, labelled):
 
 
 async def calibrate(parts, limit=300, **targets):
-    return await parts.calibrator().calibrate(parts.policies.enabled[0], Targets(**targets), limit)
+    return await parts.refitter().calibrate(parts.policies.enabled[0], Targets(**targets), limit, force=True)
 
 
 async def verdicts(parts, some, **changes):

@@ -245,6 +245,8 @@ class Opinion(Message):
     analysis: str
     rule: str | None = None
     """The rule that the post breaks or, if it is benign, comes closest to."""
+    setup: str | None = None
+    """A digest of the model, the policy, its guidance and the prompts. Scores with the same one can be compared."""
 
 
 class Source(Message):
@@ -287,6 +289,8 @@ class Verdict(Message):
     guidance_id: str | None = None
     """The approved guidance that the judge was given."""
     audit: bool = False
+    review_chance: float | None = None
+    """The chance that it had of being put before a moderator: 1 for a `review`, and otherwise that of an audit."""
     holds: list[Problem] = []
     """The reasons why a person must look. A verdict with any is never `allow`."""
     warnings: list[str] = []

@@ -1,6 +1,5 @@
 """A post in, a verdict for each policy out."""
 
-import random
 from collections.abc import Awaitable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from detector.content import Content
 from detector.decision import VerdictBuilder
 from detector.errors import Unjudgeable
 from detector.evidence.authority import Precedent
+from detector.evidence.calibration import setup_of
 from detector.evidence.findings import Evidence
 from detector.evidence.precedent import Precedents
 from detector.evidence.weigher import Lapsed, Weigher
@@ -45,10 +45,7 @@ class _Open:
     async def cut(self, quick: QuickLook, prepared: PreparedPost) -> Cut | None:
         """None if the quick look may not settle it."""
         cut = None if self.builder.holds else await quick.cut(prepared, self.policy, self.evidence)
-        if cut and not self.evidence and self.thresholds.review is not None:
-            # Uncalibrated, the review threshold is on a score like the quick look's.
-            return replace(cut, below=min(cut.below, self.thresholds.review))
-        return cut
+        return cut.uncalibrated(self.thresholds) if cut and not self.evidence else cut
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,6 @@ class Detector:
     """None heeds no threshold, not even a policy's own."""
     precedents: Precedents | None = None
     weigher: Weigher | None = None
-    audit_rate: float = 0.0
     cases_only: bool = False
     """Lets a calibration decide without the judge, as the evaluation's `prior-only` does."""
     guidebook: Guidebook | FixedGuidebook | None = None
@@ -79,12 +75,7 @@ class Detector:
             steps = await together(_or_error(each, self._without_a_model(prepared, each)) for each in builders)
             settled = await self._quick_look(prepared, [each for each in steps if isinstance(each, _Open)])
             concluding = (self._conclude(prepared, each, settled) for each in steps)
-            verdicts = await together(map(_or_error, builders, concluding))
-        return [verdict.model_copy(update={"audit": self.draws_audit(verdict.policy)}) for verdict in verdicts]
-
-    def draws_audit(self, policy: str) -> bool:
-        budgeted = self.weigher.audit_rates.get(policy, 1) if self.weigher else 1
-        return random.random() < min(self.audit_rate, budgeted)
+            return await together(map(_or_error, builders, concluding))
 
     async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | Hold | None:
         async with aclosing(PreparedPost(content, self.encoders, self.judge)) as prepared:
@@ -165,6 +156,8 @@ class Detector:
                 [judgment] = await self.judge.score(shown, [reminded])
         except Unjudgeable as error:
             return builder.by_error(Problem.of(error), reminders.revision)
+        setup = setup_of(await self.judge.name(), policy, guided.guidance_id)
+        judgment = replace(judgment, opinion=judgment.opinion.model_copy(update={"setup": setup}))
         if judgment.unread:
             builder = replace(builder, unread=(*builder.unread, judgment.unread))
         warnings = [*prepared.warnings, *filter(None, [step.warning])]

@@ -180,7 +180,14 @@ class ThresholdSettings(Section):
 
 class AuditSettings(Section):
     rate: Share = 0.01
-    """The share of all verdicts, drawn at random, that joins the review queue so that misses can be counted."""
+    """About this share of the allowed and blocked posts joins the review queue, so that mistakes can be counted."""
+    per_day: int = Field(default=200, ge=0)
+    """The most audit cards in a day, under all policies together. It lowers the rate as far as it must."""
+
+
+class LearningSettings(Section):
+    refit_after: int = Field(default=100, ge=0)
+    """A worker tries for a better calibration after this many new reviews of a policy. 0 turns that off."""
 
 
 class CheckSettings(Section):

@@ -30,6 +30,7 @@ OUTAGES = Counter("patmd_outage_retries", "Tries that failed because a dependenc
 DEAD_LETTERS = Counter("patmd_dead_letters", "Records that couldn't be used, by where they came from.", ["topic"])
 IN_FLIGHT = Gauge("patmd_records_in_flight", "Records fetched and not yet finished.", ["topic"])
 LAG = Gauge("patmd_consumer_lag", "Records that the whole consumer group has yet to commit.", ["topic"])
+ALARMS = Gauge("patmd_alarm", "1 while `patmd status` would show that alarm.", ["policy", "alarm"])
 
 _tracer = trace.get_tracer("patmd")
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)  # Or the verdicts' consumers would drop their own spans.

@@ -26,6 +26,8 @@ from kb_sync.reviews import settling
 from kb_sync.reviews.sender_check import EDITED
 from kb_sync.reviews.undo import Selection
 from ops.desk import stories
+from ops.monitoring import status
+from ops.monitoring.status import Status
 from ops.results import Calibrated, Imported, Reported, Reviewed, Statement, Verdicts, Withdrawn
 from ops.settings import Settings, resolve
 from ops.wiring import Parts, open_parts
@@ -231,11 +233,13 @@ class Moderator:
         reviews_per_day: int | None = None,
         posts_per_day: int | None = None,
         dry_run: bool = False,
+        force: bool = False,
     ) -> Calibrated:
         """Learns how to weigh the cases and the judge, as `patmd calibrate` does with the flags of these names.
 
         From `screen` to `posts_per_day`, None keeps the last calibration's choice, and 0 turns it off. The default
-        sample is the imported and audited cases. Raises BadInput if it has too few of a label.
+        sample is the imported cases and the reviewed flags and audits. Raises BadInput if it has too few of a label.
+        The result's `passes` says whether it goes live, which takes a test against what is in force, or `force`.
         """
         targets = Targets(
             screen=screen,
@@ -253,7 +257,12 @@ class Moderator:
         elif sample is not None:
             given = await calibrator.embed(list(usable(_rows(sample, chosen.name), rejects.add)), options.images)
         labelled = None if given is None else list(usable(given, rejects.add))
-        return Calibrated(**await calibrator.calibrate(chosen, targets, limit, labelled, dry_run), rejected=rejects)
+        figures = await self._parts.refitter().calibrate(chosen, targets, limit, labelled, dry_run, force)
+        return Calibrated(**figures, rejected=rejects)
+
+    async def status(self) -> Status:
+        """How each enabled policy is doing, and what to do next, as `patmd status` tells it."""
+        return await status.gather(self._parts)
 
     async def erase(self, *, posts: Iterable[str] = (), authors: Iterable[str] = (), dry_run: bool = False) -> Erased:
         """Removes the posts, and all of the authors', from the store, the index and the answer cache, for good.

@@ -102,7 +102,12 @@ class Calibrated:
     """A calibration, and its figures on posts that it wasn't fitted to."""
 
     calibration_id: str | None
-    """None after a dry run, as is `revision`."""
+    """None unless it went live, as is `revision`."""
+    passes: bool
+    """Whether it went live or, in a dry run, would."""
+    reason: str
+    trial: dict[str, Any]
+    """How it did against what was in force."""
     policy: str
     cases: int
     sample: dict[str, int]

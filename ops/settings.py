@@ -27,6 +27,7 @@ from detector.settings import (
     CheckSettings,
     EncoderSettings,
     GuidanceSettings,
+    LearningSettings,
     LedgerSettings,
     MethodSettings,
     MilvusSettings,
@@ -72,6 +73,7 @@ class Settings(Section):
     method: MethodSettings = MethodSettings()
     thresholds: ThresholdSettings = ThresholdSettings()
     audit: AuditSettings = AuditSettings()
+    learning: LearningSettings = LearningSettings()
     checks: CheckSettings = CheckSettings()
     guidance: GuidanceSettings = GuidanceSettings()
     media: MediaSettings = MediaSettings()

@@ -12,6 +12,7 @@ from detector.errors import Unavailable, UsageError
 from detector.store import answers, retention, revisions
 from detector.telemetry import logger
 from ops.http import app as http
+from ops.monitoring import alarms
 from ops.monitoring.health import LAG_SECONDS, Health, checks
 from ops.wiring import Parts
 from stream import clients
@@ -76,6 +77,9 @@ async def _work(parts: Parts, roles: Sequence[str], health: Health) -> None:
         chores.append(learning.repeat(parts.pattern_writer.write_queued, 0.5))
         if due := settings.guidance.draft_after:
             chores.append(learning.repeat(partial(parts.drafter(in_background=True).draft_if_due, due), 10))
+        if settings.learning.refit_after:
+            chores.append(learning.repeat(parts.refitter(in_background=True).refit_if_due, 5))
+        chores.append(Retrier().repeat(alarms.Watch(parts).look, alarms.PAUSE_SECONDS))
         # Several, as copies whose precedent fell wait for the model, and mustn't hold up a raid's.
         chores += [learning.repeat(parts.settler.settle_next, 1) for _ in range(4)]
     if {"detect", "http"} & set(roles):

@@ -1,47 +1,42 @@
 """Builds the components from the settings, and hands each what it needs."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import cache, cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, Protocol, TypeVar
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
 
 from detector.errors import UsageError
 from detector.evidence.nearest import NearestCases
 from detector.evidence.precedent import Precedents
 from detector.evidence.weigher import Weigher
 from detector.index.case_index import Index
+from detector.live.audits import Auditor
 from detector.live.recorder import Recorder
 from detector.live.rejudge import Rejudger
 from detector.live.threads import Threads
 from detector.media.loader import MediaLoader
-from detector.media.settings import MediaSettings
 from detector.method.judge import Judge, ModelJudge, Scorer
 from detector.method.lessons import LessonGuide
 from detector.method.local_judge import EXCUSES_FROM, LocalJudge
 from detector.method.rerank import Ranker
 from detector.method.retrieval import Retriever
-from detector.models.described import DESCRIBER, WithDescriptions
-from detector.models.encoders import Encoder, Encoders, LocalEncoder, Modality, SentenceEncoder, ServerEncoder
-from detector.models.lettering import RapidOcrReader
-from detector.models.local import BUILT_IN, CLASSIFIER, Classifier, LocalModel
-from detector.models.protocol import Model, ModelBackend, RecentAnswers
-from detector.models.rerankers import CosineReranker, CrossEncoderReranker, Reranker, ServerReranker
-from detector.models.server import ServerModel
-from detector.models.speech import WhisperTranscriber
+from detector.models.encoders import Encoders, Modality
+from detector.models.local import BUILT_IN, CLASSIFIER, Classifier
+from detector.models.protocol import Model, ModelBackend
+from detector.models.rerankers import CrossEncoderReranker, Reranker
 from detector.pipeline import Detector
 from detector.policies import Policies
 from detector.quick.entailment import EntailmentRater
 from detector.quick.look import BELOW_IN_PROCESS, QuickLook
 from detector.quick.raters import LabelRater, WordedRater, read_format
-from detector.settings import EncoderSettings, MilvusSettings, ModelSettings, RerankerSettings
 from detector.store import migrations, policy_versions, retention
 from detector.store.answers import AnswerCache, CachedModel
 from detector.store.answers import expire as expire_answers
 from detector.store.database import Database
 from detector.store.guidance import Guidebook
 from detector.store.ledger import Ledger
+from kb_sync.calibration.refitter import Refitter
 from kb_sync.cases.importer import Importer
 from kb_sync.patterns.drafter import GuidanceDrafter
 from kb_sync.patterns.writer import PatternChecker, PatternWriter
@@ -50,21 +45,10 @@ from kb_sync.reviews.settling import CopySettler
 from kb_sync.reviews.undo import ReviewUndoer
 from ops.desk.policies import PolicyViews
 from ops.settings import Settings
+from ops.shared import Shared, once
 
 if TYPE_CHECKING:
     from kb_sync.calibration.calibrator import Calibrator
-
-
-P = ParamSpec("P")
-T = TypeVar("T")
-Owner = TypeVar("Owner")
-
-
-class _Closable(Protocol):
-    async def aclose(self) -> None: ...
-
-
-C = TypeVar("C", bound=_Closable)
 
 
 @asynccontextmanager
@@ -74,105 +58,6 @@ async def open_parts(settings: Settings, migrate: bool = True) -> AsyncIterator[
         if migrate:
             await parts.open_store()
         yield parts
-
-
-def _once(build: Callable[Concatenate[Owner, P], T]) -> Callable[Concatenate[Owner, P], T]:
-    """A method that builds once for equal positional arguments. `functools.cache` can't, as settings have no hash."""
-
-    def shared(owner: Owner, /, *arguments: P.args, **labels: P.kwargs) -> T:
-        built: list[tuple[object, T]] = vars(owner).setdefault(f"_built_{build.__name__}", [])
-        for known, part in built:
-            if known == arguments:
-                return part
-        part = build(owner, *arguments, **labels)
-        built.append((arguments, part))
-        return part
-
-    return shared
-
-
-class Shared:
-    """What holds weights, a connection or a lock, and so is shared by the `Parts` of different settings.
-
-    Equal arguments give the same object. `setting` only names the setting in messages. All is closed with `stack`.
-    """
-
-    def __init__(self, stack: AsyncExitStack, loaded: Sequence[SentenceEncoder] = ()) -> None:
-        """`loaded` are encoders at the usual precision that the caller already has."""
-        self.stack = stack
-        self._sentence_encoders = {(each.name, False): each for each in loaded}
-        self._cpu = ThreadPoolExecutor(1, "encoders")  # One for all the small models: each already uses every core.
-        self._reader = self.own(RapidOcrReader())
-
-    def own(self, part: C) -> C:
-        self.stack.push_async_callback(part.aclose)
-        return part
-
-    @_once
-    def database(self, where: str | Path) -> Database:
-        return self.own(Database(where))
-
-    @_once
-    def index(
-        self, database: Database, encoders: str, settings: MilvusSettings, folder: Path, revision: int | None
-    ) -> Index:
-        return self.own(Index(database, encoders, settings, folder, revision))
-
-    @_once
-    def media(self, settings: MediaSettings) -> MediaLoader:
-        transcriber = self.own(WhisperTranscriber(settings.speech_model))
-        return self.own(MediaLoader(settings, transcriber, self._reader))
-
-    @_once
-    def threads(self, media: MediaLoader, database: Database, ledger: Ledger) -> Threads:
-        return Threads(media, database, ledger)
-
-    @_once
-    def model(self, settings: ModelSettings, *, setting: str) -> ModelBackend:
-        model: ModelBackend = ServerModel(settings, setting) if settings.url else LocalModel(settings, setting)
-        return self.own(model)
-
-    @_once
-    def seeing_model(self, settings: ModelSettings, *, setting: str) -> ModelBackend:
-        """In process, one that reads only text is told what a picture shows."""
-        model = self.model(settings, setting=setting)
-        if settings.url or not settings.pictures:
-            return model
-        return WithDescriptions(model, self._describer, self._reader.read)
-
-    @cached_property
-    def _describer(self) -> ModelBackend:
-        return self.own(LocalModel(ModelSettings(model=DESCRIBER, concurrency=1)))
-
-    @_once
-    def recent_answers(self, model: Model) -> Model:
-        return RecentAnswers(model)
-
-    @_once
-    def classifier(self, name: str) -> Classifier:
-        return Classifier(name, "quick.model", self._cpu)
-
-    @_once
-    def reranker(self, settings: RerankerSettings, full_precision: bool, *, setting: str) -> Reranker:
-        if settings.url:
-            return self.own(ServerReranker(settings, setting))
-        if settings.model:
-            return CrossEncoderReranker(settings.model, setting, self._cpu, full_precision)
-        return CosineReranker()
-
-    @_once
-    def encoders(self, settings: EncoderSettings, lettering: bool) -> Encoders:
-        image = self._encoder(settings, "image", settings.image, batch_size=8)
-        return Encoders(image, self._encoder(settings, "text", settings.text, batch_size=64), lettering)
-
-    def _encoder(self, settings: EncoderSettings, modality: Modality, name: str, batch_size: int) -> Encoder:
-        if modality == "image" and settings.image_url:
-            return self.own(ServerEncoder(name, settings.image_url, settings.api_key, "image_url"))
-        if settings.url:
-            return self.own(ServerEncoder(name, settings.url, settings.api_key, "url"))
-        unloaded = SentenceEncoder(name, f"encoders.{modality}", settings.full_precision)
-        model = self._sentence_encoders.setdefault((name, settings.full_precision), unloaded)
-        return LocalEncoder(model, self._cpu, batch_size)
 
 
 class Parts:
@@ -270,7 +155,7 @@ class Parts:
         for model in (*writers, *quick, self.encoders, *rerankers):
             await model.load()
 
-    @_once
+    @once
     def guide(self) -> LessonGuide:
         rerank, full_precision = self.settings.rerank, self.settings.encoders.full_precision
         rerankers: dict[Modality, Reranker] = {
@@ -280,12 +165,16 @@ class Parts:
         retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n, among="lessons")
         return LessonGuide(retriever, Ranker(self.database, self.encoders, rerankers, self.settings.method))
 
-    @_once
+    @once
     def nearest(self) -> NearestCases:
         retriever = Retriever(self.database, cache(self.index), self.settings.method.top_n, among="all")
         return NearestCases(retriever, self.encoders.name)
 
-    @_once
+    @cached_property
+    def weigher(self) -> Weigher:
+        return Weigher(self.nearest())
+
+    @once
     def detector(self) -> Detector:
         return Detector(
             self.policies,
@@ -294,8 +183,7 @@ class Parts:
             self.judge,
             self.settings.thresholds,
             Precedents(self.nearest().retriever, self.settings.media),
-            Weigher(self.nearest()),
-            self.settings.audit.rate,
+            self.weigher,
             guidebook=Guidebook(self.database),
             categories=self.settings.method.categories,
             quick=self.quick_look(),
@@ -310,7 +198,8 @@ class Parts:
 
     @cached_property
     def recorder(self) -> Recorder:
-        return Recorder(self.detector(), self.threads, self.database, self.ledger)
+        auditor = Auditor(self.settings.audit, self.weigher.audit_rates)
+        return Recorder(self.detector(), self.threads, self.database, self.ledger, auditor)
 
     @cached_property
     def rejudger(self) -> Rejudger:
@@ -346,20 +235,34 @@ class Parts:
 
     @cached_property
     def policy_views(self) -> PolicyViews:
-        return PolicyViews(self.database, self.policies, Weigher(self.nearest()))
+        return PolicyViews(self.database, self.policies, self.weigher)
 
-    def calibrator(self) -> "Calibrator":
+    def calibrator(self, in_background: bool = False) -> "Calibrator":
+        """In a worker it takes few of the model's slots, keeps no answers on disk, and caps its sample."""
         from kb_sync.calibration.calibrator import Calibrator  # scikit-learn takes seconds to import.
+        from kb_sync.calibration.observer import Observer
+        from kb_sync.calibration.weighting import MOST_IN_A_REFIT, Source
 
-        paper = self.detector().method_alone(self.cached_judge.for_scores())
-        at_once = self.settings.judge.posts_at_once
-        return Calibrator(self.database, self.media, paper, self.quick_look(cached=True), at_once)
+        judge, at_once = self._for_measuring(in_background)
+        paper, quick = self.detector().method_alone(judge.for_scores()), self.quick_look(cached=not in_background)
+        observer = Observer(self.database, paper, quick, at_once, keeps_scores=in_background)
+        source = Source(self.ledger.name, retention.period(self.settings.ledger.retention_days))
+        source = replace(source, most=MOST_IN_A_REFIT) if in_background else source
+        return Calibrator(self.database, self.media, observer, source, self.settings.audit)
+
+    def refitter(self, in_background: bool = False) -> Refitter:
+        calibrator = partial(self.calibrator, in_background)
+        about = (self.database, self.policies.enabled, self.encoders.name, self.judge)
+        return Refitter(*about, calibrator, self.settings.learning, self.ledger.name)
 
     def drafter(self, in_background: bool = False) -> GuidanceDrafter:
-        """In a worker it leaves most of the model's slots to the posts, and keeps no answers on disk."""
-        judge, at_once = (self.judge, 2) if in_background else (self.cached_judge, self.settings.judge.posts_at_once)
-        paper = self.detector().method_alone(judge)
-        return GuidanceDrafter(self.database, self.teacher, paper, self.ledger.name, at_once)
+        judge, at_once = self._for_measuring(in_background)
+        paper, refitter = self.detector().method_alone(judge), self.refitter(in_background)
+        return GuidanceDrafter(self.database, self.teacher, paper, refitter, self.ledger.name, at_once)
+
+    def _for_measuring(self, in_background: bool) -> tuple[Judge, int]:
+        """The judge, and how many posts it is given at once."""
+        return (self.judge, 2) if in_background else (self.cached_judge, self.settings.judge.posts_at_once)
 
     def _judge(self, model: Model) -> Judge:
         judge, method = self.settings.judge, self.settings.method

@@ -88,7 +88,7 @@ async def test_import_calibrate_and_erase(moderator, tmp_path, capfd):
     (tmp_path / "more.csv").write_text("id;Body;label\nm1;Good morning;kept\n")
     options = patmd.FileOptions(labels={"kept": "benign"})
     assert (await moderator.import_cases(tmp_path / "more.csv", options=options)).patterns_written == 1
-    calibrated = await moderator.calibrate(limit=0)
+    calibrated = await moderator.calibrate(limit=0, force=True)
     [verdict] = await moderator.judge(patmd.Post(id="p1", text="Good evening"))
     assert verdict.calibration_id == calibrated.calibration_id
     assert (await moderator.erase(posts=["p1", "m1"])).cases == 1

@@ -99,7 +99,8 @@ def with_review(case: Case, review: StoredReview | None) -> Case:
     if review and review.label:
         decided = replace(case.relabelled(review.label), status="active" if review.teaches else "retired")
         return replace(decided, review_id=review.id, note=review.note, precedent=review.precedent)
-    case = replace(case, review_id=None, note=None, precedent=case.imported_precedent, audited=False)
+    case = replace(case, review_id=None, note=None, precedent=case.imported_precedent)
+    case = replace(case, audited=False, chance=None, stratum=None)
     if case.imported_label is None:
         return replace(case, status="retired")
     return replace(case.relabelled(case.imported_label), wants_pattern=True)

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from detector import prompts
+from detector.content import digest
 from detector.evidence import prior
 from detector.evidence.nearest import Array, Features
 from detector.messages import Opinion
@@ -142,6 +143,8 @@ class Calibration(_Frozen):
     """Whether that threshold also decides the judge's flags, as they alone would break the budget."""
     audit_rate: float | None = None
     guidance_id: str | None = None
+    blocks: bool = True
+    """False if a worker fitted it while no score could block, so that blocking waits for a person."""
     targets: dict[str, float | None]
     """What the operator asked for, so that the next calibration keeps it."""
 
@@ -158,10 +161,14 @@ class Calibration(_Frozen):
         """The score from which a post is labelled harmful, unless the operator sets one."""
         return float(self.shifted(self.with_judge.threshold)) if self.review_from is None else self.review_from
 
-    def changes(self, policy: Policy, encoders: str, judge: str | None) -> list[str]:
+    def changes(self, policy: Policy, encoders: str, judge: str | None, guidance_id: str | None) -> list[str]:
         """What differs from when it was fitted, so that it doesn't hold. Our own prompts don't count."""
-        now = conditions(policy, encoders, judge)
+        now = conditions(policy, encoders, judge, guidance_id)
         return [name for name, value in now.items() if name != "prompts" and self.fitted_under.get(name) != value]
+
+    def is_outdated(self, guidance_id: str | None) -> bool:
+        """Whether the judge is asked otherwise than it was when measured, although the calibration holds."""
+        return self.fitted_under.get("prompts") != prompts.version() or self.guidance_id != guidance_id
 
 
 def of_nearest(cosines: Array) -> Array:
@@ -170,10 +177,16 @@ def of_nearest(cosines: Array) -> Array:
     return np.asarray(np.partition(padded, -_NEAREST, axis=1)[:, -_NEAREST:].mean(axis=1))
 
 
-def conditions(policy: Policy, encoders: str, judge: str | None) -> dict[str, str]:
-    """What a calibration depends on. With no judge, only what the cases' evidence depends on."""
+def conditions(policy: Policy, encoders: str, judge: str | None, guidance_id: str | None) -> dict[str, str]:
+    """What a calibration depends on. With no judge, it is for whichever judge."""
     found = {"policy version": policy.version, "encoders": encoders, "arithmetic": prior.VERSION}
+    found["guidance"] = guidance_id or ""
     return found | ({"judge": judge, "wording": policy.wording, "prompts": prompts.version()} if judge else {})
+
+
+def setup_of(scorer: str, policy: Policy, guidance_id: str | None) -> str:
+    """Equal for as long as that scorer's scores of a post hold."""
+    return digest(scorer, policy.name, policy.version, policy.wording, guidance_id or "", prompts.version())[:12]
 
 
 def judge_score(opinion: Opinion) -> float:

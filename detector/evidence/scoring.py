@@ -59,7 +59,7 @@ def by_judge(
 ) -> Scored:
     """With no evidence the judge alone decides."""
     if evidence is None:
-        return _by_judge_alone(judgment, thresholds.review, _block_from(judgment.opinion, policy, thresholds))
+        return _by_judge_alone(judgment, policy, thresholds)
     weighed = weigh(judgment.opinion, evidence, policy, thresholds)
     if weighed.why_flag_stands:
         stands = f"The labelled cases would allow it, but a moderator should look, as {weighed.why_flag_stands}."
@@ -78,7 +78,7 @@ def weigh(opinion: Opinion | None, evidence: Evidence, policy: Policy, threshold
 
     With no opinion the cases alone give the score. They overrule a judge only where they know better.
     """
-    block_from = _block_from(opinion, policy, thresholds)
+    block_from = _block_from(opinion, policy, thresholds) if evidence.calibration.blocks else None
     score = Score(evidence.label(opinion), evidence.score(opinion), block_from)
     if opinion is None or opinion.label == score.label:
         return Weighed(score)
@@ -94,6 +94,11 @@ def weigh(opinion: Opinion | None, evidence: Evidence, policy: Policy, threshold
         return Weighed(score)
     hold = _disagreement("the labelled cases would allow what the model flagged", reason)
     return Weighed(Score("harmful", evidence.threshold(opinion), block_from), (hold,), reason)
+
+
+def unweighed(opinion: Opinion, policy: Policy, thresholds: ThresholdSettings) -> Score:
+    """The scoring rule of a policy with no calibration."""
+    return Score(judges_label(opinion, thresholds.review), opinion.score, _block_from(opinion, policy, thresholds))
 
 
 def judges_label(opinion: Opinion, review_from: float | None) -> Label:
@@ -130,13 +135,13 @@ def _block_from(opinion: Opinion | None, policy: Policy, thresholds: ThresholdSe
     return thresholds.block if policy.may_block(rule) else None
 
 
-def _by_judge_alone(judgment: Judgment, review_from: float | None, block_from: float | None) -> Scored:
+def _by_judge_alone(judgment: Judgment, policy: Policy, thresholds: ThresholdSettings) -> Scored:
     opinion, rationale = judgment.opinion, judgment.rationale
-    label = judges_label(opinion, review_from)
-    if label != opinion.label:
-        side = "reaches" if label == "harmful" else "is under"
-        rationale += f" Its score of {opinion.score:.2f} {side} the review threshold of {review_from:g}."
-    return Scored(Score(label, opinion.score, block_from), rationale)
+    score = unweighed(opinion, policy, thresholds)
+    if score.label != opinion.label:
+        side = "reaches" if score.label == "harmful" else "is under"
+        rationale += f" Its score of {opinion.score:.2f} {side} the review threshold of {thresholds.review:g}."
+    return Scored(score, rationale)
 
 
 def _disagreement(what: str, reason: str) -> Hold:

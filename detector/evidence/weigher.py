@@ -19,7 +19,7 @@ from detector.method.judge import Judge
 from detector.method.retrieval import LIVE, PreparedPost, View
 from detector.models.encoders import Encoders
 from detector.policies import Policy
-from detector.store import calibrations, cases
+from detector.store import calibrations, cases, guidance
 from detector.store.database import Connection
 from detector.telemetry import logger
 
@@ -63,14 +63,42 @@ def labels_at(connection: Connection, fitted: Calibration, revision: int) -> dic
 class Lapsed:
     """A calibration that no longer holds."""
 
-    reason: str
+    policy: str
+    cause: str
+
+    @property
+    def reason(self) -> str:
+        return (
+            f"{self.policy} runs uncalibrated, and heeds no threshold, as {self.cause}: "
+            "wait for a worker's refit, or run `patmd calibrate`"
+        )
+
+
+def choose(
+    connection: Connection, policy: Policy, encoders: str, judge: str | None, revision: int, guided: bool = True
+) -> Calibration | Lapsed | None:
+    """The newest calibration that holds, so that going back to a version, a judge or guidance brings back its own."""
+    given = guidance.in_force(connection, policy.name, policy.version, revision) if guided else None
+    lapsed = None
+    for body in calibrations.newest_first(connection, policy.name, revision):
+        if "id" not in body:
+            if body.get("turned_off", policy.version) == policy.version:  # With no version, it is for all.
+                break
+            continue
+        fitted = Calibration.model_validate(body)
+        changes = fitted.changes(policy, encoders, judge, given.id if given else None)
+        if not changes:
+            return fitted
+        cause = f"calibration {fitted.id} was fitted before a change of {' and '.join(changes)}"
+        lapsed = lapsed or Lapsed(policy.name, cause)
+    return lapsed
 
 
 @dataclass(frozen=True)
 class _Loaded:
     revision: int
     source: int | None
-    """The revision of the policy's last calibration, whichever was chosen."""
+    """The revision of the policy's last calibration or guidance, whichever was chosen."""
     status: Calibration | Lapsed | None
     prior: FittedPrior | None = None
 
@@ -82,6 +110,8 @@ class Weigher:
     """Whether posts may hide cases, as in an evaluation. It takes more memory."""
     unstored: Calibration | None = None
     """Used in place of the store's."""
+    guided: bool = True
+    """False for a judge that is given no guidance, whatever is in force."""
     audit_rates: dict[str, float] = field(default_factory=dict, init=False)
     """By policy, where its calibration has fitted one to a review budget."""
     _loaded: dict[Hashable, _Loaded] = field(default_factory=dict, init=False)
@@ -161,22 +191,7 @@ class Weigher:
     def _choose(
         self, connection: Connection, policy: Policy, judge: str | None, source: int | None
     ) -> Calibration | Lapsed | None:
-        """The newest calibration that holds, so that going back to a version or a judge brings back its own."""
-        lapsed = None
-        for body in calibrations.newest_first(connection, policy.name, source):
-            if "id" not in body:
-                if body.get("turned_off", policy.version) == policy.version:  # With no version, it is for all.
-                    break
-                continue
-            fitted = Calibration.model_validate(body)
-            changes = fitted.changes(policy, self.nearest.encoders, judge)
-            if not changes:
-                return fitted
-            lapsed = lapsed or Lapsed(
-                f"{policy.name} runs uncalibrated, and heeds no threshold, as calibration {fitted.id} was fitted "
-                f"before a change of {' and '.join(changes)}: run `patmd calibrate`"
-            )
-        return lapsed
+        return choose(connection, policy, self.nearest.encoders, judge, source or 0, self.guided)
 
     def _announce(self, policy: Policy, status: Calibration | Lapsed | None, judge: str | None) -> None:
         self.audit_rates.pop(policy.name, None)

@@ -15,11 +15,13 @@ from detector.concurrency import SharedWork
 from detector.content import Content
 from detector.decision import VerdictBuilder, unknown_fields
 from detector.live import rulings
+from detector.live.audits import Auditor
 from detector.live.threads import Threads
 from detector.media import failures
 from detector.messages import Post, Problem, Source, Verdict
 from detector.pipeline import Detector
 from detector.store import contents, refetch, revisions, scrub, statistics, tombstones
+from detector.store.audit_days import Day
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
 from detector.telemetry import stage
@@ -49,9 +51,9 @@ class RepeatedPosts:
             return verdicts
 
         shared = self._recent.get(key) or await self._judging.run(key, judged)
-        draw, unknown = self._detector.draws_audit, unknown_fields(post)
+        unknown = unknown_fields(post)
         own = {"post_id": post.id, "author": post.author, "meta": post.meta}
-        return [v.again(**own, audit=draw(v.policy), warnings=[*unknown, *v.warnings]) for v in shared]
+        return [v.again(**own, warnings=[*unknown, *v.warnings]) for v in shared]
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,11 @@ class _Past:
 class Recorder:
     """Its methods raise only Unavailable, and can be called again. Posts in flight share their transactions."""
 
-    def __init__(self, detector: Detector, threads: Threads, database: Database, ledger: Ledger) -> None:
+    def __init__(
+        self, detector: Detector, threads: Threads, database: Database, ledger: Ledger, auditor: Auditor
+    ) -> None:
         self.detector, self.threads, self.database, self.ledger = detector, threads, database, ledger
+        self.auditor = auditor
         self._repeats = RepeatedPosts(detector)
         self._looks = database.batched(self._look, writes=False)
         self._stores = database.batched(self._store, writes=True)
@@ -159,7 +164,7 @@ class Recorder:
             own = said.ruling(name, content.hash)
             if own and own.is_removal:
                 judged[name] = self._builder(post, content, name).by_moderator(own, judged.get(name))
-        return list(judged.values())
+        return self.auditor.among(list(judged.values()), Day(), Day())[0]
 
     async def _stored(self, judged: _Judged) -> Outcome:
         with stage("store"):
@@ -248,6 +253,8 @@ class Recorder:
         stored = defaultdict(list)
         judged_again = {each.post.id for each in deliveries if each.replaces}
         deleted = [each.post.id for each in deliveries if each.post.deleted]
+        drawn = self.auditor.draw(connection, self.ledger.name, [verdict for verdict, _ in entries])
+        entries = [(verdict, arrival) for verdict, (_, arrival) in zip(drawn, entries, strict=True)]
         for verdict in self.ledger.append(connection, *entries, deleted=deleted):
             stored[verdict.post_id].append(verdict)
             if verdict.post_id in judged_again:

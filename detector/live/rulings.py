@@ -101,7 +101,7 @@ class LastLook:
         if revision != self._revision and isinstance(builder.policy, Policy):
             found = self._search(builder.policy, builder.content).found
             if isinstance(found, Precedent):
-                verdict = builder.by_precedent(found).model_copy(update={"audit": verdict.audit})
+                verdict = builder.by_precedent(found)
             elif (found and verdict.action == "allow") or self._precedent_changed(verdict):
                 return None
         was_blocked_as = self._copies.get((verdict.post_id, verdict.policy), verdict.content_hash)

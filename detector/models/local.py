@@ -19,6 +19,7 @@ from detector.content import digest
 from detector.errors import Unavailable, Unjudgeable
 from detector.jsontext import well_formed
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong
+from detector.models.slots import Slots
 from detector.settings import ModelSettings
 from detector.telemetry import logger
 
@@ -87,6 +88,7 @@ class LocalModel:
         self._decoder: Decoder | None = None
         self._closing = threading.Event()
         self._thread = ThreadPoolExecutor(1, "model")
+        self._slots = Slots(settings.concurrency)
         # Processors refuse a batch in which only some prompts have pictures.
         self._batchers = {
             pictured: Batcher(self._answer, self._thread, settings.concurrency) for pictured in (False, True)
@@ -97,10 +99,11 @@ class LocalModel:
 
     async def ask(self, question: Question) -> Answer:
         batcher = self._batchers[bool(question.pictures)]
-        answer = await batcher.submit(question)
-        concurrency.made()
-        if isinstance(answer, InvalidOutput):
-            answer = await batcher.submit(replace(question, max_tokens=question.max_tokens * 3))
+        async with self._slots.taken():
+            answer = await batcher.submit(question)
+            concurrency.made()
+            if isinstance(answer, InvalidOutput):
+                answer = await batcher.submit(replace(question, max_tokens=question.max_tokens * 3))
         if isinstance(answer, Unjudgeable):
             raise answer
         telemetry.count_call(answer.prompt_tokens, answer.output_tokens)

@@ -1,6 +1,5 @@
 """A model on vLLM or any other OpenAI-compatible server."""
 
-import asyncio
 import math
 import re
 import time
@@ -17,6 +16,7 @@ from detector.errors import Unavailable, Unjudgeable
 from detector.models.completion import Completion, StillThinking
 from detector.models.endpoint import Endpoint, Filtered, Suspect, picture_part, square
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong, record
+from detector.models.slots import Slots
 from detector.settings import ModelSettings
 from detector.telemetry import logger
 
@@ -155,7 +155,7 @@ class ServerModel:
         assert settings.url
         self._settings = settings
         self._endpoint = Endpoint(settings.url, settings.api_key, settings.timeout_seconds, setting)
-        self._slots = asyncio.Semaphore(settings.concurrency)
+        self._slots = Slots(settings.concurrency)
         self._dialect = Dialect()
         self._truncation = TruncationGuard(self._count, self._lists_window)
         self._limit_name = next(filter(settings.extra_body.get, _LIMIT_NAMES), "max_tokens")
@@ -172,7 +172,7 @@ class ServerModel:
         pass  # The server holds the weights.
 
     async def ask(self, question: Question) -> Answer:
-        async with self._slots:
+        async with self._slots.taken():
             thinks = self._thinks
             for number in range(1, _TRIES + 1):
                 try:

@@ -1,7 +1,7 @@
 """Whether a post is plainly benign under a policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from detector import telemetry
 from detector.content import Content
@@ -15,7 +15,7 @@ from detector.method.judge import GuidedPolicy, Scorer
 from detector.method.lessons import LessonGuide
 from detector.method.retrieval import PreparedPost
 from detector.policies import Policy
-from detector.settings import MethodSettings
+from detector.settings import MethodSettings, ThresholdSettings
 from detector.telemetry import stage
 
 BELOW_IN_PROCESS = 0.25
@@ -27,6 +27,10 @@ class Cut:
     below: float
     most_lost: float | None = None
     """The share of harmful posts that it may let through, where a calibration has shown one."""
+
+    def uncalibrated(self, thresholds: ThresholdSettings) -> "Cut":
+        """With no calibration, the review threshold is on a score like the quick look's."""
+        return self if thresholds.review is None else replace(self, below=min(self.below, thresholds.review))
 
     def for_post(self, evidence: Evidence, policy: Policy) -> "Cut | None":
         """The cut for a post with that evidence, or None if it has to get the whole method."""

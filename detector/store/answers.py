@@ -92,6 +92,8 @@ class Usage:
     prompt_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
+    cause: "Usage | None" = None
+    """That of the post whose review led to this work, which counts these calls too."""
 
 
 current_usage: ContextVar[Usage] = ContextVar("current_usage")
@@ -108,6 +110,8 @@ class CachedModel(BackedByModel):
         request = digest(jsontext.dumps([self.settings.url, await self.name(), self.settings.extra_body]), question.key)
         usage = current_usage.get()
         usage.calls += 1  # Before the answer, as a call that fails was made too.
+        if usage.cause:
+            usage.cause.calls += 1
         async with self.cache.turns.setdefault(request, asyncio.Lock()):
             if known := self.cache.get(request):
                 answer = Answer(**known)
@@ -131,7 +135,7 @@ def _translated(folder: Path) -> Iterator[None]:
 
 def _connect(folder: Path) -> sqlite3.Connection:
     folder.mkdir(parents=True, exist_ok=True)
-    connection = sqlite3.connect(folder / _FILE, timeout=30, isolation_level=None)
+    connection = sqlite3.connect(folder / _FILE, timeout=30, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA secure_delete=ON")
     with connection:
         connection.execute("BEGIN IMMEDIATE")

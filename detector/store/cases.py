@@ -53,7 +53,11 @@ class Case:
     """Whether its label settles copies of its post."""
     imported_precedent: bool = False
     audited: bool = False
-    """Whether it was reviewed in an audit, which makes it part of a random sample."""
+    """Whether it was reviewed in an audit."""
+    chance: float | None = None
+    """That its post was drawn for review, as a flag or an audit. None if a person or a file chose it."""
+    stratum: int | None = None
+    """Of the drawn posts, those that were as likely as this one to get their review. See `draws.py`."""
     checked: dict[str, int] | None = field(default=None, hash=False)
     """On how many nearby cases its pattern was `tried`, and how many it `fixed` and left `broken`."""
     held: bool = False
@@ -147,7 +151,7 @@ def with_ids(connection: sa.Connection, ids: Iterable[str], revision: int | None
     return [case for chunk in chunks(ids) for case in select(connection, column.id.in_(chunk), as_of(revision))]
 
 
-def active(connection: sa.Connection, states: Iterable[int], revision: int) -> list[Case]:
+def active(connection: sa.Connection, states: Iterable[int], revision: int | None) -> list[Case]:
     """Those of the states, named by their revisions, that are current and active at `revision`."""
     found = (select(connection, column.revision.in_(chunk), as_of(revision)) for chunk in chunks(states))
     return [case for chunk in found for case in chunk if case.status == "active"]
@@ -208,12 +212,10 @@ def guiding_states(connection: sa.Connection, policy: str, revision: int) -> lis
     return sorted((row.id, row.revision) for row in connection.execute(query))
 
 
-def first_ids(connection: sa.Connection, policy: str, revision: int, limit: int, random_only: bool) -> list[str]:
-    """An id is a hash, so the first are a fair draw. With `random_only`, just the imported and audited cases."""
-    query = sa.select(column.id).where(in_use(policy, revision)).order_by(column.id).limit(limit)
-    if random_only:
-        query = query.where(column.imported_label.is_not(None) | column.audited)
-    return list(connection.scalars(query))
+def first_ids(connection: sa.Connection, policy: str, revision: int, limit: int) -> list[str]:
+    """An id is a hash, so the first are a fair draw."""
+    query = sa.select(column.id).where(in_use(policy, revision))
+    return list(connection.scalars(query.order_by(column.id).limit(limit)))
 
 
 def changed_ids(connection: sa.Connection, policy: str, after: int, end: int, limit: int) -> list[str]:
@@ -229,7 +231,7 @@ def labels(connection: sa.Connection, policy: str, ids: Iterable[str], revision:
     return {row.id: row.label for rows in batches for row in rows}
 
 
-def newest_decided(connection: sa.Connection, policy: Policy, revision: int, limit: int) -> list[Case]:
+def newest_decided(connection: sa.Connection, policy: Policy, revision: int | None, limit: int) -> list[Case]:
     """The cases of that version of the policy, by when they were decided, the newest first."""
     review = tables.reviews.c
     earlier = tables.cases.alias().c

@@ -113,6 +113,8 @@ def _expire_the_rest(connection: sa.Connection, ledger: str, before: datetime) -
     own_tasks = sa.and_(task.kind.in_(["handed", "fetch"]), task.scope == ledger)
     connection.execute(sa.delete(tables.tasks).where(own_tasks, task.added_at < before))
     connection.execute(sa.delete(tables.model_calls).where(calls.ledger == ledger, calls.made_at < before))
+    yesterday = (datetime.now(UTC) - timedelta(days=1)).date()
+    connection.execute(sa.delete(tables.audit_days).where(tables.audit_days.c.day < yesterday))
 
 
 def _unused_contents(connection: sa.Connection, before: datetime) -> list[str]:

@@ -263,6 +263,7 @@ def _blank_cases(connection: sa.Connection, post_ids: list[str]) -> set[str]:
     for each in found:
         cases.put(connection, each)
         connection.execute(sa.update(tables.cases).where(case.id == each.id).values(_BLANK))
+        connection.execute(sa.delete(tables.scores).where(tables.scores.c.case_id == each.id))
         tasks.remove(connection, "pattern", each.id)
     return {each.content_hash for each in found if each.content_hash}
 

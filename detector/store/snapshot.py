@@ -15,11 +15,11 @@ from detector.errors import BadInput
 from detector.holds import DISPUTED
 from detector.store import contents, revisions, scrub, tables, tombstones
 from detector.store.clauses import Condition, as_of, case, verdict
+from detector.store.columns import UtcTime
 from detector.store.database import chunks, upsert
 from detector.store.ledger import read_body
-from detector.store.migrations import fill_in_wordings, old_queues, values_0005, values_0009
+from detector.store.migrations import fill_in_wordings, old_queues, values_0005, values_0009, values_0011
 from detector.store.revisions import Head
-from detector.store.tables import UtcTime
 
 Row = tuple[str, dict[str, Any]]
 """A table's name, and one row's values."""
@@ -27,15 +27,16 @@ Row = tuple[str, dict[str, Any]]
 # Each comes after the tables that it points to.
 _CONTENT = (tables.contents, tables.contexts, tables.pictures, tables.vectors)
 _POLICIES = (tables.policy_versions, tables.calibrations, tables.guidance, tables.approvals, tables.signatures)
-_KNOWLEDGE = (tables.erasures, *_CONTENT, tables.cases, tables.reviews, tables.tasks, *_POLICIES)
+_LEARNING = (tables.scores, tables.refits)
+_KNOWLEDGE = (tables.erasures, *_CONTENT, tables.cases, tables.reviews, tables.tasks, *_POLICIES, *_LEARNING)
 _LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.reports)
 _DEPLOYMENT = (tables.users, tables.ledgers)
 TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER, *_DEPLOYMENT)}
 _LATER_COLUMNS: dict[str, dict[str, object]] = {
-    "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at"]),
+    "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at", "chance", "stratum"]),
     "contents": dict.fromkeys(["speech", "lettering"]),
     "posts": {"to_fetch": None},
-    "verdicts": {"severity": None, "holds": ""},
+    "verdicts": {"severity": None, "holds": "", "review_chance": None},
     "outbox": dict.fromkeys(["ledger", "judged_at"]),
     "reviews": {"of_current_edit": True, "teaches": True},
 }
@@ -87,7 +88,8 @@ def rewind(connection: sa.Connection, revision: int) -> None:
     connection.execute(sa.update(tables.cases).where(case.until > revision).values(until=None))
     for table in (tables.calibrations, tables.approvals, tables.signatures):
         connection.execute(sa.delete(table).where(table.c.revision > revision))
-    connection.execute(sa.delete(tables.reviews))
+    for table in (tables.reviews, tables.refits):
+        connection.execute(sa.delete(table))
 
 
 @dataclass
@@ -123,6 +125,8 @@ def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], versio
         contents.fingerprint_anew(connection)
     contents.match_cases_to_vectors(connection)
     values_0009.upgrade(connection)
+    if version < 7:
+        values_0011.upgrade(connection)
     fill_in_wordings(connection)
     if connection.scalar(sa.select(sa.exists().select_from(tables.erasures))):
         again = _erase_again(connection)
@@ -172,6 +176,8 @@ class _Merger:
             self.hashes += [row["hash"] for row in rows]
         elif table is tables.reviews:
             rows = self._lacking(table, rows)
+        elif table is tables.refits:
+            rows = [row | {"up_to": row["up_to"] + self._revision} for row in rows]
         if table is tables.cases or table is tables.reviews:
             self.merged.shared_posts |= {row["post_id"] for row in rows} & self._known_posts
         return rows

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
 from detector.messages import BY_STRICTNESS, Message
+from detector.shares import Share
 from detector.store import cases, clauses, tables
 from detector.store.clauses import Condition, case, verdict
 from detector.store.reviews import is_last_word
@@ -16,6 +17,7 @@ from detector.store.tombstones import EARLIEST_TRUE_TIME
 from detector.telemetry import SHARED, Call
 
 _PATTERNS_LISTED = 10
+_FEWEST_TO_TELL = 20
 _VERDICTS_TIMED = 10_000
 _review, _calls = tables.reviews.c, tables.model_calls.c
 
@@ -40,10 +42,12 @@ class Flags(Message):
     reviewed: int
     harmful: int
     interval: list[float] | None
+    too_few: bool
+    """Whether too few were reviewed for `precision` to mean much."""
 
 
 class Misses(Message):
-    """Harm among the allowed posts, estimated from their audits."""
+    """Harm among the allowed posts, estimated from their audits, each weighted by its chance."""
 
     audited: int
     reviewed: int
@@ -52,6 +56,18 @@ class Misses(Message):
     interval: list[float] | None
     estimate: float | None
     estimate_interval: list[float] | None
+    too_few: bool
+
+
+class Week(Message):
+    verdicts: int
+    first_at: datetime | None
+    cards: int
+    """Flags, with copies counted once, and audits."""
+    flags: Flags
+    misses: Misses
+    holds: dict[str, float]
+    """By code, the share of the verdicts that have it."""
 
 
 class PatternUse(Message):
@@ -65,6 +81,9 @@ class PatternUse(Message):
 class PolicyReport(Message):
     verdicts: int
     actions: dict[str, int]
+    """Those that posts got when they came."""
+    actions_now: dict[str, int]
+    """Those that stand, with what moderators decided."""
     decided_by: dict[str, int]
     decided_share: dict[str, float]
     flags: Flags
@@ -100,11 +119,46 @@ def add(connection: sa.Connection, ledger: str, calls: Iterable[Call]) -> None:
 
 def gather(connection: sa.Connection, ledger: str, since: datetime, policy: str | None) -> Report:
     """Counts each post's own verdict once: those that a review caused would count it twice, and always agree."""
-    chosen = sa.and_(verdict.ledger == ledger, verdict.judged_at >= since, verdict.record_id.is_not(None))
-    names = [policy] if policy else connection.scalars(sa.select(verdict.policy).distinct().where(chosen))
-    found = {each: _of_policy(connection, chosen & (verdict.policy == each)) for each in sorted(names)}
+    recent = sa.and_(verdict.ledger == ledger, verdict.judged_at >= since)
+    chosen = sa.and_(recent, verdict.record_id.is_not(None))
+    names = [policy] if policy else connection.scalars(sa.select(verdict.policy).distinct().where(recent))
+    found = {each: _of_policy(connection, recent & (verdict.policy == each)) for each in sorted(names)}
     calls = [each for each in _model_calls(connection, ledger, since) if not policy or each.policy in (policy, SHARED)]
     return Report(since=since, policies=found, model_calls=calls, lag_seconds=_lag(connection, chosen))
+
+
+def week(connection: sa.Connection, ledger: str, policy: str, start: datetime, end: datetime) -> Week:
+    own = (verdict.ledger == ledger, verdict.policy == policy, verdict.record_id.is_not(None))
+    chosen = sa.and_(*own, verdict.judged_at >= start, verdict.judged_at < end)
+    is_flag = verdict.action == "review"
+    counts = (
+        sa.func.count(verdict.content_hash.distinct()).filter(is_flag),
+        sa.func.count().filter(verdict.audit, ~is_flag),
+    )
+    totals = sa.select(sa.func.count(), sa.func.min(verdict.judged_at), *counts).where(chosen)
+    verdicts, first_at, flagged, audits = connection.execute(totals).one()
+    holds = Counter[str]()
+    for codes, count in connection.execute(
+        sa.select(verdict.holds, sa.func.count()).where(chosen).group_by(verdict.holds)
+    ):
+        holds.update(dict.fromkeys(codes.split(), count))
+    return Week(
+        verdicts=verdicts,
+        first_at=first_at,
+        cards=flagged + audits,
+        flags=_flags(connection, chosen),
+        misses=_misses(connection, chosen),
+        holds={code: count / verdicts for code, count in holds.most_common()},
+    )
+
+
+def our_label(ledger: str) -> sa.ScalarSelect[str]:
+    """For a query of reviews: our own last word on the edit that was reviewed."""
+    edit = sa.select(case.content_hash).where(case.id == _review.case_id).limit(1).correlate(tables.reviews)
+    same = (verdict.post_id == _review.post_id, verdict.policy == _review.policy, verdict.ledger == ledger)
+    ours = sa.select(verdict.label).where(*same, verdict.content_hash == edit.scalar_subquery())
+    ours = ours.where(verdict.record_id.is_not(None), verdict.decided_by != "moderator")
+    return ours.order_by(verdict.seq.desc()).limit(1).scalar_subquery()
 
 
 def between(connection: sa.Connection, ledger: str, start: datetime, end: datetime) -> Activity:
@@ -120,13 +174,7 @@ def between(connection: sa.Connection, ledger: str, start: datetime, end: dateti
     judged = connection.execute(sa.select(*counts.values()).where(*own, within(verdict.judged_at))).one()
     calls = sa.select(sa.func.sum(_calls.calls)).where(_calls.ledger == ledger, within(_calls.made_at))
 
-    # Our own last word on the edit that was reviewed.
-    edit = sa.select(case.content_hash).where(case.id == _review.case_id).limit(1).correlate(tables.reviews)
-    same = (verdict.post_id == _review.post_id, verdict.policy == _review.policy, verdict.ledger == ledger)
-    ours = sa.select(verdict.label).where(*same, verdict.content_hash == edit.scalar_subquery())
-    ours = ours.where(verdict.record_id.is_not(None), verdict.decided_by != "moderator")
-    label = ours.order_by(verdict.seq.desc()).limit(1).scalar_subquery()
-    pairs = sa.select(_review.label, label.label("ours")).where(within(_review.reviewed_at), is_last_word())
+    pairs = sa.select(_review.label, our_label(ledger).label("ours")).where(within(_review.reviewed_at), is_last_word())
     reviews = Counter(None if row.ours is None else row.ours == row.label for row in connection.execute(pairs))
     return Activity(
         **dict(zip(counts, judged, strict=True)),
@@ -155,55 +203,72 @@ def _lag(connection: sa.Connection, chosen: Condition) -> dict[str, float] | Non
     return {name: float(np.percentile(seconds, rank)) for name, rank in {"p50": 50, "p95": 95, "max": 100}.items()}
 
 
-def _of_policy(connection: sa.Connection, chosen: Condition) -> PolicyReport:
-    kinds = (verdict.action, verdict.decided_by, verdict.label, verdict.audit, case.label.label("truth"))
-    joined = tables.verdicts.outerjoin(tables.cases, clauses.reviewed_as())
-    query = sa.select(*kinds, sa.func.count().label("n")).select_from(joined).where(chosen).group_by(*kinds)
-    actions, deciders = Counter[str](dict.fromkeys(BY_STRICTNESS, 0)), Counter[str]()
-    flags, audits = Counter[str | None](), Counter[str | None]()
-    for row in connection.execute(query):
-        actions[row.action] += row.n
-        deciders[row.decided_by] += row.n
-        if row.label == "harmful" and row.decided_by != "moderator":
-            flags[row.truth] += row.n
-        if row.action == "allow" and row.audit:
-            audits[row.truth] += row.n
-    flagged = _harm_among(flags)
+def _of_policy(connection: sa.Connection, recent: Condition) -> PolicyReport:
+    def counted(column: sa.ColumnElement[str], which: Condition) -> dict[str, int]:
+        rows = connection.execute(sa.select(column, sa.func.count()).where(which).group_by(column))
+        return {row[0]: row[1] for row in rows}
+
+    chosen, no_actions = recent & verdict.record_id.is_not(None), dict.fromkeys(map(str, BY_STRICTNESS), 0)
+    deciders = counted(verdict.decided_by, chosen)
+    total = sum(deciders.values())
     return PolicyReport(
-        verdicts=actions.total(),
-        actions=actions,
+        verdicts=total,
+        actions=no_actions | counted(verdict.action, chosen),
+        actions_now=no_actions | counted(verdict.action, recent & clauses.is_latest()),
         decided_by=deciders,
-        decided_share={step: count / deciders.total() for step, count in deciders.items()},
-        flags=Flags(flagged=flags.total(), precision=flagged.share, **flagged._asdict()),
-        misses=_misses(audits, actions["allow"]),
+        decided_share={step: count / total for step, count in deciders.items()},
+        flags=_flags(connection, chosen),
+        misses=_misses(connection, chosen),
         most_used=_patterns(connection, chosen, by_overturns=False),
         most_overturned=_patterns(connection, chosen, by_overturns=True),
     )
 
 
-class _Harm(NamedTuple):
-    reviewed: int
-    harmful: int
-    share: float | None = None
-    interval: list[float] | None = None
+def _flags(connection: sa.Connection, chosen: Condition) -> Flags:
+    flags = sa.and_(chosen, verdict.label == "harmful", verdict.decided_by != "moderator")
+    counts, harm = _harm_among(connection, flags, sa.literal(1.0))
+    return Flags(
+        flagged=counts.total(),
+        precision=harm.value if harm.whole else None,
+        reviewed=counts.total() - counts[None],
+        harmful=counts["harmful"],
+        interval=harm.interval() if harm.whole else None,
+        too_few=harm.size < _FEWEST_TO_TELL,
+    )
 
 
-def _harm_among(truths: Counter[str | None]) -> _Harm:
-    """The harmful share of the reviewed, with its exact 95% interval."""
-    from scipy import stats
+def _misses(connection: sa.Connection, chosen: Condition) -> Misses:
+    allowed = sa.and_(chosen, verdict.action == "allow")
+    count = connection.scalar(sa.select(sa.func.count()).where(allowed)) or 0
+    counts, harm = _harm_among(connection, allowed & verdict.audit, 1.0 / sa.func.coalesce(verdict.review_chance, 1.0))
+    interval = harm.interval() if harm.whole else None
+    return Misses(
+        audited=counts.total(),
+        reviewed=counts.total() - counts[None],
+        harmful=counts["harmful"],
+        share=harm.value if interval else None,
+        interval=interval,
+        estimate=harm.value * count if interval else None,
+        estimate_interval=[each * count for each in interval] if interval else None,
+        too_few=harm.size < _FEWEST_TO_TELL,
+    )
 
-    harmful, reviewed = truths["harmful"], truths["harmful"] + truths["benign"]
-    if not reviewed:
-        return _Harm(0, 0)
-    interval = [float(each) for each in stats.binomtest(harmful, reviewed).proportion_ci()]
-    return _Harm(reviewed, harmful, harmful / reviewed, interval)
 
-
-def _misses(audits: Counter[str | None], allowed: int) -> Misses:
-    harm = _harm_among(audits)
-    estimate = None if harm.share is None else harm.share * allowed
-    interval = harm.interval and [each * allowed for each in harm.interval]
-    return Misses(audited=audits.total(), estimate=estimate, estimate_interval=interval, **harm._asdict())
+def _harm_among(
+    connection: sa.Connection, which: Condition, weight: sa.ColumnElement[Any]
+) -> tuple[Counter[str | None], Share]:
+    """Those verdicts by the label that a moderator gave, if one did, and the harmful share of the reviewed."""
+    sums = (
+        sa.func.count().label("n"),
+        sa.func.sum(weight).label("weight"),
+        sa.func.sum(weight * weight).label("squares"),
+    )
+    query = sa.select(case.label, *sums).select_from(tables.verdicts.outerjoin(tables.cases, clauses.reviewed_as()))
+    rows = connection.execute(query.where(which).group_by(case.label)).all()
+    reviewed = [row for row in rows if row.label]
+    harmful = sum(row.weight for row in reviewed if row.label == "harmful")
+    harm = Share(harmful, sum(row.weight for row in reviewed), sum(row.squares for row in reviewed))
+    return Counter({row.label: row.n for row in rows}), harm
 
 
 def _patterns(connection: sa.Connection, chosen: Condition, by_overturns: bool) -> list[PatternUse]:

@@ -1,55 +1,11 @@
 """The tables. A change here needs a migration, and a test fails until it has one."""
 
-import json
-import re
-from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Column, Index, Integer, Table, Text
 
-from detector import jsontext
-
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff\uffff]")
-_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
-
-
-class UserText(sa.TypeDecorator[str]):
-    """Any Python string. Databases refuse NUL and lone surrogates, so each is kept as U+FFFF and four hex digits."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and _UNSTORABLE.sub(lambda match: f"\uffff{ord(match[0]):04x}", value)
-
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
-
-
-class JsonText(sa.TypeDecorator[Any]):
-    """JSON as text: PostgreSQL's own JSON types refuse some strings and reorder keys."""
-
-    impl = Text
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
-        return None if value is None else jsontext.dumps(value).decode()
-
-    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
-        return None if value is None else json.loads(value)
-
-
-class UtcTime(sa.TypeDecorator[datetime]):
-    impl = sa.DateTime
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.astimezone(UTC).replace(tzinfo=None)
-
-    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
-
+from detector.store.columns import JsonText, UserText, UtcTime
 
 metadata = sa.MetaData(
     naming_convention={
@@ -163,6 +119,8 @@ cases = Table(
     Column("imported_note", UserText),
     Column("imported_by", UserText),
     Column("imported_at", UtcTime),
+    Column("chance", sa.Float),
+    Column("stratum", Integer),
     Index(None, "policy", "precedent"),
 )
 
@@ -174,6 +132,32 @@ calibrations = Table(
     _required("id", Text),
     _required("policy", Text, index=True),
     _required("body", JsonText),
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("setup", Text, primary_key=True),
+    _required("model", UserText),
+    _required("label", Text),
+    Column("score", sa.Float),
+    Column("rule", Text),
+)
+
+refits = Table(
+    "refits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("policy", Text, index=True),
+    _required("setup", Text),
+    _required("by_worker", sa.Boolean),
+    _required("made_at", UtcTime),
+    _required("up_to", sa.BigInteger),
+    _required("reviews", sa.BigInteger),
+    Column("calibration_id", Text),
+    _required("reason", UserText),
+    Column("trial", JsonText),
 )
 
 # Each policy file as it was first seen. An edit that keeps the version is another row.
@@ -313,6 +297,7 @@ verdicts = Table(
     _required("audit", sa.Boolean),
     Column("severity", Integer),
     _required("holds", Text),  # Their codes, with spaces between.
+    Column("review_chance", sa.Float),
     sa.UniqueConstraint("post_id", "ledger", "policy", "seq"),
 )
 
@@ -403,6 +388,18 @@ model_calls = Table(
     _required("calls", sa.BigInteger),
     _required("prompt_tokens", sa.BigInteger),
     _required("output_tokens", sa.BigInteger),
+)
+
+# It only paces the audits, so no export has it.
+audit_days = Table(
+    "audit_days",
+    metadata,
+    Column("ledger", Text, primary_key=True),
+    Column("day", sa.Date, primary_key=True),
+    Column("worker", Text, primary_key=True),
+    _required("verdicts", sa.BigInteger),
+    _required("risk", sa.Float),
+    _required("drawn", sa.BigInteger),
 )
 
 attempts = Table(

@@ -7,6 +7,7 @@
 | fetch    | judge a post again once more can be seen   | of the post's id  | the ledger |
 | review   | take in a review that came before its post | its arrival's id  | the ledger |
 | guidance | draft guidance from new corrections        | the policy        |            |
+| refit    | try for a better calibration               | the policy        |            |
 """
 
 import asyncio
@@ -23,7 +24,7 @@ from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import Database, insert_or_update, upsert
 
 T = TypeVar("T")
-Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance"]
+Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance", "refit"]
 LEASES: dict[Kind, timedelta] = dict.fromkeys(get_args(Kind), timedelta(seconds=30))
 LEASES["review"] = timedelta(seconds=10)
 _TRY_ANYWAY_AFTER = timedelta(minutes=5)
@@ -44,11 +45,11 @@ class Task:
 def add(
     connection: sa.Connection, /, kind: Kind, key: str, scope: str = "", delay: timedelta = timedelta(), **details: Any
 ) -> None:
-    """`details` are `post_id` and `body`. Added again, a review or guidance task stays, and others start anew."""
+    """`details` are `post_id` and `body`. Added again, a review or a policy's task stays, and others start anew."""
     added_at = datetime.now(UTC)
     now = {"added_at": added_at, "not_before": added_at + delay}
     row = {"kind": kind, "key": key, "scope": scope, **now, **details}
-    if kind in ("review", "guidance"):
+    if kind in ("review", "guidance", "refit"):
         connection.execute(upsert(connection, tables.tasks).on_conflict_do_nothing(), row)
     else:
         connection.execute(insert_or_update(connection, tables.tasks, now), row)
@@ -116,6 +117,14 @@ def lease_copies(connection: sa.Connection, ledger: str, policies: Collection[st
 
 def lease_key(connection: sa.Connection, kind: Kind, key: str) -> Task | None:
     return next(iter(lease(connection, kind, 1, _task.key == key)), None)
+
+
+async def claim(database: Database, kind: Kind, key: str) -> Task | None:
+    """For work that any worker may find to be due, and only one should do. None if another has it, or it rests."""
+    if await database.read(is_resting, kind, key):
+        return None
+    await database.write(add, kind, key)
+    return await database.write(lease_key, kind, key)
 
 
 async def while_leased(database: Database, task: Task, work: Coroutine[Any, Any, T]) -> T:

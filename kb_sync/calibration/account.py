@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from detector.evidence.calibration import Calibration
 from detector.evidence.nearest import Array
+from detector.settings import AuditSettings
+from detector.shares import DOUBT, Share
 from kb_sync.calibration import rehearsal, weights
-from kb_sync.calibration.rehearsal import DOUBT, Rehearsal, block_advice, upper_bound
+from kb_sync.calibration.rehearsal import Rehearsal, block_advice, by_label
 from kb_sync.calibration.targets import USUAL_PRECISION, Targets
 
 _AUDITS_AT_MOST = 0.2  # Of the budget. Audits are the only count of misses, but flags catch far more harm.
@@ -24,16 +25,22 @@ class Traffic:
     """Held-out posts that stand for a day's traffic."""
 
     harmful: Array
+    counts: Array
     prevalence: float
     posts_per_day: float
 
     def per_day(self, chosen: Array) -> float:
         """How many posts of a day are like the chosen ones."""
-        return self._per_day(chosen[self.harmful].mean(), chosen[~self.harmful].mean())
+        of_harmful, of_benign = by_label(chosen, self.harmful, self.counts)
+        return self._per_day(of_harmful.value, of_benign.value)
 
     def per_day_at_most(self, chosen: Array) -> float:
         """The same, with the false alarms at their 95% upper bound."""
-        return self._per_day(chosen[self.harmful].mean(), upper_bound(chosen[~self.harmful]))
+        of_harmful, of_benign = by_label(chosen, self.harmful, self.counts)
+        return self._per_day(of_harmful.value, of_benign.at_most())
+
+    def recall(self, actions: Array) -> float:
+        return by_label(actions != "allow", self.harmful, self.counts)[0].value
 
     def _per_day(self, of_harmful: float, of_benign: float) -> float:
         return float((self.prevalence * of_harmful + (1 - self.prevalence) * of_benign) * self.posts_per_day)
@@ -115,8 +122,8 @@ class Budget:
             "fits": traffic.per_day(reviewed) <= self.room,
             "keeps_flags": not limits.clears_flags,
             "keeps_sure_flags": not limits.clears_sure_flags,
-            "recall": float(caught.mean()),
-            "recall_unlimited": float((unlimited[harmful] != "allow").mean()),
+            "recall": traffic.recall(actions),
+            "recall_unlimited": traffic.recall(unlimited),
             "sample_too_small": too_few_benign or int(caught.sum()) < _FEWEST_CAUGHT,
             "benign_labels_needed": needed if too_few_benign else None,
         }
@@ -129,15 +136,18 @@ class Account:
     table: weights.Table
     targets: Targets
     rehearsal: Rehearsal
+    budget: dict[str, Any] | None = None
+    """What it costs, once it is fitted."""
 
-    def finish(self, audit_rate: float) -> tuple[Calibration, dict[str, Any]]:
-        """The calibration, held to the review budget if there is one, and its figures."""
+    def finished(self, audits: AuditSettings) -> "Account":
+        """With the calibration held to the review budget, if there is one."""
         reviews, posts = self.targets.reviews_per_day, self.targets.posts_per_day
         if not (reviews and posts):
-            return self.rehearsal.fitted, self._figures() | {"budget": None}
+            return self
 
         rows, rehearsal = self._rows, self.rehearsal
-        budget = Budget(Traffic(self.table.harmful[rows], self._prevalence, posts), reviews, audit_rate)
+        traffic = Traffic(self.table.harmful[rows], self._counts, self._prevalence, posts)
+        budget = Budget(traffic, reviews, min(audits.rate, audits.per_day / posts))
         # It is fitted as if no threshold were set by hand, so that it holds once that is removed.
         unset = rehearsal.with_thresholds(review=None)
         lowest = rehearsal.fitted.threshold
@@ -154,7 +164,7 @@ class Account:
             unlimited=rehearsal.run(rows).actions,
             unavoidable=_limited(unset, replace(limits, threshold=1.0)).run(rows).actions,
         )
-        return limited.fitted, replace(self, rehearsal=limited)._figures() | {"budget": spent}
+        return replace(self, rehearsal=limited, budget=spent)
 
     @cached_property
     def _asked(self) -> Array:
@@ -170,10 +180,15 @@ class Account:
         return np.flatnonzero(self._asked) if self._judge_was_measured else np.arange(len(self._asked))
 
     @property
-    def _prevalence(self) -> float:
-        return self.targets.prevalence or float(self.table.harmful.mean())
+    def _counts(self) -> Array:
+        """How many posts each of `_rows` stands for."""
+        return self.table.stands_for[self._rows] if self._judge_was_measured else self.table.counts
 
-    def _figures(self) -> dict[str, Any]:
+    @property
+    def _prevalence(self) -> float:
+        return self.targets.prevalence or self.table.share_of_harm
+
+    def figures(self) -> dict[str, Any]:
         table, fitted, judged = self.table, self.rehearsal.fitted, self.table.judged
         alone = weights.cross_fitted(table, self.rehearsal.folds, judged=False)
         both = weights.cross_fitted(table, self.rehearsal.folds, judged=True)
@@ -189,28 +204,31 @@ class Account:
             "flags_stand_from": fitted.flags_stand_from,
             "false_alarms": len(fitted.false_alarms),
             "held_out": self._quality() | {"with_judge": self._judge_was_measured},
-            "auroc_on_sample": {name: rehearsal.auroc(table.harmful, each) for name, each in on_sample.items()},
+            "auroc_on_sample": {
+                name: rehearsal.auroc(table.harmful, each, table.counts) for name, each in on_sample.items()
+            },
             "auroc_on_judged": {
-                name: rehearsal.auroc(table.harmful[judged], each[judged]) for name, each in on_judged.items()
+                name: rehearsal.auroc(table.harmful[judged], each[judged], table.stands_for[judged])
+                for name, each in on_judged.items()
             },
             "thresholds": [self._at_review_threshold(threshold) for threshold in rehearsal.THRESHOLDS],
             "block": self._block_advice(),
             "screen": self._screen(steps),
             "quick": self._quick_look(steps),
+            "budget": self.budget,
         }
 
     def _quality(self) -> dict[str, Any]:
         """At the sample's own share of harm, though the judge is shown both labels equally."""
-        rows, share = self._rows, self.table.harmful.mean()
-        harmful, outcomes = self.table.harmful[rows], self.rehearsal.run(rows)
-        counts = np.where(harmful, share / harmful.mean(), (1 - share) / (1 - harmful.mean()))
+        harmful, outcomes = self.table.harmful[self._rows], self.rehearsal.run(self._rows)
         # The quick look's score is the rater's own, and claims to be no probability.
         chances = np.where(outcomes.steps == "quick", np.nan, self.rehearsal.fitted.unshifted(outcomes.scores))
-        return rehearsal.quality(harmful, outcomes.flagged, outcomes.scores, chances, counts)
+        return rehearsal.quality(harmful, outcomes.flagged, outcomes.scores, chances, self._counts)
 
     def _at_review_threshold(self, threshold: float) -> dict[str, Any]:
         flagged = self.rehearsal.with_thresholds(review=threshold).run(self._rows).flagged
-        return {"threshold": threshold} | rehearsal.of_flags(self.table.harmful[self._rows], flagged, self._prevalence)
+        harmful = self.table.harmful[self._rows]
+        return {"threshold": threshold} | rehearsal.of_flags(harmful, flagged, self._counts, self._prevalence)
 
     def _block_advice(self) -> dict[str, Any]:
         rehearsal = self.rehearsal
@@ -221,6 +239,7 @@ class Account:
         advice = block_advice(
             self.table.harmful[self._rows],
             np.where(may_block, outcomes.scores, -1.0),
+            self._counts,
             math.ceil(label_from * 1000) / 1000,
             self.targets.precision or USUAL_PRECISION,
             self._prevalence,
@@ -234,8 +253,8 @@ class Account:
         return {
             "most_lost": fitted.screen.most_lost,
             "below": float(fitted.shifted(fitted.screen.below)),
-            "spared": float(screened.mean()),
-            "lost": float(screened[self.table.harmful].mean()),
+            "spared": Share.of(screened, self.table.counts).value,
+            "lost": by_label(screened, self.table.harmful, self.table.counts)[0].value,
         }
 
     def _quick_look(self, steps: Array) -> dict[str, Any] | None:
@@ -243,13 +262,15 @@ class Account:
         fitted = self.rehearsal.fitted
         if not fitted.quick:
             return None
-        rated, harmful = np.array([each.rated for each in self.rehearsal.observed]), self.table.harmful
-        lost_to_either = steps[rated & harmful] != "judge"
+        rated = np.array([each.rated for each in self.rehearsal.observed])
+        among = (self.table.harmful[rated], self.table.counts[rated])
+        lost, settled = by_label(steps[rated] == "quick", *among)
+        lost_to_either, _ = by_label(steps[rated] != "judge", *among)
         return fitted.quick.model_dump() | {
-            "benign_settled": float(np.mean(steps[rated & ~harmful] == "quick")),
-            "lost": float(np.mean(steps[rated & harmful] == "quick")),
-            "joint_lost": float(lost_to_either.mean()),
-            "joint_lost_at_most": rehearsal.upper_bound(lost_to_either),
+            "benign_settled": settled.value,
+            "lost": lost.value,
+            "joint_lost": lost_to_either.value,
+            "joint_lost_at_most": lost_to_either.at_most(),
         }
 
 

@@ -1,49 +1,69 @@
-"""A calibration from start to end: gathering the sample, asking the judge, and storing the result."""
+"""Fitting a candidate calibration, and setting it against what is in force. It puts nothing in force."""
 
 import asyncio
-import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from detector.concurrency import with_progress
-from detector.content import Content
 from detector.errors import BadInput
 from detector.evidence.calibration import Calibration
-from detector.evidence.weigher import Weigher, uncompared
-from detector.holds import Hold
+from detector.evidence.nearest import Array
+from detector.evidence.weigher import Lapsed, labels_at
 from detector.media.loader import MediaLoader
-from detector.method.parts import PICTURE_UNSEEN
+from detector.method.judge import GuidedPolicy
 from detector.method.retrieval import LIVE, View
-from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.quick.look import QuickLook
-from detector.settings import ThresholdSettings
-from detector.store import calibrations, policy_versions, revisions
-from detector.store.answers import Usage, current_usage
+from detector.settings import AuditSettings, ThresholdSettings
+from detector.store import revisions
 from detector.store.database import Database
-from kb_sync.calibration import draft, targets
+from kb_sync.calibration import draft, rehearsal
 from kb_sync.calibration.account import Account
-from kb_sync.calibration.rehearsal import Observed, Rehearsal
-from kb_sync.calibration.sample import MOST_POSTS, Labelled, Pool
+from kb_sync.calibration.draft import Draft
+from kb_sync.calibration.observer import Observer
+from kb_sync.calibration.promotion import Standing
+from kb_sync.calibration.rehearsal import Rehearsal
+from kb_sync.calibration.sample import MOST_POSTS, Labelled
 from kb_sync.calibration.targets import Targets
+from kb_sync.calibration.trial import FEWEST_TESTED, Contest
+from kb_sync.calibration.weighting import Source
 from kb_sync.cases.importer import CaseMaterial
 from kb_sync.files.options import Reject
 from kb_sync.files.posts import Row
 
-_LOADED_AT_ONCE = 32
+_MOST_TESTED = 1000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    guided: GuidedPolicy
+    drafted: Draft
+    account: Account
+
+    @property
+    def fitted(self) -> Calibration:
+        return self.account.rehearsal.fitted
+
+    def following(self, now: Standing) -> "Candidate":
+        """Where no score can block now, none can under this one."""
+        could_block = self.account.rehearsal.thresholds.block is not None
+        is_barred = isinstance(now.status, Lapsed) or (now.calibration and not now.calibration.blocks)
+        if not (could_block and is_barred):
+            return self
+        barred = self.account.rehearsal.with_calibration(blocks=False)
+        return replace(self, account=replace(self.account, rehearsal=barred))
 
 
 @dataclass(frozen=True)
 class Calibrator:
     database: Database
     media: MediaLoader
-    detector: Detector
-    """The paper's method alone. Its judge's answers are cached, so that a calibration resumes."""
-    quick: QuickLook
-    at_once: int
+    observer: Observer
+    source: Source
+    audits: AuditSettings
 
     async def embed(self, rows: Sequence[Row], folder: Path | None) -> list[Labelled | Reject]:
         """Makes a sample of the rows."""
@@ -55,106 +75,90 @@ class Calibrator:
             content = await self.media.load(row.post, folder)
             if not content.is_whole:
                 return Reject(row.number, content.flaw, row.raw)
-            material = await CaseMaterial.of(content, self.database, self.detector.encoders)
+            material = await CaseMaterial.of(content, self.database, self.observer.detector.encoders)
             return Labelled(row.post, row.label, content.fingerprint, content.words, material.vectors, content=content)
 
-        return await with_progress("Embedding", labelled, rows, _LOADED_AT_ONCE)
-
-    async def calibrate(
-        self,
-        policy: Policy,
-        asked: Targets,
-        limit: int,
-        sample: Sequence[Labelled] | None = None,
-        dry_run: bool = False,
-    ) -> dict[str, Any]:
-        """Stores a calibration, unless `dry_run`, and returns its figures and what it changes.
-
-        It keeps the last calibration's targets where `asked` says nothing. The judge sees at most `limit` posts.
-        """
-        head = await self.database.read(revisions.head)
-        head.require(self.detector.encoders.name)
-        last = await self.database.read(targets.last_calibration, policy, head.revision)
-        chosen = asked.over(Targets.of(last))
-        status = await Weigher(self.quick.nearest).chosen(policy, self.detector.judge)
-        in_force = status if isinstance(status, Calibration) else None
-
-        fitted, figures = await self.fit(policy, chosen, limit, sample)
-        figures |= {
-            "choices": vars(chosen),
-            "replaces": in_force.id if in_force else None,
-            "changes": targets.changes(in_force, fitted),
-        }
-        if dry_run:
-            return figures | {"calibration_id": None, "revision": None}
-        await self.database.write(policy_versions.remember, [policy])
-        revision = await self.database.write(calibrations.put, policy.name, fitted.id, fitted.model_dump())
-        return figures | {"revision": revision}
+        return await with_progress("Embedding", labelled, rows, self.observer.at_once)
 
     async def fit(
-        self, policy: Policy, chosen: Targets, limit: int, sample: Sequence[Labelled] | None = None, view: View = LIVE
-    ) -> tuple[Calibration, dict[str, Any]]:
-        """A calibration to just those targets, and its held-out figures. It stores nothing."""
-        detector = self.detector
-        (await self.database.read(revisions.head)).require(detector.encoders.name)
+        self,
+        guided: GuidedPolicy,
+        chosen: Targets,
+        limit: int,
+        sample: Sequence[Labelled] | None = None,
+        view: View = LIVE,
+    ) -> Candidate:
+        """To just those targets. The judge is asked about at most `limit` of the posts that have no stored score."""
+        observer, policy = self.observer, guided.policy
+        encoders, quick = observer.detector.encoders.name, observer.quick
+        (await self.database.read(revisions.head)).require(encoders)
         revision = await self.database.read(view.revision_in)
-        judge = await detector.judge.name()
+        judge = await observer.detector.judge.name()
 
-        drafted = await draft.begin(self.database, policy, detector.encoders.name, revision, chosen, sample)
-        drafted = await drafted.observing("Reading", range(len(drafted.observed)), self._read, _LOADED_AT_ONCE)
-        judged = drafted.to_judge(limit)
-        drafted = await drafted.observing(
-            "Judging", judged, partial(self._ask, policy, view, drafted.pool), self.at_once
-        )
-        rater, rated = "", []
-        usual_cut = await self.quick.cut_in_force(None)
-        if chosen.quick:
-            rater, rated = await self.quick.rater.name(), drafted.to_rate(limit)
-        elif usual_cut and usual_cut.below:  # A cut that isn't the calibration's bears on its figures too.
-            rated = judged
-        if rated:
-            rate = partial(self._rate, policy, revision)
-            drafted = await drafted.observing("Taking quick looks", rated, rate, self.at_once)
+        drafted = await draft.begin(self.database, policy, encoders, revision, chosen, self.source, sample)
+        drafted = await observer.recalled(await observer.read(drafted), guided)
+        drafted = await observer.judged(drafted, guided, drafted.to_judge(limit), view)
+        rater = await quick.rater.name() if chosen.quick else ""
+        if chosen.quick or quick.below:  # The operator's cut bears on the figures too.
+            drafted = await observer.rated(drafted, guided, drafted.to_rate())
 
-        fitted = await asyncio.to_thread(drafted.fit, judge, rater)
-        rehearsal = Rehearsal(
+        fitted = await asyncio.to_thread(drafted.fit, judge, guided.guidance_id, rater)
+        rehearsed = Rehearsal(
             policy=policy,
-            thresholds=policy.thresholds_over(detector.thresholds or ThresholdSettings()),
+            thresholds=self._thresholds(policy),
             fitted=fitted,
             folds=await asyncio.to_thread(lambda: drafted.folds),
-            cut=await self.quick.cut_in_force(fitted),
+            cut=await quick.cut_in_force(fitted),
             observed=drafted.observed,
-            evidence=await asyncio.to_thread(drafted.evidence, fitted, self.quick.nearest.retriever.top_n),
+            evidence=await asyncio.to_thread(drafted.evidence, fitted, quick.nearest.retriever.top_n),
         )
-        fitted, figures = await asyncio.to_thread(Account(drafted.table, chosen, rehearsal).finish, detector.audit_rate)
-        guided = await detector.guided(policy, revision)
-        fitted = fitted.model_copy(update={"guidance_id": guided.guidance_id})
-        return fitted, figures | {"cases": len(drafted.pool.cases)}
+        account = await asyncio.to_thread(Account(drafted.table, chosen, rehearsed).finished, self.audits)
+        return Candidate(guided, drafted, account)
 
-    async def turn_off(self, policy: Policy) -> int:
-        """For this version of the policy. Returns the revision from which the judge alone decides."""
-        body = {"turned_off": policy.version}
-        return await self.database.write(calibrations.put, policy.name, uuid.uuid4().hex, body)
+    async def contest(
+        self, candidate: Candidate, now: Standing, trade_offs: bool = True, among: Collection[str] | None = None
+    ) -> Contest:
+        """On the newest posts of the sample, or on those of the cases `among`. No post is known to its own fit.
 
-    async def _read(self, _: Labelled, content: Content, known: Observed) -> Observed:
-        """What of the post the cases can't be compared with, and what the judge couldn't see."""
-        unseen = list(content.unseen)
-        if content.all_pictures and not await self.detector.judge.sees_pictures():
-            unseen.append(PICTURE_UNSEEN)
-        left_out = await uncompared(content, self.detector.encoders)
-        return replace(known, uncompared=left_out, holds=tuple(map(Hold.of, unseen)))
+        Without `trade_offs`, neither side has shortcuts or a budget.
+        """
+        drafted, theirs = candidate.drafted, candidate.account.rehearsal
+        rows = _tested(drafted, now.calibration, among)
+        in_force, ours = GuidedPolicy(now.policy, now.guidance), drafted
+        if in_force.guidance_id != candidate.guided.guidance_id:
+            ours = await self.observer.recalled(drafted, in_force)
+            ours = await self.observer.judged(ours, in_force, [row for row in rows if not ours.observed[row].asked])
+            if any(each.rated for each in drafted.observed):
+                ours = await self.observer.rated(ours, in_force, rows.tolist())
+        before = await self._actions(ours, now, rows, trade_offs)
+        after = await asyncio.to_thread((theirs if trade_offs else theirs.without_trade_offs()).run, rows)
+        table, posts = drafted.table.take(rows), [drafted.sample.posts[row] for row in rows]
+        names = [each.case.id if each.case else each.post.id for each in posts]
+        return Contest(names, table.harmful, before, after.actions, table.stands_for, table.groups)
 
-    async def _ask(
-        self, policy: Policy, view: View, pool: Pool, each: Labelled, content: Content, known: Observed
-    ) -> Observed:
-        current_usage.set(Usage(each.post))
-        [verdict] = await self.detector.verdicts(each.post, content, [policy.name], view.hiding(pool.twins(each)))
-        return replace(known, asked=True, opinion=verdict.judge)
+    async def _actions(self, drafted: Draft, now: Standing, rows: Array, trade_offs: bool) -> Array:
+        """Under what is in force."""
+        policy, fitted, quick = now.policy, now.calibration, self.observer.quick
+        cut = await quick.cut_in_force(fitted) if trade_offs else None
+        if not fitted:
+            thresholds = ThresholdSettings() if now.status else self._thresholds(policy)
+            alone = partial(rehearsal.uncalibrated, policy, thresholds, cut)
+            return np.array([alone(drafted.observed[row]) for row in rows])
+        members = await self.database.read(labels_at, fitted, drafted.revision)
+        evidence = await asyncio.to_thread(drafted.evidence_under, fitted, members, quick.nearest.retriever.top_n, rows)
+        ours = Rehearsal(policy, self._thresholds(policy), fitted, (), cut, drafted.observed, evidence)
+        return (await asyncio.to_thread((ours if trade_offs else ours.without_trade_offs()).run, rows)).actions
 
-    async def _rate(self, policy: Policy, revision: int, each: Labelled, content: Content, known: Observed) -> Observed:
-        """Beside the other enabled policies, as a live post is."""
-        current_usage.set(Usage(each.post))
-        enabled = self.detector.policies.enabled
-        asked = enabled if policy in enabled else [policy]
-        scores = await self.quick.scores(content, [await self.detector.guided(one, revision) for one in asked])
-        return replace(known, rated=True, rating=scores[asked.index(policy)])
+    def _thresholds(self, policy: Policy) -> ThresholdSettings:
+        return policy.thresholds_over(self.observer.detector.thresholds or ThresholdSettings())
+
+
+def _tested(drafted: Draft, in_force: Calibration | None, among: Collection[str] | None) -> Array:
+    """With too few that the calibration in force hasn't seen, it takes the others too, which favours that one."""
+    asked = np.flatnonzero([each.asked for each in drafted.observed])
+    if among is not None:
+        return np.intersect1d(asked, [row for case_id, row in drafted.case_rows.items() if case_id in among]).astype(
+            int
+        )
+    unseen = asked[drafted.sample.came_at[asked] > (in_force.fitted_at_revision if in_force else 0)]
+    return (unseen if len(unseen) >= FEWEST_TESTED else asked)[-_MOST_TESTED:]

@@ -5,12 +5,11 @@ No rule of its own is here: scores and holds come from `scoring.weigh` and the q
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
 
 from detector.decision import decide
@@ -20,14 +19,13 @@ from detector.evidence.findings import Evidence
 from detector.evidence.nearest import Array
 from detector.evidence.scoring import Score
 from detector.holds import Hold
-from detector.messages import Opinion
+from detector.messages import Action, Opinion
 from detector.policies import Policy
 from detector.quick.look import Cut
 from detector.settings import ThresholdSettings
+from detector.shares import DOUBT, Share
 from kb_sync.calibration.weights import Fold
 
-DOUBT = 0.05
-"""Every bound here holds at 95% confidence."""
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 Step = Literal["screen", "quick", "judge"]
 
@@ -48,8 +46,8 @@ def calibration_error(bins: list[dict[str, float]]) -> float:
     return sum(each["share"] * abs(each["score"] - each["harmful"]) for each in bins)
 
 
-def auroc(harmful: Array, scores: Array) -> float | None:
-    return float(roc_auc_score(harmful, scores)) if len(set(harmful)) == 2 else None
+def auroc(harmful: Array, scores: Array, counts: Array) -> float | None:
+    return float(roc_auc_score(harmful, scores, sample_weight=counts)) if len(set(harmful)) == 2 else None
 
 
 def quality(harmful: Array, flagged: Array, scores: Array, chances: Array, counts: Array) -> dict[str, Any]:
@@ -60,36 +58,24 @@ def quality(harmful: Array, flagged: Array, scores: Array, chances: Array, count
         "n": len(scores),
         "accuracy": float(np.average(flagged == harmful, weights=counts)),
         "macro_f1": float(f1_score(harmful, flagged, average="macro", sample_weight=counts)),
-        "auroc": auroc(harmful, np.where(np.isnan(scores), flagged, scores)),
+        "auroc": auroc(harmful, np.where(np.isnan(scores), flagged, scores), counts),
         "calibration_error": calibration_error(bins),
         "reliability": bins,
     }
 
 
-def needed_for_screen(most_lost: float) -> int:
-    """How many harmful examples show that share, if none of them is lost."""
-    return math.ceil(math.log(DOUBT) / math.log(1 - most_lost))
+def by_label(chosen: Array, harmful: Array, counts: Array) -> tuple[Share, Share]:
+    """The chosen posts' share of the harmful ones, and of the benign ones."""
+    return Share.of(chosen[harmful], counts[harmful]), Share.of(chosen[~harmful], counts[~harmful])
 
 
-def screen_below(harmful_scores: Array, most_lost: float) -> float:
-    """The highest score under which, at 95% confidence, no more than that share of harmful posts fall."""
-    count = len(harmful_scores)
-    allowed = int(np.sum(stats.binom.cdf(np.arange(count), count, most_lost) <= DOUBT))
-    return float(np.sort(harmful_scores)[allowed - 1]) if allowed else 0.0
-
-
-def upper_bound(happened: Array) -> float:
-    """Of the share of trials in which it happens, at 95% confidence."""
-    count, trials = int(happened.sum()), len(happened)
-    return 1.0 if count == trials else float(stats.beta.ppf(1 - DOUBT, count + 1, trials - count))
-
-
-def of_flags(harmful: Array, flagged: Array, prevalence: float) -> dict[str, Any]:
+def of_flags(harmful: Array, flagged: Array, counts: Array, prevalence: float) -> dict[str, Any]:
     """For traffic of which `prevalence` is harmful. `precision_at_least` takes the false alarms' 95% upper bound."""
-    recall = float(flagged[harmful].mean())
+    of_harmful, of_benign = by_label(flagged, harmful, counts)
+    recall = of_harmful.value
     caught = prevalence * recall
-    alarms = (1 - prevalence) * float(flagged[~harmful].mean())
-    most_alarms = (1 - prevalence) * upper_bound(flagged[~harmful])
+    alarms = (1 - prevalence) * of_benign.value
+    most_alarms = (1 - prevalence) * of_benign.at_most()
     return {
         "flagged": caught + alarms,
         "recall": recall,
@@ -98,7 +84,9 @@ def of_flags(harmful: Array, flagged: Array, prevalence: float) -> dict[str, Any
     }
 
 
-def block_advice(harmful: Array, scores: Array, lowest: float, precision: float, prevalence: float) -> dict[str, Any]:
+def block_advice(
+    harmful: Array, scores: Array, counts: Array, lowest: float, precision: float, prevalence: float
+) -> dict[str, Any]:
     """The lowest threshold that can be shown to have that precision. With none, the labels that it would take.
 
     A post that no score may block has a negative one.
@@ -106,7 +94,7 @@ def block_advice(harmful: Array, scores: Array, lowest: float, precision: float,
     advice = {"precision": precision, "prevalence": prevalence, "threshold": None, "recall": None}
     candidates = np.maximum(np.floor(scores[harmful] * 1000) / 1000, lowest)
     for threshold in np.unique(candidates).tolist():
-        blocks = of_flags(harmful, scores >= threshold, prevalence)
+        blocks = of_flags(harmful, scores >= threshold, counts, prevalence)
         if blocks["precision_at_least"] >= precision:
             return advice | {"threshold": threshold, "recall": blocks["recall"]}
     # At best every harmful post is caught and no benign one, and the bound on false alarms is then about 3 / n.
@@ -122,6 +110,8 @@ class Observed:
     holds: tuple[Hold, ...] = ()
     """Its unseen parts."""
     asked: bool = False
+    was_stored: bool = False
+    """Whether the judge's answer was at hand, so that the post wasn't chosen to be asked about."""
     opinion: Opinion | None = None
     """None if the judge wasn't asked, or failed."""
     rated: bool = False
@@ -151,16 +141,23 @@ class Rehearsal:
     """Those in force for the policy."""
     fitted: Calibration
     folds: Sequence[Fold]
+    """A row that is in none gets the calibration's own weights."""
     cut: Cut | None
     """The quick look's, whether it is the calibration's or the operator's."""
     observed: Sequence[Observed]
-    evidence: Sequence[Evidence]
+    evidence: Mapping[int, Evidence]
+    """By row."""
 
     def with_thresholds(self, **changes: float | None) -> "Rehearsal":
         return replace(self, thresholds=self.thresholds.model_copy(update=changes))
 
     def with_calibration(self, **changes: Any) -> "Rehearsal":
         return replace(self, fitted=self.fitted.model_copy(update=changes))
+
+    def without_trade_offs(self) -> "Rehearsal":
+        """With no shortcut and no budget, which buy time with misses."""
+        plain = self.with_calibration(screen=None, review_from=None, budget_clears_flags=False)
+        return replace(plain, cut=None)
 
     def run(self, rows: Array) -> Outcomes:
         """Each of those rows under the weights of the fold that left it out."""
@@ -171,7 +168,8 @@ class Rehearsal:
 
         actions, scores, steps = [], [], []
         for row in rows.tolist():
-            evidence = replace(self.evidence[row], calibration=calibrations[row], review_from=self.thresholds.review)
+            fitted = calibrations.get(row, self.fitted)
+            evidence = replace(self.evidence[row], calibration=fitted, review_from=self.thresholds.review)
             observed = self.observed[row]
             step, weighed = self._scored(observed, evidence)
             score = weighed.score if weighed else None
@@ -192,3 +190,16 @@ class Rehearsal:
         if observed.asked and observed.opinion is None:
             return "judge", None
         return "judge", scoring.weigh(observed.opinion, evidence, self.policy, self.thresholds)
+
+
+def uncalibrated(policy: Policy, thresholds: ThresholdSettings, cut: Cut | None, observed: Observed) -> Action:
+    """A post's action where the judge alone decides."""
+    score = scoring.unweighed(observed.opinion, policy, thresholds) if observed.opinion else None
+    if (
+        cut
+        and not observed.holds
+        and observed.rating is not None
+        and observed.rating < cut.uncalibrated(thresholds).below
+    ):
+        score = Score("benign", observed.rating)
+    return decide(None, score, observed.holds)

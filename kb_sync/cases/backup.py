@@ -17,7 +17,7 @@ from detector.store.revisions import Head
 from kb_sync.reviews import settling
 from kb_sync.reviews.settling import put_case
 
-FORMAT, VERSION = "patmd-store", 6
+FORMAT, VERSION = "patmd-store", 7
 _HEAD_FIELDS = ("revision", "encoders", "seq_floor")
 
 

@@ -1,39 +1,45 @@
 """The teacher distils a policy's corrections into a few clarifications, which are then tried on newer decisions."""
 
-import math
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain, zip_longest
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, field_validator
 
 from detector import prompts, telemetry
 from detector.concurrency import with_progress
+from detector.decision import decide
 from detector.errors import BadInput, Unavailable, Unjudgeable
-from detector.evidence.scoring import judges_label
+from detector.evidence.scoring import judges_label, unweighed
 from detector.messages import LABELS, Label, Opinion, Post
 from detector.method import judge, pattern
 from detector.method.retrieval import LIVE, View
+from detector.models import slots
 from detector.models.protocol import Model, Question, TooLong, record, token_limit, words
 from detector.pipeline import Detector
 from detector.policies import Policy
-from detector.store import cases, contents, guidance, policy_versions, revisions, statistics, tasks
+from detector.settings import ThresholdSettings
+from detector.store import cases, contents, guidance, policy_versions, revisions, scores, statistics, tasks
 from detector.store.answers import Usage, current_usage
 from detector.store.cases import Case
 from detector.store.database import Database
 from detector.store.guidance import FixedGuidebook, Guidance
 from detector.telemetry import logger
-from kb_sync.patterns.approval import LONGEST, MOST, clarifications_in
+from kb_sync.calibration.promotion import Standing
+from kb_sync.calibration.refitter import Refitter
+from kb_sync.calibration.trial import FEWEST_TESTED, Contest
+from kb_sync.patterns.approval import LONGEST, MOST, MOST_TESTED, TESTED_SHARE, clarifications_in, following
 
 log = logger(__name__)
 
-_FEWEST_NET = 3
 _FEWEST_RIGHT = 3  # Of each label. Among corrections alone, guidance that flips everything would look perfect.
 
 FEWEST_DECISIONS = 10
-_TESTED_SHARE, _MOST_TESTED, _MOST_JUDGED = 0.4, 200, 300
+_MOST_JUDGED = 300
 _MOST_READ = 5000
 _MOST_LESSONS = 60
 _POST_CHARS, _REMARK_CHARS = 500, 200
@@ -43,9 +49,12 @@ _BETWEEN_DRAFTS, _AFTER_FAILURE = timedelta(days=1), timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Answered:
-    case_id: str
-    truth: Label
+    case: Case
     opinion: Opinion
+
+    @property
+    def truth(self) -> Label:
+        return self.case.label
 
     @property
     def is_right(self) -> bool:
@@ -61,38 +70,39 @@ def best_threshold(answers: Sequence[Answered]) -> float:
     return max(candidates, key=lambda threshold: sum(each.is_right_at(threshold) for each in answers))
 
 
-def compare(pairs: Sequence[tuple[Answered, Answered]], threshold: float) -> dict[str, Any]:
-    """Each pair is one post's answer without the draft, and with it. `threshold` was fitted on other posts."""
-    fixed = [before for before, after in pairs if after.is_right and not before.is_right]
-    broken = [before for before, after in pairs if before.is_right and not after.is_right]
-    right = [before for before, _ in pairs if before.is_right]
-    net = len(fixed) - len(broken)
-    untested = [label for label in LABELS if sum(each.truth == label for each in right) < _FEWEST_RIGHT]
-    if net <= 0:
-        doubt = "it breaks as many as it fixes, or more"
-    elif net < max(_FEWEST_NET, math.sqrt(len(fixed) + len(broken))):  # The standard error of a sign test.
-        doubt = "so small a gain could be chance"
-    elif untested:
-        doubt = (
-            f"too few of the posts are {untested[0]} ones that the judge gets right, so it can't be seen to break any"
-        )
-    else:
-        doubt = None
+def by_judge_alone(
+    pairs: Sequence[tuple[Answered, Answered]], policy: Policy, thresholds: ThresholdSettings
+) -> Contest:
+    """Each pair is one post's answer without the draft, and with it. The oldest comes first."""
+    drawn = [pair for pair in pairs if pair[0].case.chance]
+    is_fair = len(drawn) >= FEWEST_TESTED
+    pairs = drawn if is_fair else pairs
+    tested = [before.case for before, _ in pairs]
+    before, after = (
+        np.array([decide(None, unweighed(pair[side].opinion, policy, thresholds), ()) for pair in pairs])
+        for side in (0, 1)
+    )
+    harmful = np.array([case.label == "harmful" for case in tested], bool)
+    counts = np.array([1 / case.chance if is_fair and case.chance else 1 for case in tested], float)
+    return Contest([case.id for case in tested], harmful, before, after, counts, np.arange(len(tested)))
+
+
+def summed_up(contest: Contest) -> dict[str, Any]:
+    trial, names = contest.trial(), np.array(contest.names, str)
+    doubt = trial.doubt
+    for label, of_label in zip(LABELS, (~contest.harmful, contest.harmful), strict=True):
+        if not doubt and np.sum(contest.was_right & of_label) < _FEWEST_RIGHT:
+            doubt = f"too few of the posts are {label} ones that are right now, so it can't be seen to break any"
+    cases = {"fixed_cases": names[contest.fixed].tolist(), "broken_cases": names[contest.broken].tolist()}
+    return vars(trial) | cases | {"recommended": doubt is None, "doubt": doubt}
+
+
+def by_threshold(answers: Sequence[Answered], threshold: float) -> dict[str, Any]:
+    """What moving the judge's threshold would do, with no guidance. It was fitted on other posts."""
     return {
-        "tested": len(pairs),
-        "right_before": len(right),
-        "fixed": len(fixed),
-        "broken": len(broken),
-        "newly_missed": sum(each.truth == "harmful" for each in broken),
-        "fixed_cases": [each.case_id for each in fixed],
-        "broken_cases": [each.case_id for each in broken],
-        "threshold_alone": {
-            "threshold": threshold,
-            "fixed": sum(before.is_right_at(threshold) and not before.is_right for before, _ in pairs),
-            "broken": sum(not each.is_right_at(threshold) for each in right),
-        },
-        "recommended": doubt is None,
-        "doubt": doubt,
+        "threshold": threshold,
+        "fixed": sum(each.is_right_at(threshold) and not each.is_right for each in answers),
+        "broken": sum(each.is_right and not each.is_right_at(threshold) for each in answers),
     }
 
 
@@ -119,6 +129,7 @@ class GuidanceDrafter:
     teacher: Model
     detector: Detector
     """The paper's method alone, so that a trial shows what the draft does to the judge."""
+    refitter: Refitter
     ledger: str
     """The one that its model calls are counted in."""
     at_once: int
@@ -142,7 +153,7 @@ class GuidanceDrafter:
                 f"version {policy.version} of {policy.name} has {len(decided)} decided posts, and guidance takes at "
                 f"least {FEWEST_DECISIONS} to write and test: send reviews, or use `patmd kb import`"
             )
-        count = min(_MOST_TESTED, round(_TESTED_SHARE * len(decided)))
+        count = min(MOST_TESTED, round(TESTED_SHARE * len(decided)))
         newest, older = decided[:count], decided[count:]
         current = await self.database.read(guidance.in_force, policy.name, policy.version)
         view = LIVE.hiding(case.id for case in newest)
@@ -153,21 +164,35 @@ class GuidanceDrafter:
 
         before = await self._answers("Judging without it", policy, newest, current, view)
         after = await self._answers("Judging with it", policy, newest, written, view)
-        pairs = [(answer, after[case_id]) for case_id, answer in before.items() if case_id in after]
-        return replace(written, trial=compare(pairs, best_threshold(list(answers.values()))))
+        pairs = [(answer, after[case_id]) for case_id, answer in reversed(before.items()) if case_id in after]
+        moved = by_threshold(list(before.values()), best_threshold(list(answers.values())))
+        trial = await self._trial(await self.refitter.standing(policy), written, pairs)
+        return replace(written, trial=trial | {"threshold_alone": moved})
+
+    async def _trial(self, now: Standing, written: Guidance, pairs: list[tuple[Answered, Answered]]) -> dict[str, Any]:
+        """With the calibration that would follow it, if one is in force."""
+        for side in (0, 1):  # Both saw the same patterns, which an answer from the time of the post didn't.
+            await self.database.write(scores.put, {pair[side].case.id: pair[side].opinion for pair in pairs})
+        found = await following(self.refitter, now, written, {before.case.id for before, _ in pairs})
+        if found:
+            return await asyncio.to_thread(summed_up, found.contest) | {"calibrated": True}
+        thresholds = now.policy.thresholds_over(self.detector.thresholds or ThresholdSettings())
+        trial = summed_up(by_judge_alone(pairs, now.policy, ThresholdSettings() if now.status else thresholds))
+        if now.calibration:
+            doubt = "the calibration would lapse, as too few flags and audits have been reviewed to refit it"
+            trial |= {"recommended": False, "doubt": doubt}
+        return trial | {"calibrated": False}
 
     async def draft_if_due(self, corrections: int) -> None:
         """Drafts for each enabled policy that has that many corrections since its last draft. One worker does it."""
         for policy in self.detector.policies.enabled:
             drafts = await self.database.read(guidance.drafts, policy.name)
             last = max((each.drafted_at for each in drafts if each.policy_version == policy.version), default=None)
-            if await self.database.read(tasks.is_resting, "guidance", policy.name):
-                continue
             if await self.database.read(cases.corrections_since, policy, last) < corrections:
                 continue
-            await self.database.write(tasks.add, "guidance", policy.name)
-            if task := await self.database.write(tasks.lease_key, "guidance", policy.name):
-                pause = await tasks.while_leased(self.database, task, self._draft_unasked(policy))
+            if task := await tasks.claim(self.database, "guidance", policy.name):
+                with slots.at(slots.Urgency.BACKGROUND):
+                    pause = await tasks.while_leased(self.database, task, self._draft_unasked(policy))
                 await self.database.write(tasks.postpone, task, datetime.now(UTC) + pause)
 
     async def _draft_unasked(self, policy: Policy) -> timedelta:
@@ -195,9 +220,9 @@ class GuidanceDrafter:
             current_usage.set(Usage(post))
             twins = await self.database.read(cases.twins, case)
             [verdict] = await detector.verdicts(post, content, [policy.name], view.hiding(twins))
-            return Answered(case.id, case.label, verdict.judge) if verdict.judge else None
+            return Answered(case, verdict.judge) if verdict.judge else None
 
-        return {each.case_id: each for each in await with_progress(what, answer, decided, self.at_once) if each}
+        return {each.case.id: each for each in await with_progress(what, answer, decided, self.at_once) if each}
 
     async def _lessons(self, older: list[Case], answers: dict[str, Answered]) -> list[_Lesson]:
         """The judge's mistakes, misses and false alarms in turn, and then other decisions that have a note."""

@@ -14,6 +14,7 @@ from detector.method.judge import GuidedPolicy, Judge, ModelJudge
 from detector.method.pattern import flaw_of, write_pattern
 from detector.method.rerank import cite
 from detector.method.retrieval import LIVE, PreparedPost
+from detector.models import slots
 from detector.models.encoders import Encoders
 from detector.models.protocol import Model
 from detector.policies import Policies, Policy
@@ -128,7 +129,8 @@ class PatternWriter:
     async def write_queued(self) -> int:
         """Writes the patterns of some queued corrections, and returns how many there were. Raises Unavailable."""
         leased = await self.database.write(tasks.lease_patterns, self.policies.names, self.at_once)
-        await together(map(self._write_leased, leased))
+        with slots.at(slots.Urgency.BACKGROUND):
+            await together(map(self._write_leased, leased))
         return len(leased)
 
     async def _write_leased(self, task: tasks.Task) -> None:

@@ -16,7 +16,7 @@ from detector.live.threads import Threads
 from detector.messages import MAX_NOTE_CHARS, Review, Verdict
 from detector.models.encoders import Encoders
 from detector.policies import Policies, Policy
-from detector.store import cards, cases, precedents, reviews, revisions, tasks, tombstones
+from detector.store import cards, cases, draws, precedents, reviews, revisions, scores, tasks, tombstones
 from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger
@@ -200,6 +200,11 @@ class ReviewIntake:
         if winner and winner.label:
             case = old or material.case(policy, review.post_id, author, winner.label)
             case = _reviewed(case, winner, policy, verdicts)
+            if case.chance is None and content.is_whole:
+                about = (review.post_id, policy.name, content.hash, winner.verdict_id)
+                case = replace(case, **draws.of_edit(connection, self.ledger.name, *about)._asdict())
+            if opinions := [each.judge for each in verdicts if each.judge and not each.error]:
+                scores.put(connection, {case.id: opinions[-1]})
         else:
             assert old
             case = authority.with_review(old, None)

@@ -211,7 +211,7 @@ class CopySettler:
         if precedents.changed_since(connection, fingerprints, revision):
             return False
         old = precedents.still_replaceable(connection, self.ledger.name, stale)
-        again = (new.again(**{name: getattr(each, name) for name in _OWN}, audit=False) for each in old)
+        again = (new.again(**{name: getattr(each, name) for name in _OWN}) for each in old)
         self.ledger.append(connection, *((verdict, None) for verdict in again))
         return True
 

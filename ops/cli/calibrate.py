@@ -31,10 +31,13 @@ _CHANGES = {
 async def calibrate(
     parts: "Parts",
     file: Annotated[
-        Path | None, typer.Argument(help="A labelled random sample. Default: the imported and audited cases.")
+        Path | None,
+        typer.Argument(help="A labelled random sample. Default: the imported cases, and reviewed flags and audits."),
     ] = None,
     policy: shell.Policy = None,
-    limit: Annotated[int, typer.Option(min=0, help="The most posts sent to the judge.")] = 300,
+    limit: Annotated[
+        int, typer.Option(min=0, help="The most posts sent to the judge, of those with no stored score.")
+    ] = 300,
     screen: Annotated[
         float | None, typer.Option(help="The share of harmful posts that the screen may lose. 0 turns it off.")
     ] = None,
@@ -51,7 +54,11 @@ async def calibrate(
         int | None, typer.Option(help="How many posts your team can review in a day. 0 ends the budget.")
     ] = None,
     posts_per_day: Annotated[int | None, typer.Option(help="How many posts come in a day.")] = None,
-    off: Annotated[bool, typer.Option("--off", help="Go back to the judge alone, and forget the choices.")] = False,
+    off: Annotated[
+        bool, typer.Option("--off", help="Go back to the judge alone, forget the choices, and stop refits.")
+    ] = False,
+    rollback: Annotated[bool, typer.Option("--rollback", help="Go back to the calibration before this one.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Put it in force even if it fails its test.")] = False,
     maps: shell.Maps = None,
     labels: shell.Labels = None,
     images: shell.Images = None,
@@ -60,16 +67,19 @@ async def calibrate(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")] = False,
     as_json: shell.Json = False,
 ) -> bool:
-    """Learn how to weigh the cases and the judge, so that scores are probabilities. Workers take it up at once.
+    """Learn how to weigh the cases and the judge, so that scores are probabilities.
 
+    It goes live only if it tests better than what is in force. Workers also do this by themselves as reviews gather.
     Your choices, from --screen to --posts-per-day, are kept for the next calibration until you change them.
     """
     from kb_sync.files.options import FileOptions
     from ops.cli import inputs
 
     chosen = parts.policies.one(policy)
-    if off:
-        await _turn_off(parts, chosen, dry_run, as_json)
+    if off and rollback:
+        raise typer.BadParameter("give --off or --rollback, not both")
+    if off or rollback:
+        await (_turn_off if off else _roll_back)(parts, chosen, dry_run, as_json)
         return True
 
     options = FileOptions.from_flags(maps or [], labels or [], images, chosen.name, encoding)
@@ -87,11 +97,20 @@ async def calibrate(
             reviews_per_day=reviews_per_day,
             posts_per_day=posts_per_day,
             dry_run=dry_run,
+            force=force,
         )
     if as_json:
         terminal.emit(vars(done) | {"rejected": log.count})
+    elif not done.passes:
+        _print_tables(done)
+        terminal.say(f"\nIt {'would not go' if dry_run else 'did not go'} live, as {done.reason}.")
+        terminal.say(
+            f"{_rival(done).capitalize()} stays in force. More labels may help, or add --force to use it anyway."
+        )
+        return not log.count
     else:
         _print_tables(done)
+        terminal.say(f"\nIt {'would go' if dry_run else 'is'} live, as {done.reason}.")
         _print_changes(done)
         terminal.say()
         own_file = _file_of(chosen, [*parts.settings.policies, policy or ""])
@@ -103,11 +122,35 @@ async def calibrate(
 
 
 async def _turn_off(parts: "Parts", policy: "Policy", dry_run: bool, as_json: bool) -> None:
+    from kb_sync.calibration import promotion
+
     if dry_run:
         fitted = (await parts.policy_views.summary(policy)).calibration_id
         return terminal.report({"policy": policy.name, "would_turn_off": fitted}, as_json)
-    revision = await parts.calibrator().turn_off(policy)
+    revision = await parts.database.write(promotion.turn_off, policy)
     terminal.report({"policy": policy.name, "calibrated": False, "revision": revision}, as_json)
+
+
+async def _roll_back(parts: "Parts", policy: "Policy", dry_run: bool, as_json: bool) -> None:
+    from kb_sync.calibration import promotion
+
+    refitter = parts.refitter()
+    before = await refitter.standing(policy)
+    withdrawn = before.calibration.id if before.calibration else None
+    if dry_run:
+        return terminal.report({"policy": policy.name, "would_roll_back": withdrawn}, as_json)
+    revision = await parts.database.write(promotion.roll_back, before)
+    now = await refitter.standing(policy)
+    in_force = now.calibration.id if now.calibration else None
+    terminal.report(
+        {"policy": policy.name, "rolled_back": withdrawn, "calibration_id": in_force, "revision": revision}, as_json
+    )
+    if not now.status and policy.thresholds_over(parts.settings.thresholds).block is not None:
+        terminal.note("The block threshold now applies to the judge's own score, which is no probability. Check it.")
+
+
+def _rival(done: "Calibrated") -> str:
+    return f"calibration {done.replaces}" if done.replaces else "the judge alone"
 
 
 def _print_tables(done: "Calibrated") -> None:
@@ -115,7 +158,7 @@ def _print_tables(done: "Calibrated") -> None:
         done.cases, **done.sample
     )
     if done.revision is None:
-        terminal.say(f"A dry run, so nothing is stored. This would calibrate {done.policy}, {source}.")
+        terminal.say(f"A candidate for {done.policy}, {source}. It isn't stored.")
     else:
         terminal.say(f"Calibrated {done.policy} as {done.calibration_id} (revision {done.revision}), {source}.")
 
@@ -143,7 +186,7 @@ def _print_changes(done: "Calibrated") -> None:
     from kb_sync.calibration.targets import USUAL_PRECISION
 
     verb = "would change" if done.revision is None else "changes"
-    against = f"calibration {done.replaces}" if done.replaces else "the judge alone"
+    against = _rival(done)
     if done.changes:
         terminal.say(f"\nWhat {verb}, against {against}")
         rows = [
@@ -172,6 +215,8 @@ def _conclusions(done: "Calibrated") -> Iterator[str]:
         )
     elif not done.weights["judge"]:
         yield "The judge adds nothing clear to the cases, so it gets no weight."
+    elif not (done.weights["prior"] or done.weights["nearest"]):
+        yield "The cases add nothing clear to the judge, so only a review of a similar post moves a score."
     if not done.budget or done.budget["keeps_flags"]:
         known = "a moderator's correction"
         if done.false_alarms:

@@ -78,22 +78,31 @@ async def approve(
     guidance_id: Annotated[str, typer.Argument(metavar="ID", help="A draft's id.")],
     text: Annotated[str | None, typer.Option(help="Your own wording instead, a clarification a line.")] = None,
     file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Approve it even if it tests clearly worse.")] = False,
     by: shell.By = None,
     as_json: shell.Json = False,
 ) -> None:
-    """Give a draft of guidance to the judge, as it is or edited. Workers take it up at once."""
+    """Give a draft of guidance to the judge, as it is or edited. A calibration is refitted, and goes live with it."""
     from detector import bytetext
+    from detector.errors import BadInput, Conflict
     from kb_sync.patterns import approval
-    from ops.desk.policies import describe_guidance
+    from ops.desk.policies import describe_approval
 
     if file and text is not None:
         raise typer.BadParameter("give --text or --file, not both")
     edited = bytetext.decode(file.read_bytes()) if file else text
-    approved, revision = await parts.database.write(approval.approve, parts.policies, guidance_id, edited, by)
+    try:
+        approved = await approval.approve(parts.refitter(), parts.policies, guidance_id, edited, by, force=force)
+    except Conflict as error:
+        raise BadInput(f"{error}. To approve it anyway, add --force" if error.code == "worse" else str(error)) from None
     if as_json:
-        return terminal.emit(describe_guidance(approved).model_dump() | {"revision": revision})
-    terminal.say(f"Guidance {approved.id} is in force for {approved.policy} (revision {revision}).")
-    terminal.say("A calibration stays in use. Calibrate again when you can, so that it measures the guided judge.")
+        return terminal.emit(describe_approval(approved).model_dump())
+    given = approved.guidance
+    terminal.say(f"Guidance {given.id} is in force for {given.policy} (revision {approved.revision}).")
+    if approved.refit:
+        terminal.say(f"So is calibration {approved.refit.calibration_id}, as {approved.refit.reason}.")
+    if approved.lapses:
+        terminal.say("The calibration has lapsed, as too few labels are stored: run `patmd calibrate FILE`.")
 
 
 @shell.with_store(app)
@@ -103,7 +112,7 @@ async def rollback(
     by: shell.By = None,
     as_json: shell.Json = False,
 ) -> None:
-    """Take back the guidance that was approved last. The one before it, if any, is in force again."""
+    """Take back the guidance that was approved last. The one before it, if any, returns with its calibration."""
     from kb_sync.patterns import approval
 
     policy = await parts.policy_views.find(name)
@@ -114,9 +123,11 @@ async def rollback(
 def _print_draft(draft: dict[str, Any]) -> None:
     terminal.say("Draft {id} for {policy}, by {written_by}:\n{text}\n".format(**draft))
     terminal.say(
-        "On the {tested} newest decisions, which the teacher didn't see, the judge gets {right_before} right. With the "
+        "On the {tested} newest decisions, which the teacher didn't see, patmd gets {right_before} right. With the "
         "draft it fixes {fixed} and breaks {broken}, of which {newly_missed} are new misses.".format(**draft)
     )
+    if draft.get("calibrated"):
+        terminal.say("That is with the calibration that would follow it, against the one in force.")
     terminal.say(
         "Moving the judge's threshold to {threshold:g}, with no guidance, would fix {fixed} and break {broken}.".format(
             **draft["threshold_alone"]

@@ -11,7 +11,7 @@ from detector.policies import Policies, Policy
 from detector.store import guidance, policy_versions, revisions
 from detector.store.database import Database
 from detector.store.guidance import Approval, Guidance
-from kb_sync.patterns.approval import as_text
+from kb_sync.patterns.approval import Approved, as_text
 
 
 class ShownGuidance(Message, extra="allow"):
@@ -27,6 +27,13 @@ class ShownGuidance(Message, extra="allow"):
     fixed: int | None = None
     broken: int | None = None
     recommended: bool | None = None
+
+
+class ApprovedGuidance(ShownGuidance):
+    revision: int
+    calibration_id: str | None
+    """Of the one that went live with it."""
+    calibration_lapsed: bool
 
 
 class CalibrationOutline(Message):
@@ -124,6 +131,15 @@ class PolicyViews:
 def describe_guidance(written: Guidance) -> ShownGuidance:
     fields = {name: value for name, value in vars(written).items() if name != "trial"}
     return ShownGuidance(**fields, text=as_text(written), **(written.trial or {}))
+
+
+def describe_approval(approved: Approved) -> ApprovedGuidance:
+    return ApprovedGuidance(
+        **dict(describe_guidance(approved.guidance)),
+        revision=approved.revision,
+        calibration_id=approved.refit.calibration_id if approved.refit else None,
+        calibration_lapsed=approved.lapses,
+    )
 
 
 def _outline(fitted: Calibration) -> CalibrationOutline:

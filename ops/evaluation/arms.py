@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import product
@@ -14,8 +15,9 @@ from detector.concurrency import SharedWork
 from detector.errors import BadInput, UsageError
 from detector.evidence.calibration import Calibration
 from detector.evidence.weigher import Lapsed, Weigher
+from detector.live.audits import Auditor
 from detector.live.threads import Threads
-from detector.method.judge import ModelJudge
+from detector.method.judge import GuidedPolicy, ModelJudge
 from detector.method.lessons import LessonGuide
 from detector.method.rerank import Reminders, RiskGuide, cite
 from detector.method.retrieval import LIVE, PreparedPost, View
@@ -27,6 +29,7 @@ from detector.store import cases, revisions
 from detector.store.answers import CachedModel
 from detector.store.database import Database
 from kb_sync.calibration import draft
+from kb_sync.calibration.refitter import MOST_ASKED
 from kb_sync.calibration.targets import Targets
 from kb_sync.patterns.writer import PatternWriter
 from ops import settings
@@ -36,9 +39,10 @@ from ops.wiring import Parts
 
 _RANKED = ("no-tree", "no-rerank", "image-only", "text-only", "patmd")
 VARIANTS = ("plain", "no-patterns", "random", *_RANKED, "prior-only", "no-guidance", "live")
+STATIC, ONLINE = "static", "online"
+"""The arms of `--online`: `live` as it is now, and as it learns."""
 _OURS = ("live", "no-guidance")
 _WITHOUT_PATTERNS = ("plain", "no-patterns", "prior-only")
-_JUDGED = 300  # As `patmd calibrate` does by default.
 _NO_CASES = (
     "WARNING: --kb before leaves no cases, as all of them came after the range's start. So this run has no patterns, "
     "precedents or calibration, unlike production today. For those, add --kb current."
@@ -77,6 +81,7 @@ class Plan:
     against: Path | None = None
     learn: bool = False
     noise: bool = False
+    online: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,8 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
     """`kb` is a revision, or the time before which to take it, or None for the current one."""
     if unknown := [name for name in plan.variants if name not in VARIANTS]:
         raise UsageError(f"unknown variant {unknown[0]!r}: use {', '.join(VARIANTS)}")
+    if plan.online and (plan.learn or plan.variants != ["live"]):
+        raise UsageError("--online compares `live` with and without learning: leave out --learn and --variant")
     configurations = [("", plan.config)]
     if plan.against:
         configurations.append((f"@{plan.against.stem}", plan.against))
@@ -127,17 +134,27 @@ async def build(base: Parts, plan: Plan, kb: int | datetime | None) -> list[Arm]
         if parts.database not in chosen:
             chosen[parts.database] = await _revision(parts, kb)
         revision = chosen[parts.database]
-        for variant in dict.fromkeys(plan.variants):
-            own = await scratch.copy_of(parts, revision) if plan.learn else parts
+        for name in (STATIC, ONLINE) if plan.online else dict.fromkeys(plan.variants):
+            variant, learns = "live" if plan.online else name, plan.learn or name == ONLINE
+            own = await scratch.copy_of(parts, revision) if learns else parts
             own.policies, own.answers = parts.policies, base.answers
             # A candidate is calibrated if production is, as it would be before it went live.
             like = await _production(base, plan.policy, revision) if side or assignments else None
-            arm = await _arm(f"{variant}{suffix}{side}", variant, own, policy, revision, plan.learn, like)
+            arm = await _arm(f"{name}{suffix}{side}", variant, own, policy, revision, learns, like)
+            if arm.learner and plan.online:
+                arm = replace(arm, learner=replace(arm.learner, team=_team(own, policy)))
             if isinstance(kb, datetime) and not arm.overlap.cases:
                 later_cases = await parts.database.read(cases.page, policy.name, None, 0)
                 arm.notes.extend([_NO_CASES] if later_cases else [])
             arms.append(replace(arm, threads=base.threads_with(parts.media)))  # Parents are in production's ledger.
     return arms
+
+
+def _team(parts: Parts, policy: Policy) -> scratch.Team:
+    """A file has no days, so audits have no cap. The same posts are drawn on each run, so that one can resume."""
+    uncapped = parts.settings.audit.model_copy(update={"per_day": sys.maxsize})
+    refitter = replace(parts.refitter(), policies=[policy])
+    return scratch.Team(Auditor(uncapped, dice=random.Random("audits")), refitter)
 
 
 def _ranked(variant: str, guide: LessonGuide) -> RiskGuide:
@@ -185,7 +202,7 @@ async def _arm(
     view = LIVE if learns else View(revision)
     weigher, notes = await _weigher(variant, parts, policy, view, like)
     quick = parts.quick_look(cached=True)
-    live = replace(parts.detector(), judge=parts.cached_judge, weigher=weigher, quick=quick, audit_rate=0)
+    live = replace(parts.detector(), judge=parts.cached_judge, weigher=weigher, quick=quick)
     overlap = Overlap(parts.database, parts.encoders)
     await parts.database.read(overlap.load, policy.name, view.revision)
     learner = scratch.Learner(parts.intake, _writer(variant, parts)) if learns else None
@@ -226,19 +243,22 @@ async def _weigher(
     variant: str, parts: Parts, policy: Policy, view: View, like: Calibration | None
 ) -> tuple[Weigher, list[str]]:
     """With what the report should say of its calibration."""
-    weigher = Weigher(parts.nearest(), can_hide=True)
+    weigher = Weigher(parts.nearest(), can_hide=True, guided=variant != "no-guidance")
     judge = None if variant == "prior-only" else parts.judge
     status = await weigher.status(policy, judge, view) if variant in (*_OURS, "prior-only") else None
+    revision = await parts.database.read(view.revision_in)
     if like and variant in _OURS and not isinstance(status, Calibration):
         try:
-            fitted, _ = await parts.calibrator().fit(policy, Targets.of(like), _JUDGED, view=view)
+            guided = await parts.detector().guided(policy, revision) if weigher.guided else GuidedPolicy(policy)
+            fitted = (await parts.calibrator().fit(guided, Targets.of(like), MOST_ASKED, view=view)).fitted
         except BadInput as error:
             return weigher, [f"WARNING: the candidate runs uncalibrated, unlike production, as {error}."]
         note = "The candidate was calibrated for this run, as production is. Run `patmd calibrate` when you ship it."
         return replace(weigher, unstored=fitted), [note]
     if variant != "prior-only" or isinstance(status, Calibration):
         return weigher, [f"{status.reason}."] if isinstance(status, Lapsed) else []
-    revision = await parts.database.read(view.revision_in)
-    unfinished = await draft.begin(parts.database, policy, parts.encoders.name, revision, Targets())
+    unfinished = await draft.begin(
+        parts.database, policy, parts.encoders.name, revision, Targets(), parts.calibrator().source
+    )
     note = f"{policy.name} has no calibration in force, so prior-only fitted one from the cases for this run."
     return replace(weigher, unstored=unfinished.fit(judge=None)), [note]

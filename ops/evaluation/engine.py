@@ -18,7 +18,7 @@ from detector.store import contents
 from detector.store.answers import Usage, current_usage
 from detector.store.database import Database
 from ops.evaluation.arms import Arm, Plan
-from ops.evaluation.scratch import Hidden
+from ops.evaluation.scratch import Hidden, Lesson
 
 NOISE_SHARE = 0.1
 
@@ -45,6 +45,7 @@ class Trial:
     verdict: Verdict
     usage: Usage
     hidden: Hidden
+    lesson: Lesson
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def run(database: Database, plan: Plan, arms: Sequence[Arm], examples: AsyncIter
         return Result(example, *next(iter(loaded.values())), trials)
 
     # A post must wait for the lesson of the one before it.
-    width = 1 if plan.learn else max(arm.settings.judge.posts_at_once for arm in arms)
+    width = 1 if plan.learn or plan.online else max(arm.settings.judge.posts_at_once for arm in arms)
     return in_order(judge, examples, width)
 
 
@@ -97,6 +98,9 @@ async def _trial(arm: Arm, example: Example, content: Content, noise: bool) -> T
     current_usage.set(usage := Usage(post))
     view = arm.view.hiding(hidden.same_id | hidden.same_content)
     [verdict] = await arm.detector.verdicts(post, shown, [arm.policy.name], view)
-    if arm.learner and example.label and (case := await arm.learner.review(post, shown, verdict, example.label)):
-        arm.overlap.add(replace(case, fingerprint=content.fingerprint), content.text)
-    return Trial(verdict.model_copy(update={"source": example.source}), usage, hidden)
+    lesson = Lesson()
+    if arm.learner and example.label:
+        lesson = await arm.learner.review(post, shown, verdict, example.label)
+    if lesson.case:
+        arm.overlap.add(replace(lesson.case, fingerprint=content.fingerprint), content.text)
+    return Trial(verdict.model_copy(update={"source": example.source}), usage, hidden, lesson)

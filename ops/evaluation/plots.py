@@ -24,6 +24,8 @@ def plots(variants: Variants) -> dict[str, str]:
         drawn["Calibration: scores against the share that is harmful"] = _reliability
     if any("errors_by_reviews_seen" in figures for figures in labelled.values()):
         drawn = {"Errors against reviews seen": _learning} | drawn
+    if any("curve" in figures for figures in labelled.values()):
+        drawn = {"The learning curve. A dotted line is a promotion": _curve} | drawn
     style: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
     with matplotlib.rc_context(style):
         return {caption: _svg(draw(labelled or variants)) for caption, draw in drawn.items()}
@@ -103,4 +105,19 @@ def _learning(variants: Variants) -> Any:
     axes.set(xlabel="reviews seen", ylabel="errors so far")
     axes.locator_params(integer=True)
     axes.grid(alpha=0.3)
+    return _with_legend(figure, axes)
+
+
+def _curve(variants: Variants) -> Any:
+    figure = _figure(2.8)
+    titles = {"accuracy": "Accuracy on each stretch", "reviews": "Reviews so far", "model_calls": "Model calls so far"}
+    for axes, (key, title) in zip(figure.subplots(1, 3), titles.items(), strict=True):
+        for place, (name, figures) in enumerate(variants.items()):
+            points = figures["curve"]
+            axes.plot([each["posts"] for each in points], [each[key] for each in points], f"C{place}.-", label=name)
+            for refit in figures["refits"]:
+                if refit["promoted"]:
+                    axes.axvline(refit["posts"], color=f"C{place}", linestyle=":")
+        axes.set(title=title, xlabel="posts", xlim=(0, None), ylim=(0, 1.02 if key == "accuracy" else None))
+        axes.grid(alpha=0.3)
     return _with_legend(figure, axes)

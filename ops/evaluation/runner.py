@@ -175,6 +175,8 @@ async def evaluate(
         raise BadInput(" ".join([f"{examples.name} holds no post to judge.", *account["notes"]]))
 
     report = {"source": examples.name, "policy": built[0].policy.name, **account, **tally.report(models, plan.learn)}
+    for name, figures in report["variants"].items() if plan.online else ():
+        figures |= tally.learning(name)
     report["notes"] += _notes(report, plan, built)
     report["under_floor"] = [
         f"{name}: {key} is {'undefined' if figures[key] is None else f'{figures[key]:.4f}'}, under {floor:g}"
@@ -211,5 +213,14 @@ def _notes(report: dict[str, Any], plan: arms.Plan, built: Sequence[arms.Arm]) -
         yield "No cross-encoder is set under `rerank`, so no-rerank is the same as patmd."
     if plan.learn:
         yield "Each label was fed back as a review, into a scratch copy, before the next post was judged."
+    if plan.online:
+        yield (
+            "`online` learned in a scratch copy, from its flags and from audits at a rate of "
+            f"{built[0].settings.audit.rate:g}. `static` learned nothing. Model calls include those for learning."
+        )
+        for name, figures in report["variants"].items():
+            for refit in figures["refits"]:
+                outcome = "promoted a calibration" if refit["promoted"] else "promoted nothing"
+                yield f"After {refit['posts']} posts, {name} {outcome}, as {refit['reason']}."
     if plan.noise:
         yield f"{engine.NOISE_SHARE:.0%} of each picture's pixels were set to black or white."

@@ -2,13 +2,16 @@
 
 import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from detector.content import Content, digest
 from detector.errors import Unjudgeable
+from detector.holds import waits
 from detector.letters import normalised
+from detector.live.audits import Auditor
 from detector.messages import Label, Post, Review, Verdict
 from detector.models.encoders import Encoders, Vectors
 from detector.settings import MilvusSettings
@@ -16,6 +19,8 @@ from detector.store import cases, contents, snapshot
 from detector.store.cases import Case
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival
+from detector.store.refits import Refit
+from kb_sync.calibration.refitter import Refitter
 from kb_sync.cases import backup
 from kb_sync.patterns.writer import PatternWriter
 from kb_sync.reviews.intake import ReviewIntake
@@ -77,28 +82,48 @@ async def copy_of(parts: Parts, revision: int) -> Parts:
 
 
 @dataclass(frozen=True)
+class Team:
+    """One that reviews only flags and audits, and has a worker that refits."""
+
+    auditor: Auditor
+    refitter: Refitter
+
+
+@dataclass(frozen=True)
+class Lesson:
+    case: Case | None = None
+    """None if no one reviewed the post."""
+    refits: Sequence[Refit] = ()
+
+
+@dataclass(frozen=True)
 class Learner:
     """Teaches a scratch store as the sync role would."""
 
     intake: ReviewIntake
     writer: PatternWriter | None
+    team: Team | None = None
+    """With none, every post is reviewed, and nothing is refitted."""
 
-    async def review(self, post: Post, content: Content, verdict: Verdict, label: Label) -> Case | None:
-        """Puts the verdict in the ledger, and takes the label as a moderator's review of it."""
-        arrival, ledger = Arrival.now(), self.intake.ledger
+    async def review(self, post: Post, content: Content, verdict: Verdict, label: Label) -> Lesson:
+        """Puts the verdict in the ledger and, if a moderator would see it, takes the label as their review."""
+        arrival, ledger, team = Arrival.now(), self.intake.ledger, self.team
 
-        def record(connection: Connection) -> None:
+        def record(connection: Connection) -> Verdict:
             ledger.lock(connection, post.id)
             contents.save(connection, content)
-            ledger.append(connection, (verdict, arrival))
+            [drawn] = team.auditor.draw(connection, ledger.name, [verdict]) if team else [verdict]
+            return ledger.append(connection, (drawn, arrival))[0]
 
-        await self.intake.database.write(record)
+        stored = await self.intake.database.write(record)
+        if team and not (waits(stored) or stored.audit):
+            return Lesson()
         said = Review(post_id=post.id, policy=verdict.policy, label=label, verdict_id=verdict.id)
         case = (await self.intake.take(said, arrival)).case
         if case and self.writer:
             with suppress(Unjudgeable):  # The case then stays without a pattern.
                 await self.writer.write(case.id)
-        return case
+        return Lesson(case, await team.refitter.refit_if_due() if team else ())
 
 
 def _looks_alike(ours: Vectors, theirs: Vectors) -> bool:

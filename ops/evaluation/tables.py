@@ -28,6 +28,7 @@ def tables(report: Report) -> list[Table]:
     variants = report["variants"]
     labelled = {name: figures for name, figures in variants.items() if figures["labelled"]}
     baselines = (RECORDED, next(iter(variants)))
+    points = [(each["posts"], name, each) for name, figures in variants.items() for each in figures.get("curve", ())]
     found = [
         Table(
             "Quality, with 95% intervals" + (" (biased: see the notes)" if report["biased"] else ""),
@@ -58,6 +59,11 @@ def tables(report: Report) -> list[Table]:
                 if "quick" in v["decided_by"]
             ],
         ),
+        Table(
+            "The learning curve: quality since the row before, and totals so far",
+            ["posts", "variant", "accuracy", "macro-F1", "reviews", "model calls"],
+            [_point(name, each) for _, name, each in sorted(points, key=lambda point: point[0])],
+        ),
         Table("Actions and cost", ["variant", *_COSTS], [_cost(name, figures) for name, figures in variants.items()]),
     ]
     return [table for table in found if table.rows]
@@ -87,6 +93,11 @@ def _number(value: float | None, interval: Sequence[float] | None = None, sign: 
 def _quality(name: str, figures: dict[str, Any]) -> list[object]:
     headline = (_number(figures[key], figures["intervals"][key]) for key in _HEADLINE)
     return [name, *headline, _number(figures["precision"]), _number(figures["recall"])]
+
+
+def _point(name: str, point: dict[str, Any]) -> list[object]:
+    quality = _number(point["accuracy"]), _number(point["macro_f1"])
+    return [point["posts"], name, *quality, point["reviews"], point["model_calls"]]
 
 
 def _calibration(name: str, figures: dict[str, Any]) -> list[object]:

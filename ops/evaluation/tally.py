@@ -15,6 +15,7 @@ from detector.evidence.nearest import Array
 from detector.messages import LABELS, Action, Label, Verdict
 from kb_sync.calibration.rehearsal import THRESHOLDS, calibration_error, reliability
 from ops.evaluation.arms import Arm
+from ops.evaluation.curve import Step, curve
 from ops.evaluation.engine import Result, Trial
 
 FIGURES = ("accuracy", "macro_f1", "auroc", "precision", "recall")
@@ -127,6 +128,8 @@ class Tally:
         self._said: dict[str, dict[int, _Said]] = defaultdict(dict)
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._steps: dict[str, list[Step]] = defaultdict(list)
+        self._refits: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._posts = Counter[str]()
         self.flips: list[Flip] = []
 
@@ -172,11 +175,20 @@ class Tally:
             "comparisons": [self._comparison(baseline, name, samples) for baseline, name in pairs],
         }
 
+    def learning(self, name: str) -> dict[str, Any]:
+        return {"curve": curve(self._steps[name]), "refits": self._refits[name]}
+
     def _count(self, name: str, trial: Trial) -> None:
         usage, counts = trial.usage, self._counts[name]
         counts.update(model_calls=usage.calls, cached_calls=usage.cached, errors=int(trial.verdict.error is not None))
         counts.update(prompt_tokens=usage.prompt_tokens, output_tokens=usage.output_tokens)
         self._seconds[name].append(usage.seconds)
+        is_flagged, is_reviewed = trial.verdict.action != "allow", trial.lesson.case is not None
+        self._steps[name].append(Step(self._truth[-1] == "harmful", is_flagged, is_reviewed, usage.calls))
+        self._refits[name] += [
+            {"posts": len(self._truth), "promoted": bool(each.calibration_id), "reason": each.reason}
+            for each in trial.lesson.refits
+        ]
 
     def _sample(self, name: str, places: Any) -> Sample | None:
         said = self._said[name]

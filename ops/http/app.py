@@ -173,11 +173,12 @@ def _routes(parts: Parts, health: Health) -> list[APIRouter]:
     settings, store = parts.settings, (parts.database, parts.ledger, parts.policies)
     decoder = parts.own(ReviewDecoder(settings.reviews, settings.input))
     desk = Desk(*store, parts.intake, timedelta(seconds=settings.http.lease_seconds))
+    moderator = Moderator(parts, has_chores=True)
     return [
-        post_routes.routes(Moderator(parts, has_chores=True), desk, decoder, settings),
+        post_routes.routes(moderator, desk, decoder, settings),
         desk_routes.queue_routes(desk),
         desk_routes.lookup_routes(*store, parts.undoer),
         knowledge_routes.case_routes(parts.database),
         knowledge_routes.policy_routes(parts.policy_views, partial(parts.drafter, in_background=True)),
-        desk_routes.overview_routes(*store, health),
+        desk_routes.overview_routes(*store, health, moderator.status),
     ]

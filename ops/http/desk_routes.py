@@ -1,6 +1,7 @@
 """The routes by which a team works: the queue, looking posts up, taking decisions back, and the overview."""
 
 import uuid
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -26,6 +27,7 @@ from ops.http import wire
 from ops.http.access import Anyone, Caller, require_lead
 from ops.http.wire import Body, Change, Done, Limit, PolicyName, fails
 from ops.monitoring.health import Health
+from ops.monitoring.status import Status
 from ops.results import Reviewed, Statement, Withdrawn
 
 SeatName = Annotated[
@@ -166,8 +168,15 @@ def lookup_routes(database: Database, ledger: Ledger, policies: Policies, undoer
     return router
 
 
-def overview_routes(database: Database, ledger: Ledger, policies: Policies, health: Health) -> APIRouter:
+def overview_routes(
+    database: Database, ledger: Ledger, policies: Policies, health: Health, status: Callable[[], Awaitable[Status]]
+) -> APIRouter:
     router = wire.router()
+
+    @router.get("/status")
+    async def show_status() -> Status:
+        """What `patmd status` says: the alarms, and how each enabled policy is doing."""
+        return await status()
 
     @router.get("/overview")
     async def show_overview(

@@ -17,7 +17,15 @@ from kb_sync.cases import curation
 from kb_sync.cases.curation import CaseStory, RetiredCase
 from kb_sync.patterns import approval
 from kb_sync.patterns.drafter import GuidanceDrafter
-from ops.desk.policies import PolicyStory, PolicySummary, PolicyViews, ShownGuidance, describe_guidance
+from ops.desk.policies import (
+    ApprovedGuidance,
+    PolicyStory,
+    PolicySummary,
+    PolicyViews,
+    ShownGuidance,
+    describe_approval,
+    describe_guidance,
+)
 from ops.desk.stories import ShownContent, shown_content
 from ops.http import wire
 from ops.http.access import Lead
@@ -49,6 +57,8 @@ class GuidanceChange(Change):
 class Approval(GuidanceChange):
     text: str | None = None
     """Your own wording instead, a clarification a line."""
+    force: bool = False
+    """Without it, guidance that tests clearly worse with its calibration gets a 409 with the code `worse`."""
 
 
 class CasePage(Message):
@@ -62,10 +72,6 @@ class ShownCase(CaseStory):
 
 class PolicyList(Message):
     policies: list[PolicySummary]
-
-
-class ApprovedGuidance(ShownGuidance):
-    revision: int
 
 
 class RolledBack(Message):
@@ -144,10 +150,10 @@ def policy_routes(views: PolicyViews, drafter: Callable[[], GuidanceDrafter]) ->
 
     @router.post("/guidance/{guidance_id}/approve", responses=_CHANGE_FAILS)
     async def approve_guidance(guidance_id: str, caller: Lead, said: Body[Approval] = Approval()) -> ApprovedGuidance:
-        """Gives a draft to the judge, as it is or edited."""
-        by = caller.name_on(said)
-        approved, revision = await write(approval.approve, views.policies, guidance_id, said.text, by, said.in_force)
-        return ApprovedGuidance(**dict(describe_guidance(approved)), revision=revision)
+        """Gives a draft to the judge, as it is or edited. A calibration is refitted first, which can take minutes."""
+        by, refitter = caller.name_on(said), drafter().refitter
+        asked = (guidance_id, said.text, by, said.in_force, said.force)
+        return describe_approval(await approval.approve(refitter, views.policies, *asked))
 
     @router.post("/policies/{name}/rollback", responses=_CHANGE_FAILS)
     async def roll_back(name: Name, caller: Lead, said: Body[GuidanceChange] = GuidanceChange()) -> RolledBack:

@@ -44,3 +44,33 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Moderators overturn most reviewed {{ $labels.policy }} verdicts. See `patmd report`.
+      - alert: PatmdFlagsJumped
+        expr: max by (policy) (patmd_alarm{alarm="flags_jumped"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Flags under {{ $labels.policy }} have doubled. See `patmd status`.
+      - alert: PatmdOverturnsJumped
+        expr: max by (policy) (patmd_alarm{alarm="overturns_jumped"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Moderators overturn twice as many {{ $labels.policy }} verdicts as before. See `patmd status`.
+      - alert: PatmdQueueOutgrowsTeam
+        expr: max by (policy) (patmd_alarm{alarm="queue_outgrows_team"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The queue of {{ $labels.policy }} has outgrown the team. See `patmd status`.
+      - alert: PatmdCalibrationLapsed
+        expr: max by (policy) (patmd_alarm{alarm="calibration_lapsed"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The calibration of {{ $labels.policy }} has lapsed, and no refit has replaced it. See `patmd status`.
+      - alert: PatmdPolicyUnreviewed
+        expr: max by (policy) (patmd_alarm{alarm="unreviewed"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Nothing under {{ $labels.policy }} has been reviewed for a week. See `patmd status`.

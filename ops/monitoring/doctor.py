@@ -248,7 +248,7 @@ async def _calibration(policy: Policy, parts: Parts) -> str:
     if status and (warning := prompts_warning(status)):
         raise _Advice(warning)
     if status is None:
-        raise _Advice("none, so the judge alone decides: import a labelled sample and run `patmd calibrate`")
+        raise _Advice("none, so the judge alone decides: workers fit one as reviews gather, or run `patmd calibrate`")
     return f"{status.id}, with the screen {'on' if status.screen else 'off'}"
 
 

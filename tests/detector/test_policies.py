@@ -15,6 +15,7 @@ from tests.support.examples import (
     judge,
     review,
     starter_set,
+    turn_off,
 )
 
 SCAMS = """
@@ -119,7 +120,7 @@ async def test_going_back_to_a_version_brings_back_its_calibration_and_its_wordi
         two,
         None,
     ]
-    await parts.calibrator().turn_off(parts.policies.enabled[0])
+    await turn_off(parts)
     assert [await calibration_under(text) for text in (first, second)] == [one, None]
     assert (await parts.policy_views.find("hateful", "1")).definition == "Hate."
 

@@ -8,10 +8,10 @@ import pytest
 from detector.errors import BadInput, UsageError
 from detector.messages import LABELS
 from detector.store import guidance, statistics
-from kb_sync.patterns import approval
 from tests.support.examples import (
     add_case,
     add_rivals,
+    approve,
     calibrate,
     deliver,
     dumped,
@@ -29,7 +29,7 @@ FOUR = ["hateful", "spam", "threats", "harassment"]
 
 @pytest.fixture
 async def quick(make_parts):
-    return await make_parts(quick={"below": 0.2}, policies=FOUR, audit={"rate": 1})
+    return await make_parts(quick={"below": 0.2}, policies=FOUR)
 
 
 async def test_with_a_server_and_no_cut_nothing_changes(parts, model):
@@ -39,9 +39,7 @@ async def test_with_a_server_and_no_cut_nothing_changes(parts, model):
 async def test_four_policies_take_one_call_that_begins_alike_for_every_text(quick, model):
     await add_case(quick, "known", "harmful", "something else")
     verdicts = await judge(quick, "hello", policies=FOUR)
-    assert [(v.action, v.decided_by, v.score, v.audit) for v in verdicts] == [
-        ("allow", "quick", pytest.approx(0.1), True)
-    ] * 4
+    assert [(v.action, v.decided_by, v.score) for v in verdicts] == [("allow", "quick", pytest.approx(0.1))] * 4
     assert "0.1, under the cut of 0.2" in verdicts[0].rationale and verdicts[0].judge is None
     await judge(quick, "goodbye", policies=FOUR)
     first, second = model.calls
@@ -93,7 +91,7 @@ async def test_an_answer_with_no_probability_or_no_sense_settles_nothing(quick, 
 
 async def test_it_is_given_the_approved_guidance(quick, model):
     await quick.database.write(guidance.add, written := guidance.Guidance("hateful", "1", ["Herring is code."], "test"))
-    await quick.database.write(approval.approve, quick.policies, written.id)
+    await approve(quick, written.id)
     [verdict] = await judge(quick, "hello")
     assert (verdict.decided_by, verdict.guidance_id) == ("quick", written.id) and "Herring is" in model.calls[0].prompt
 

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from detector.errors import UsageError
 from kb_sync.calibration.account import Budget, Limits, Traffic
-from tests.support.examples import calibrate, import_texts, judge, starter_set
+from tests.support.examples import calibrate, deliver, import_texts, judge, starter_set
 
 
 def fit(size, reviews, block=None, flagged=0.0, sure=0.0, unlike=0.0):
@@ -23,7 +23,7 @@ def fit(size, reviews, block=None, flagged=0.0, sure=0.0, unlike=0.0):
         stands = is_unlike | (is_sure & (not limits.clears_sure_flags)) | (is_flagged & (not limits.clears_flags))
         return np.select([scores >= (block or 2), stands | (scores >= limits.threshold)], ["block", "review"], "allow")
 
-    budget = Budget(Traffic(harmful, 0.01, 2_000_000), reviews, 0.01)
+    budget = Budget(Traffic(harmful, np.ones(size), 0.01, 2_000_000), reviews, 0.01)
     limits = budget.limits(actions, scores, 0.5, block)
     return budget.account(limits, actions(limits), actions(Limits(0.5)), actions(replace(limits, threshold=1)))
 
@@ -67,7 +67,8 @@ async def test_the_prevalence_corrects_scores_and_the_budget_reaches_verdicts(ma
     await calibrate(parts, prevalence=0.01)
     [rare] = await judge(parts, text)
     assert logit(rare.score) == pytest.approx(logit(balanced.score) + logit(0.01), abs=1e-3)
-    assert (balanced.action, rare.action, rare.audit) == ("review", "review", True)
+    assert (balanced.action, rare.action) == ("review", "review")
+    assert (await deliver(parts, "before", "Good morning")).verdicts[0].audit
     spent = (await calibrate(parts, prevalence=0.01, reviews_per_day=10, posts_per_day=2_000_000))["budget"]
-    [short] = await judge(parts, text)
+    [short] = (await deliver(parts, "after", text)).verdicts
     assert short.score < spent["threshold"] and (short.action, short.audit) == ("allow", False)

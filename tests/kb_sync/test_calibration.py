@@ -4,13 +4,24 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from detector import shares
 from detector.errors import BadInput
 from detector.evidence import weigher
 from detector.evidence.calibration import probability
 from detector.messages import LABELS
 from kb_sync.calibration import rehearsal, weights
 from kb_sync.cases import backup, erasure
-from tests.support.examples import calibrate, deliver, import_texts, judge, nonsense, picture, review, starter_set
+from tests.support.examples import (
+    calibrate,
+    deliver,
+    import_texts,
+    judge,
+    nonsense,
+    picture,
+    review,
+    starter_set,
+    turn_off,
+)
 
 HATE = "Veldorians are dishonest and should be kept out of the country."
 KIND = "The library is closed on Monday, so bring the books back early."
@@ -23,7 +34,9 @@ def table(seed, judge_skill, size=3000, judged=300, prevalence=0.1):
     harmful = draw.random(size) < prevalence
     prior, noise, judge_scores = (draw.normal(skill * harmful) for skill in (1, 0, judge_skill))
     asked = np.where(harmful, harmful.cumsum(), (~harmful).cumsum()) <= judged / 2
-    return weights.Table(harmful, np.arange(size), prior, noise, np.where(asked, judge_scores, np.nan))
+    stands_for = np.where(harmful, harmful.sum(), (~harmful).sum()) / (judged / 2)
+    judge_scores = np.where(asked, judge_scores, np.nan)
+    return weights.Table(harmful, np.arange(size), prior, noise, judge_scores, np.ones(size), stands_for)
 
 
 def test_the_weights_are_the_true_ones_although_the_judge_saw_both_labels_equally():
@@ -39,21 +52,21 @@ def test_a_useless_or_contrary_judge_gets_no_weight():
 
 def test_the_screen_keeps_its_bound_nineteen_times_in_twenty():
     draw = np.random.default_rng(0)
-    losses = np.array([rehearsal.screen_below(draw.random(400), 0.05) for _ in range(2000)])
+    losses = np.array([shares.cut_below(draw.random(400), 0.05) for _ in range(2000)])
     assert 0.02 < np.mean(losses > 0.05) <= 0.06
-    assert rehearsal.needed_for_screen(0.02) == 149
-    assert (rehearsal.screen_below(np.ones(148), 0.02), rehearsal.screen_below(np.ones(149), 0.02)) == (0, 1)
+    assert shares.needed_for_cut(0.02) == 149
+    assert (shares.cut_below(np.ones(148), 0.02), shares.cut_below(np.ones(149), 0.02)) == (0, 1)
 
 
 def test_the_block_threshold_has_the_wanted_precision_at_the_users_prevalence():
     draw = np.random.default_rng(0)
     harmful = np.arange(20_000) % 2 == 0
     scores = probability(draw.normal(4 * harmful) - 2)
-    advice = rehearsal.block_advice(harmful, scores, 0.5, precision=0.9, prevalence=0.02)
+    advice = rehearsal.block_advice(harmful, scores, np.ones(20_000), 0.5, precision=0.9, prevalence=0.02)
     cut = np.log(advice["threshold"] / (1 - advice["threshold"])) + 2
     caught, alarms = 0.02 * stats.norm.sf(cut - 4), 0.98 * stats.norm.sf(cut)
     assert 0.9 <= caught / (caught + alarms) < 0.96
-    few = rehearsal.block_advice(harmful[:100], scores[:100], 0.5, precision=0.9, prevalence=0.02)
+    few = rehearsal.block_advice(harmful[:100], scores[:100], np.ones(100), 0.5, precision=0.9, prevalence=0.02)
     assert (few["threshold"], few["benign_labels_needed"]) == (None, 1322)
 
 
@@ -120,7 +133,7 @@ async def test_it_holds_only_under_the_same_judge_and_policy(parts, make_parts, 
         [verdict] = await judge(await make_parts(**settings, thresholds={"block": 0.8}), "nasty")
         assert (verdict.calibration_id, verdict.score, verdict.action) == (None, pytest.approx(0.9), "review")
         assert cause in verdict.warnings[0] and "patmd calibrate" in verdict.warnings[0]
-    await parts.calibrator().turn_off(parts.policies.enabled[0])
+    await turn_off(parts)
     [verdict] = await judge(parts, HATE)
     assert (verdict.calibration_id, verdict.warnings) == (None, [])
 

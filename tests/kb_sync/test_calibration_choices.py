@@ -9,7 +9,7 @@ from detector.errors import UsageError
 from detector.store import revisions
 from kb_sync.calibration.targets import Targets
 from ops.api import Moderator
-from tests.support.examples import import_texts, judge, starter_set
+from tests.support.examples import import_texts, judge, starter_set, turn_off
 
 CHOICES = {
     "screen": 0.2,
@@ -46,31 +46,31 @@ def test_a_senseless_choice_is_refused(asked):
 async def test_choices_outlive_a_refit_and_a_new_version_but_not_turning_off(parts, make_parts, tmp_path):
     await import_texts(parts, starter_set())
     moderator = Moderator(parts)
-    first = await moderator.calibrate(limit=0, **CHOICES)
-    again = await moderator.calibrate(limit=0)
+    first = await moderator.calibrate(limit=0, force=True, **CHOICES)
+    again = await moderator.calibrate(limit=0, force=True)
     assert (again.choices, again.changes, again.replaces) == (CHOICES, [], first.calibration_id)
     assert (again.budget, again.screen, again.quick) == (first.budget, first.screen, first.quick)
 
     (file := tmp_path / "hateful.toml").write_text('version = "2"\ndefinition = "Stricter."')
-    newer = await Moderator(await make_parts(policies=[str(file)])).calibrate(limit=0, dry_run=True)
+    newer = await Moderator(await make_parts(policies=[str(file)])).calibrate(limit=0, force=True, dry_run=True)
     assert (newer.choices, newer.replaces) == (CHOICES, None)
 
-    unbudgeted = await moderator.calibrate(limit=0, reviews_per_day=0)
+    unbudgeted = await moderator.calibrate(limit=0, force=True, reviews_per_day=0)
     assert unbudgeted.budget is None and {"name": "reviews_per_day", "before": 100, "after": None} in unbudgeted.changes
-    await parts.calibrator().turn_off(parts.policies.enabled[0])
-    assert (await moderator.calibrate(limit=0)).choices == NONE
+    await turn_off(parts)
+    assert (await moderator.calibrate(limit=0, force=True)).choices == NONE
 
 
 async def test_a_dry_run_stores_nothing(parts):
     await import_texts(parts, starter_set())
     moderator = Moderator(parts)
-    first = await moderator.calibrate(limit=0)
-    tried = await moderator.calibrate(limit=0, reviews_per_day=10, posts_per_day=1000, dry_run=True)
+    first = await moderator.calibrate(limit=0, force=True)
+    tried = await moderator.calibrate(limit=0, force=True, reviews_per_day=10, posts_per_day=1000, dry_run=True)
     assert (tried.revision, tried.calibration_id) == (None, None)
     assert {"threshold", "reviews_per_day", "audit_rate"} <= {each["name"] for each in tried.changes}
     assert (await parts.database.read(revisions.head)).revision == first.revision
     assert (await judge(parts, HATE))[0].calibration_id == first.calibration_id
-    assert (await moderator.calibrate(limit=0)).choices == NONE
+    assert (await moderator.calibrate(limit=0, force=True)).choices == NONE
 
 
 async def test_following_the_block_advice_keeps_the_calibration_and_blocks_under_that_policy_alone(
@@ -80,7 +80,7 @@ async def test_following_the_block_advice_keeps_the_calibration_and_blocks_under
     model.score = lambda call: 0.01 if sample.get(call.text) == "benign" else 0.99
     await import_texts(parts, sample)
     await parts.stack.aclose()
-    printed = patmd.run("calibrate", "--precision", "0.8").stdout
+    printed = patmd.run("calibrate", "--precision", "0.8", "--force").stdout
     assert "would_turn_off" in patmd.lines("calibrate", "--off", "--dry-run", "--json")[0]
 
     command, name = re.search(r"^ +patmd (.*) > (\S+)$", printed, re.MULTILINE).groups()

@@ -3,16 +3,18 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from detector.errors import BadInput
-from detector.messages import LABELS, Opinion
+from detector.messages import LABELS
 from detector.store import guidance, snapshot
+from kb_sync.calibration.trial import Contest
 from kb_sync.cases import backup
 from kb_sync.patterns import approval, drafter
-from tests.support.examples import calibrate, import_texts, judge, nonsense, review, starter_set
+from tests.support.examples import approve, calibrate, import_texts, judge, nonsense, review, starter_set
 from tests.support.model_server import status
 
 SLY = "Sly remarks about neighbours are harmful."
@@ -49,10 +51,10 @@ async def test_a_draft_is_tried_on_the_newest_reviews_and_applies_only_once_appr
     [before] = await judge(store, "sly words")
     assert (before.action, before.guidance_id) == ("allow", None)
 
-    _, revision = await store.database.write(approval.approve, store.policies, written.id)
+    revision = (await approve(store, written.id)).revision
     [after] = await judge(store, "sly words")
     assert (after.action, after.guidance_id, after.kb_revision) == ("review", written.id, before.kb_revision + 1)
-    edited, _ = await store.database.write(approval.approve, store.policies, written.id, "1. Be kind.\n\n- Or not.")
+    edited = (await approve(store, written.id, "1. Be kind.\n\n- Or not.")).guidance
     assert (edited.clarifications, edited.written_by) == (["Be kind.", "Or not."], "person")
     assert (await judge(store, "sly words"))[0].guidance_id == edited.id
     policy = store.policies.enabled[0]
@@ -91,11 +93,12 @@ async def test_too_little_to_learn_from_is_said(parts, draft):
         await draft(parts)
 
 
-async def test_it_keeps_the_calibration_and_survives_an_export(parts, make_parts, tmp_path):
+async def test_it_goes_live_with_its_own_calibration_and_survives_an_export(parts, make_parts, tmp_path):
     await import_texts(parts, starter_set())
-    fitted = (await calibrate(parts))["calibration_id"]
+    await calibrate(parts)
     await parts.database.write(guidance.add, written := guidance.Guidance("hateful", "1", [SLY], "test"))
-    _, revision = await parts.database.write(approval.approve, parts.policies, written.id)
+    approved = await approve(parts, written.id)
+    fitted, revision = approved.refit.calibration_id, approved.revision
     other, lines = await make_parts(data_dir=tmp_path / "other"), []
     await import_texts(other, {"An earlier case": "benign"})
     await parts.database.read(backup.export, lines.append)
@@ -103,7 +106,7 @@ async def test_it_keeps_the_calibration_and_survives_an_export(parts, make_parts
     for each in (parts, other):
         [verdict] = await judge(each, "Good morning")
         assert (verdict.calibration_id, verdict.guidance_id, verdict.warnings) == (fitted, written.id, [])
-    await parts.database.write(snapshot.rewind, revision - 1)
+    await parts.database.write(snapshot.rewind, revision - 2)
     assert await parts.database.read(guidance.in_force, "hateful", "1") is None
 
 
@@ -124,10 +127,10 @@ labels = st.sampled_from(LABELS)
 
 @given(st.lists(st.tuples(labels, labels, labels), max_size=40))
 def test_only_a_net_gain_that_could_have_been_a_loss_is_recommended(rows):
-    def answered(truth, label):
-        return drafter.Answered("case", truth, Opinion(model="m", label=label, score=None, analysis=""))
-
-    found = drafter.compare([(answered(truth, before), answered(truth, after)) for truth, before, after in rows], 0.5)
+    harmful, before, after = (np.array([row[place] == "harmful" for row in rows], bool) for place in range(3))
+    actions = (np.where(each, "review", "allow") for each in (before, after))
+    places = np.arange(len(rows))
+    found = drafter.summed_up(Contest(list(map(str, places)), harmful, *actions, np.ones(len(rows)), places))
     gain = sum((after == truth) - (before == truth) for truth, before, after in rows)
     assert found["fixed"] - found["broken"] == gain
     assert not found["recommended"] or (

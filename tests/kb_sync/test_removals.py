@@ -155,7 +155,7 @@ async def test_guidance_carries_over_until_it_is_replaced(version):
     async def approve(parts, words):
         draft = Guidance("house", parts.policies.enabled[0].version, [words], "test")
         await parts.database.write(guidance.add, draft)
-        await parts.database.write(approval.approve, parts.policies, draft.id)
+        await approve(parts, draft.id)
         return draft.id
 
     async def in_use(parts):

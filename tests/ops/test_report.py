@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from detector.store import statistics
-from ops.cli.evaluate import _print_report as print_report
+from ops.cli.figures import print_report
 from tests.support.examples import add_case, deliver, dumped, review
 
 
@@ -29,6 +29,8 @@ async def test_the_report_counts_volume_precision_misses_and_patterns(store, mak
     assert found["misses"]["estimate_interval"] == pytest.approx([0.063, 8.059], abs=0.001)
     used = {"case_id": case.id, "uses": 15, "reviewed": 9, "overturned": 3, "pattern": "pattern of seed"}
     assert found["most_used"] == found["most_overturned"] == [used]
-    print_report(report)
-    assert "precision 75.0%" in capfd.readouterr().out
+    print_report(statistics.Report(**report))
+    printed = capfd.readouterr().out
+    assert "precision too few to tell" in printed and "too few to tell (4 audits reviewed)" in printed
+    assert "actions now  9 allow, 1 review, 5 block" in printed and "0 block" not in printed
     assert (await store.database.read(dumped(statistics.gather), "patmd", datetime.now(UTC), None))["policies"] == {}

@@ -13,8 +13,10 @@ from detector.live.recorder import Delivery
 from detector.messages import LABELS, Post, Review, TreePath
 from detector.settings import read_toml
 from detector.store.ledger import Arrival
+from kb_sync.calibration import promotion
 from kb_sync.calibration.targets import Targets
 from kb_sync.cases.importer import Written
+from kb_sync.patterns import approval
 
 
 def picture(colour="red", shape="ellipse", kind="PNG"):
@@ -83,7 +85,16 @@ def starter_set():
 
 
 async def calibrate(parts, limit=0, given=None, **targets):
-    return await parts.calibrator().calibrate(parts.policies.enabled[0], Targets(**targets), limit, given)
+    """Whether or not it tests better."""
+    return await parts.refitter().calibrate(parts.policies.enabled[0], Targets(**targets), limit, given, force=True)
+
+
+async def turn_off(parts):
+    await parts.database.write(promotion.turn_off, parts.policies.enabled[0])
+
+
+async def approve(parts, guidance_id, edited=None, **options):
+    return await approval.approve(parts.refitter(), parts.policies, guidance_id, edited, **options)
 
 
 def dumped(work):

@@ -15,6 +15,15 @@ function age(since) {
   return minutes < 120 ? `${minutes} min` : minutes < 2880 ? `${Math.floor(minutes / 60)} h` : counted(Math.floor(minutes / 1440), "day");
 }
 
+function statusView({ problems, alarms, policies }) {
+  const raised = [...problems, ...alarms.map(({ policy, message, advice }) => `${policy}: ${message}. ${advice}`)];
+  return [
+    raised.map((text) => el("p", { class: "card alarm", role: "alert" }, el("strong", {}, "Alarm "), text)),
+    policies.map(({ policy, version, lines }) => el("section", { class: "card" },
+      el("h2", {}, `${policy}, version ${version}`),
+      el("dl", { class: "lines" }, Object.entries(lines).map(([name, text]) => [el("dt", {}, name), el("dd", {}, text)]))))];
+}
+
 export async function overviewPage() {
   const plots = el("div");
   const span = el("select", { "aria-label": "Period", onchange: () => attempt(load) },
@@ -48,6 +57,7 @@ export async function overviewPage() {
         lag.length > 0 && lines("Records waiting in Kafka", lag, ["posts", "reviews"], false)));
   }
 
-  await load();
-  return el("div", {}, el("div", { class: "bar" }, el("h1", {}, "Overview"), el("span", { class: "quiet grow" }, `Times are in ${ZONE}`), span), plots);
+  const [status] = await Promise.all([call("/v1/status", "GET", undefined, 60_000), load()]);
+  return el("div", {}, el("div", { class: "bar" }, el("h1", {}, "Overview")), statusView(status),
+    el("div", { class: "bar" }, el("h2", {}, "Activity"), el("span", { class: "quiet grow" }, `Times are in ${ZONE}`), span), plots);
 }

@@ -16,7 +16,7 @@ export async function policiesPage() {
 }
 
 function calibrationView({ calibration, calibrated_before_guidance }) {
-  if (!calibration) return quiet("None, so the judge alone decides. `patmd calibrate` fits one.");
+  if (!calibration) return quiet("None, so the judge alone decides. Overview says when workers will try one.");
   const loses = (share) => (share == null ? "off" : `on, losing at most ${(share * 100).toPrecision(2)}% of harmful posts`);
   return [
     el("ul", { class: "plain" }, [
@@ -34,6 +34,7 @@ function trialView(draft) {
   return [
     el("p", {}, draft.recommended ? badge("recommended", "active") : badge("not recommended", "held"),
       ` On the ${draft.tested} newest decisions it fixes ${draft.fixed} and breaks ${draft.broken}, of which ${draft.newly_missed} are new misses.`,
+      draft.calibrated && " That is with the calibration that would follow it.",
       draft.doubt && ` The doubt: ${draft.doubt}.`),
     links("Cases that it fixes", draft.fixed_cases), links("Cases that it breaks", draft.broken_cases)];
 }
@@ -46,7 +47,7 @@ export async function policyPage(name) {
     try {
       await call(...request);
     } catch (error) {
-      if (error.status !== 409) throw error;
+      if (error.status !== 409 || error.code === "worse") throw error;
       [text, failed] = [`Nothing was changed: ${error.message}. This is how it stands now.`, true];
     }
     await load().then(() => notify(text, failed), (error) => notify(`${text} The page couldn't be loaded again: ${error.message}.`, true));
@@ -56,8 +57,17 @@ export async function policyPage(name) {
   function editor(written, label, action, seen) {
     if (!leads()) return words(written.text);
     const text = drafted(`guidance/${written.id}`, el("textarea", { rows: 5, "aria-label": label }, written.text));
-    const approve = () => change("The guidance is in force.", `/v1/guidance/${written.id}/approve`, "POST", { ...seen, text: text.value });
-    return [text, button(action, approve, { kind: "main" })];
+    const approve = async (force = false) => {
+      notify("Approving. A calibration is refitted first, which can take minutes.");
+      try {
+        await change("The guidance is in force.", `/v1/guidance/${written.id}/approve`, "POST", { ...seen, text: text.value, force }, DRAFTING_MS);
+      } catch (error) {
+        if (error.code !== "worse") throw error;
+        notify("");
+        if (await confirmed("This guidance tests worse", "Approve anyway", el("p", {}, `Tested ${error.message}.`))) await approve(true);
+      }
+    };
+    return [text, button(action, () => approve(), { kind: "main" })];
   }
 
   async function load() {
