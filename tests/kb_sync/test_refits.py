@@ -5,7 +5,6 @@ import json
 import random
 import signal
 from datetime import UTC, datetime
-
 from itertools import chain
 
 import pytest
