@@ -113,10 +113,18 @@ class VerdictBuilder:
             f"Plainly benign at a quick look: {model} gave it a score of {score:.2g}, under the cut of {cut.below:.2g}"
         )
         if cut.most_lost:
-            rationale += f", which loses at most {scoring.percent(cut.most_lost)} of harmful posts"
+            lost = "the whole method's flags" if cut.is_learned else "harmful posts"
+            rationale += f", which loses at most {scoring.percent(cut.most_lost)} of {lost}"
         rationale += ". No analysis was written."
         verdict = self._scored(Scored(Score("benign", score), rationale), "quick", revision)
         return verdict.model_copy(update={"guidance_id": guidance_id})
+
+    def by_learned_screen(self, score: float, most_lost: float, revision: int) -> Verdict:
+        rationale = (
+            "Plainly benign by the screen: it is like many posts that the judge allowed, and unlike those that it "
+            f"flagged. The shortcuts lose at most {scoring.percent(most_lost)} of its flags. No model read it."
+        )
+        return self._scored(Scored(Score("benign", score), rationale), "screen", revision)
 
     def by_precedent(self, precedent: Precedent) -> Verdict:
         case, ruling = precedent.case, precedent.ruling

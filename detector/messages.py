@@ -288,6 +288,10 @@ class Verdict(Message):
     calibration_id: str | None = None
     guidance_id: str | None = None
     """The approved guidance that the judge was given."""
+    shortcuts_id: str | None = None
+    """The learned shortcuts that were in force."""
+    spot_check: Literal["screen", "quick", "none"] | None = None
+    """Set if the post was drawn to get the whole method regardless: which of them would have settled it."""
     audit: bool = False
     review_chance: float | None = None
     """The chance that it had of being put before a moderator: 1 for a `review`, and otherwise that of an audit."""

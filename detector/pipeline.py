@@ -1,6 +1,7 @@
 """A post in, a verdict for each policy out."""
 
-from collections.abc import Awaitable, Sequence
+import random
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
@@ -11,7 +12,7 @@ from detector.content import Content
 from detector.decision import VerdictBuilder
 from detector.errors import Unjudgeable
 from detector.evidence.authority import Precedent
-from detector.evidence.calibration import setup_of
+from detector.evidence.calibration import Calibration, setup_of
 from detector.evidence.findings import Evidence
 from detector.evidence.precedent import Precedents
 from detector.evidence.weigher import Lapsed, Weigher
@@ -23,6 +24,7 @@ from detector.method.rerank import Guide
 from detector.method.retrieval import LIVE, PreparedPost, View
 from detector.models.encoders import Encoders
 from detector.policies import Policies, Policy
+from detector.quick.learned import ShortcutBook, Shortcuts, Situation
 from detector.quick.look import Cut, QuickLook
 from detector.settings import MethodSettings, ThresholdSettings
 from detector.store.guidance import FixedGuidebook, Guidebook
@@ -41,10 +43,11 @@ class _Open:
     thresholds: ThresholdSettings
     evidence: Evidence | None
     warning: str | None
+    learned: Shortcuts | None = None
 
     async def cut(self, quick: QuickLook, prepared: PreparedPost) -> Cut | None:
         """None if the quick look may not settle it."""
-        cut = None if self.builder.holds else await quick.cut(prepared, self.policy, self.evidence)
+        cut = None if self.builder.holds else await quick.cut(prepared, self.policy, self.evidence, self.learned)
         return cut.uncalibrated(self.thresholds) if cut and not self.evidence else cut
 
 
@@ -66,6 +69,9 @@ class Detector:
     categories: Sequence[str] = tuple(MethodSettings().categories)
     """For the trees of policies that list none."""
     quick: QuickLook | None = None
+    shortcuts: ShortcutBook | None = None
+    draw: Callable[[], float] = random.random
+    """Picks the posts that check the learned shortcuts."""
 
     async def verdicts(self, post: Post, content: Content, policies: Sequence[str], view: View = LIVE) -> list[Verdict]:
         """Raises only Unavailable: a post that can't be judged gets a verdict that says why."""
@@ -73,8 +79,9 @@ class Detector:
         categories = self.policies.categories(policies, self.categories)
         async with aclosing(PreparedPost(content, self.encoders, self.judge, view, categories, policies)) as prepared:
             steps = await together(_or_error(each, self._without_a_model(prepared, each)) for each in builders)
-            settled = await self._quick_look(prepared, [each for each in steps if isinstance(each, _Open)])
-            concluding = (self._conclude(prepared, each, settled) for each in steps)
+            settled = await self._shortcuts(prepared, [each for each in steps if isinstance(each, _Open)])
+            drawn = self.draw()
+            concluding = (self._conclude(prepared, each, settled, drawn) for each in steps)
             return await together(map(_or_error, builders, concluding))
 
     async def precedent(self, post: Post, content: Content, policy: Policy) -> Precedent | Hold | None:
@@ -84,9 +91,22 @@ class Detector:
     async def guided(self, policy: Policy, revision: int) -> GuidedPolicy:
         return GuidedPolicy(policy, await self.guidebook.at(policy, revision) if self.guidebook else None)
 
+    def thresholds_of(self, policy: Policy) -> ThresholdSettings:
+        return policy.thresholds_over(self.thresholds) if self.thresholds else ThresholdSettings()
+
+    async def situation(
+        self, policy: Policy, fitted: Calibration | None, review_from: float | None, revision: int
+    ) -> Situation:
+        assert self.quick
+        rater, enabled = self.quick.rater, self.policies.enabled
+        beside = enabled if rater.asks_together and policy in enabled else [policy]
+        setup = setup_of(await self.judge.name(), policy, (await self.guided(policy, revision)).guidance_id)
+        names = [each.name for each in beside]
+        return Situation(setup, fitted, review_from, await rater.name(), names, self.encoders.name)
+
     def method_alone(self, judge: Judge) -> Self:
         """One in which that judge reads every post, and the cases weigh nothing."""
-        return replace(self, judge=judge, precedents=None, weigher=None, quick=None)
+        return replace(self, judge=judge, precedents=None, weigher=None, quick=None, shortcuts=None)
 
     async def _without_a_model(self, prepared: PreparedPost, builder: VerdictBuilder) -> Verdict | _Open:
         """Precedent, then the screen."""
@@ -109,20 +129,43 @@ class Detector:
             builder = replace(builder, unread=(*builder.unread, PICTURE_UNSEEN))
             if not content.has_text:
                 return builder.by_error(None, revision=0)
-        thresholds = policy.thresholds_over(self.thresholds) if self.thresholds else ThresholdSettings()
+        thresholds = self.thresholds_of(policy)
         with stage("evidence"):
             found = await self.weigher.evidence(prepared, policy, judge, thresholds.review) if self.weigher else None
         if isinstance(found, Lapsed):  # Thresholds that were chosen for probabilities don't suit raw scores.
-            return _Open(builder, policy, ThresholdSettings(), None, found.reason)
+            return await self._with_learned(prepared, _Open(builder, policy, ThresholdSettings(), None, found.reason))
         if found and (self.cases_only or (found.screens and not builder.holds)):
             return builder.by_cases(found, thresholds)
-        return _Open(builder, policy, thresholds, found, found.warning if found else None)
+        step = _Open(builder, policy, thresholds, found, found.warning if found else None)
+        return await self._with_learned(prepared, step)
 
-    async def _quick_look(self, prepared: PreparedPost, undecided: list[_Open]) -> dict[str, Verdict]:
-        """By policy, the verdicts of those under which the post is plainly benign. They share one look."""
-        quick = self.quick
+    async def _with_learned(self, prepared: PreparedPost, step: _Open) -> _Open:
+        if not (self.shortcuts and self.quick):
+            return step
+        revision = await self.quick.nearest.retriever.catch_up(prepared.view)
+        fitted = step.evidence.calibration if step.evidence else None
+        situation = await self.situation(step.policy, fitted, step.thresholds.review, revision)
+        if self.quick.rater.asks_together and list(prepared.policies) != situation.policies:
+            return step  # The quick look would be asked another question than the one that its cut was fitted to.
+        return replace(step, learned=await self.shortcuts.at(situation, revision))
+
+    async def _shortcuts(self, prepared: PreparedPost, undecided: list[_Open]) -> dict[str, Verdict]:
+        """By policy, the verdicts of those under which the post is plainly benign."""
+        quick, settled = self.quick, {}
         if not quick:
             return {}
+        for each in undecided:
+            if each.learned and not each.builder.holds:
+                score = await quick.screened(prepared, each.policy, each.evidence, each.learned)
+                if score is not None:
+                    revision = await quick.nearest.retriever.catch_up(prepared.view)
+                    most_lost = each.learned.quick.most_lost
+                    settled[each.policy.name] = each.builder.by_learned_screen(score, most_lost, revision)
+        left = [each for each in undecided if each.policy.name not in settled]
+        return settled | await self._quick_look(quick, prepared, left)
+
+    async def _quick_look(self, quick: QuickLook, prepared: PreparedPost, undecided: list[_Open]) -> dict[str, Verdict]:
+        """The policies share one look."""
         asked = [(each, cut) for each in undecided if (cut := await each.cut(quick, prepared))]
         if not asked:
             return {}
@@ -140,13 +183,22 @@ class Detector:
                 settled[name] = each.builder.by_quick_look(rater, score, cut, revision, guidance_id)
         return settled
 
-    async def _conclude(self, prepared: PreparedPost, step: Verdict | _Open, settled: dict[str, Verdict]) -> Verdict:
-        """The paper's method, for what the cheaper steps left open."""
+    async def _conclude(
+        self, prepared: PreparedPost, step: Verdict | _Open, settled: dict[str, Verdict], drawn: float
+    ) -> Verdict:
+        """A few posts get the whole method although a learned shortcut would settle them, to count what that loses."""
         if isinstance(step, Verdict):
             return step
+        early = settled.get(step.policy.name)
+        if not step.learned:
+            return early or await self._whole_method(prepared, step)
+        is_checked = drawn < step.learned.checked
+        verdict = early if early and not is_checked else await self._whole_method(prepared, step)
+        spot_check = (early.decided_by if early else "none") if is_checked else None
+        return verdict.model_copy(update={"shortcuts_id": step.learned.id, "spot_check": spot_check})
+
+    async def _whole_method(self, prepared: PreparedPost, step: _Open) -> Verdict:
         builder, policy = step.builder, step.policy
-        if policy.name in settled:
-            return settled[policy.name]
         reminders = await self.guide.reminders(prepared, policy)  # Retrieve, grow the tree, rerank.
         guided = await self.guided(policy, reminders.revision)
         shown = prepared.content.without_pictures() if PICTURE_UNSEEN in builder.unread else prepared.content

@@ -103,9 +103,12 @@ class QuickSettings(ModelSettings):
     format: str | None = None
     """`labels` (JSON), `entailment` (a zero-shot classifier in process), `yes-no`, `llama-guard`, `qwen3guard`, or the
     path of your own `.toml` format. Unset means `labels` or, for a judge in process, its own first token."""
+    lose: float | None = Field(default=None, gt=0, lt=0.5)
+    """The share of the whole method's flags that the shortcuts may lose, such as 0.02. Workers then fit a cut and a
+    screen on the judge's own verdicts. Unset, a model server judges every post."""
     below: Share | None = None
-    """A post that scores under this, and under 0.5, is allowed at once. It outranks a calibration's cut, and 0 turns
-    the step off."""
+    """A post that scores under this, and under 0.5, is allowed at once. It outranks `lose` and a calibration's
+    cut, and 0 turns the step off."""
 
 
 class EncoderSettings(Section):

@@ -1,6 +1,7 @@
 """Shares that are estimated from a sample in which some posts stand for more than others."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -63,15 +64,27 @@ def size_for_cut(weights: NDArray[Any]) -> int:
     return int(weights.sum() / weights.max() + 1e-6) if len(weights) else 0
 
 
-def cut_below(scores: NDArray[Any], most_lost: float, weights: NDArray[Any] | None = None) -> float:
-    """The highest score under which no more than that share of such posts fall. 0 if the sample can't show one."""
+def most_cuts(size: int, most_lost: float) -> int:
+    """How many of so many examples a bound can spend. Each cut spends the one that it stands at, and any under it."""
     from scipy.special import bdtr
 
-    weights = np.ones(len(scores)) if weights is None else weights
-    size = size_for_cut(weights)
-    may_lose = int(np.sum(bdtr(np.arange(size), size, most_lost) <= DOUBT)) - 1
-    if may_lose < 0:
-        return 0.0
-    order = np.argsort(scores)
-    lost_below = (weights[order].cumsum() - weights[order]) / weights.sum()
-    return float(scores[order][lost_below <= may_lose / size + 1e-9][-1])
+    return int(np.sum(bdtr(np.arange(size), size, most_lost) <= DOUBT))
+
+
+def cuts_below(steps: Sequence[NDArray[Any]], most_lost: float, weights: NDArray[Any] | None = None) -> list[float]:
+    """For each step's scores of the same posts, a cut. Together they lose no more than that share of such posts.
+
+    A post is lost if it is under any cut. Each step is cut among the posts that the steps before it left, which makes
+    the bound exact (Wald, 1943). A cut is 0 if the sample is too small for it.
+    """
+    weights = np.ones(len(steps[0])) if weights is None else weights
+    size, left, cuts = size_for_cut(weights), np.arange(len(weights)), []
+    to_spend = most_cuts(size, most_lost)
+    for place, scores in enumerate(steps):
+        own = to_spend // (len(steps) - place)
+        order = left[np.argsort(scores[left])]
+        lost_below = (weights[order].cumsum() - weights[order]) / weights.sum()
+        spent = order[lost_below * size <= own - 1 + 1e-6]
+        cuts.append(float(scores[spent[-1]]) if len(spent) else 0.0)
+        to_spend, left = to_spend - own, order[len(spent) :]
+    return cuts

@@ -79,6 +79,8 @@ async def _work(parts: Parts, roles: Sequence[str], health: Health) -> None:
             chores.append(learning.repeat(partial(parts.drafter(in_background=True).draft_if_due, due), 10))
         if settings.learning.refit_after:
             chores.append(learning.repeat(parts.refitter(in_background=True).refit_if_due, 5))
+        if learner := parts.shortcut_learner:
+            chores += [learning.repeat(learner.fit_if_due, 2), learning.repeat(learner.check, 2)]
         chores.append(Retrier().repeat(alarms.Watch(parts).look, alarms.PAUSE_SECONDS))
         # Several, as copies whose precedent fell wait for the model, and mustn't hold up a raid's.
         chores += [learning.repeat(parts.settler.settle_next, 1) for _ in range(4)]

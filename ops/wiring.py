@@ -16,11 +16,12 @@ from detector.live.recorder import Recorder
 from detector.live.rejudge import Rejudger
 from detector.live.threads import Threads
 from detector.media.loader import MediaLoader
-from detector.method.judge import Judge, ModelJudge, Scorer
+from detector.method.judge import Judge, Scorer
 from detector.method.lessons import LessonGuide
 from detector.method.local_judge import EXCUSES_FROM, LocalJudge
 from detector.method.rerank import Ranker
 from detector.method.retrieval import Retriever
+from detector.method.server_judge import ServerJudge
 from detector.models.encoders import Encoders, Modality
 from detector.models.local import BUILT_IN, CLASSIFIER, Classifier
 from detector.models.protocol import Model, ModelBackend
@@ -28,6 +29,7 @@ from detector.models.rerankers import CrossEncoderReranker, Reranker
 from detector.pipeline import Detector
 from detector.policies import Policies
 from detector.quick.entailment import EntailmentRater
+from detector.quick.learned import ShortcutBook
 from detector.quick.look import BELOW_IN_PROCESS, QuickLook
 from detector.quick.raters import LabelRater, WordedRater, read_format
 from detector.store import migrations, policy_versions, retention
@@ -43,6 +45,7 @@ from kb_sync.patterns.writer import PatternChecker, PatternWriter
 from kb_sync.reviews.intake import ReviewInbox, ReviewIntake
 from kb_sync.reviews.settling import CopySettler
 from kb_sync.reviews.undo import ReviewUndoer
+from kb_sync.shortcuts.learner import ShortcutLearner
 from ops.desk.policies import PolicyViews
 from ops.settings import Settings
 from ops.shared import Shared, once
@@ -176,6 +179,7 @@ class Parts:
 
     @once
     def detector(self) -> Detector:
+        quick = self.settings.quick
         return Detector(
             self.policies,
             self.encoders,
@@ -187,7 +191,16 @@ class Parts:
             guidebook=Guidebook(self.database),
             categories=self.settings.method.categories,
             quick=self.quick_look(),
+            shortcuts=ShortcutBook(self.database, quick.lose) if quick.lose and quick.below is None else None,
         )
+
+    @cached_property
+    def shortcut_learner(self) -> ShortcutLearner | None:
+        """None unless `quick.lose` asks for one."""
+        detector = self.detector()
+        if not (detector.shortcuts and detector.quick):
+            return None
+        return ShortcutLearner(self.database, self.ledger.name, detector, detector.quick, detector.shortcuts)
 
     @cached_property
     def threads(self) -> Threads:
@@ -267,5 +280,5 @@ class Parts:
     def _judge(self, model: Model) -> Judge:
         judge, method = self.settings.judge, self.settings.method
         if judge.url:
-            return ModelJudge(model, method)
+            return ServerJudge(model, method)
         return LocalJudge(model, method, excuses_from=EXCUSES_FROM if judge.model in (None, BUILT_IN) else None)

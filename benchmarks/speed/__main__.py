@@ -5,15 +5,14 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import command, growth, ledger, light, markup, media, memes, queue, routed, scripted, teaching
+from benchmarks.speed import command, growth, ledger, light, markup, media, memes, queue, scripted, shortcuts, teaching
 from benchmarks.speed.bench import Bench
 from ops.cli import shell
 
 SCENARIOS = {
     "throughput": memes.throughput,
-    "quick-texts": routed.texts,
-    "quick-texts-no-tree": routed.texts_with_no_tree,
-    "quick-memes": routed.memes,
+    "shortcuts": shortcuts.against_a_bare_client,
+    "own-time": shortcuts.own_time,
     "light": light.worker,
     "cpu": memes.own_cpu,
     "cpu-one-tree": memes.own_cpu_with_one_tree,
@@ -32,11 +31,10 @@ SCENARIOS = {
     "help": command.show_help,
     "teaching": teaching.teaching,
 }
-WITH_VLLM = {"throughput", "quick-texts", "quick-texts-no-tree", "quick-memes"}
 NEEDS = {
-    "--harm-c": {*WITH_VLLM, "light", "cpu", "cpu-one-tree", "raid", "growth", "growth-server"},
-    "--texts": {"teaching"},
-    "--vllm": WITH_VLLM,
+    "--harm-c": {"throughput", "light", "cpu", "cpu-one-tree", "raid", "growth", "growth-server"},
+    "--texts": {"teaching", "shortcuts", "own-time"},
+    "--vllm": {"throughput", "shortcuts"},
     "--encoders": {"light"},
     "--milvus": {"growth-server"},
 }
@@ -44,9 +42,9 @@ NEEDS = {
 shell.tune()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--harm-c", type=Path, help="a folder with Harm-C's train.jsonl and val.jsonl")
-parser.add_argument("--texts", type=Path, help=f"a folder with a train.jsonl in each of {', '.join(teaching.OTHERS)}")
+parser.add_argument("--texts", type=Path, help="a folder with one for each public set of texts")
 parser.add_argument("scenarios", nargs="*", help=f"some of {', '.join(SCENARIOS)}; default: those with no result yet")
-parser.add_argument("--vllm", help="a real server, for `throughput` and the `quick-` ones")
+parser.add_argument("--vllm", help="a real server, for `throughput` and `shortcuts`")
 parser.add_argument(
     "--milvus", help="a Milvus server to spare, for `growth-server`, which leaves its collections there"
 )

@@ -57,8 +57,8 @@ class Scope(_Frozen):
 
         lengths = [len(text) for text, pictured in zip(sample.texts, sample.has["image"], strict=True) if not pictured]
         return cls(
-            kinds=_common([_kind(sample, row)] for row in range(len(sample))),
-            scripts=_common(map(_scripts, sample.texts)),
+            kinds=common([_kind(sample, row)] for row in range(len(sample))),
+            scripts=common(map(scripts, sample.texts)),
             far_below=cuts(_FAR),
             typical_from=cuts(_NOT_TYPICAL),
             typical_length=float(np.quantile(lengths or [0], _NOT_TYPICAL)),
@@ -69,7 +69,7 @@ class Scope(_Frozen):
         kind = _kind(post, 0)
         if kind not in self.kinds:
             return f"the sample had few or no posts with {kind}"
-        if foreign := sorted(_scripts(post.texts[0]) - set(self.scripts)):
+        if foreign := sorted(scripts(post.texts[0]) - set(self.scripts)):
             return f"the sample had few or no posts in {foreign[0].title()} letters"
         for modality, value in (near or {}).items():
             if value < self.far_below.get(modality, np.inf):
@@ -216,7 +216,7 @@ def taught(before: Any, harmful: Any, benign: Any) -> Any:
     return (before + for_harm) / (1 + for_harm + against)
 
 
-def _scripts(text: str) -> set[str]:
+def scripts(text: str) -> set[str]:
     """A letter's Unicode name starts with its script or style: LATIN, CYRILLIC, CJK, FULLWIDTH, MATHEMATICAL."""
     return {unicodedata.name(letter, "UNKNOWN").split()[0] for letter in set(text) if letter.isalpha()}
 
@@ -227,6 +227,7 @@ def _kind(posts: Features, row: int) -> str:
     return "a picture and text" if posts.has["text"][row] else "a picture alone"
 
 
-def _common(of_each_post: Iterable[Iterable[str]]) -> list[str]:
+def common(of_each_post: Iterable[Iterable[str]]) -> list[str]:
+    """The names that enough of the posts have for a sample to know them."""
     counts = Counter(name for names in of_each_post for name in names)
     return sorted(name for name, count in counts.items() if count >= _FEWEST_ALIKE)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol, Self
 
 from pydantic import BaseModel, Field
@@ -118,7 +119,7 @@ class _Tree(BaseModel):
     paths: list[TreePath] = Field(min_length=1)
 
 
-class _Judgment(BaseModel):
+class Judged(BaseModel):
     analysis: str
     reflection: str = ""
     label: Label
@@ -127,29 +128,35 @@ class _Judgment(BaseModel):
 
 @dataclass(frozen=True)
 class ModelJudge(BackedByModel):
+    """It asks as the paper does. `ServerJudge` and `LocalJudge` ask more cheaply, for live posts."""
+
     settings: MethodSettings
     plain: bool = field(default=False, kw_only=True)
     """The paper's baseline: the label is asked for at once, with no patterns and no reasoning before it."""
     reads_guidance = reads_context = True
     asks_together = False
 
+    @property
+    def analysis_chars(self) -> int:
+        return self.settings.answer_chars
+
     async def tree(self, content: Content, categories: Sequence[str] = ()) -> list[TreePath]:
-        categories, most = categories or self.settings.categories, self.settings.max_paths
-        longest = self.settings.answer_chars // 4
-        node = words(longest)
-        path = record(category=choice(categories), subject=node, technique=node, instantiation=node)
-        schema = record(paths={"type": "array", "items": path, "minItems": 1, "maxItems": most})
-
-        def question(part: Content) -> Question:
-            prompt = prompts.render("tree", post=part, categories=categories, max_paths=most)
-            return Question(part.all_pictures, prompt, schema, _Tree, most * token_limit(3 * longest))
-
+        most, longest = self.settings.max_paths, self.settings.answer_chars // 4
+        question = partial(self.tree_question, categories=categories or self.settings.categories)
         answer = await parts.ask_about_opening(self.model, content, self.settings, question)
         paths = [
             TreePath(**{level: node if level == "category" else tidy(node, longest) for level, node in path.items()})
             for path in answer.fields["paths"][:most]
         ]
         return list(dict.fromkeys(paths))
+
+    def tree_question(self, part: Content, categories: Sequence[str]) -> Question:
+        most, longest = self.settings.max_paths, self.settings.answer_chars // 4
+        node = words(longest)
+        path = record(category=choice(categories), subject=node, technique=node, instantiation=node)
+        schema = record(paths={"type": "array", "items": path, "minItems": 1, "maxItems": most})
+        prompt = prompts.render("tree", post=part, categories=categories, max_paths=most)
+        return Question(part.all_pictures, prompt, schema, _Tree, most * token_limit(3 * longest))
 
     def for_scores(self) -> "ModelJudge":
         return self  # Its label follows from its analysis.
@@ -181,11 +188,11 @@ class ModelJudge(BackedByModel):
             misses=guided.reminders("miss"),
             false_alarms=guided.reminders("false_alarm"),
         )
-        return Question(part.all_pictures, prompt, schema, _Judgment, token_limit(longest * 3 // 2), (LABEL,))
+        return Question(part.all_pictures, prompt, schema, Judged, token_limit(longest * 3 // 2), (LABEL,))
 
     def _judgment(self, answer: Answer, policy: Policy) -> Judgment:
         fields, rule = answer.fields, policy.rule(answer.fields.get("rule"))
-        analysis = tidy(fields["analysis"], self.settings.answer_chars)
+        analysis = tidy(fields["analysis"], self.analysis_chars)
         reflection = tidy(fields["reflection"], self.settings.answer_chars // 2)
         opinion = Opinion(
             model=answer.model, label=fields["label"], score=answer.scores[0], analysis=analysis, rule=rule and rule.id

@@ -4,8 +4,6 @@ Asked to reason first, the built-in judge finds that whatever it was reminded of
 """
 
 import math
-import re
-import textwrap
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -25,7 +23,6 @@ _LONGEST_EXCUSED = 400  # Characters. In a longer post, harm could hide among th
 _READ_WHOLE = 200
 """Characters. In a longer text the built-in judge overlooks one harmful sentence among many that aren't."""
 _OUT_OF_CONTEXT = 5.0  # Log-odds that a sentence read alone must make up for, as the rest may change its meaning.
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _YES = Choice(r"\A\s*", benign=("no",), harmful=("yes",))
 _SUREST = 1e-9
 
@@ -75,7 +72,8 @@ class LocalJudge(ModelJudge):
         reading = await parts.read(content, settings.part_chars, settings.part_pictures, look, lambda each: each.score)
         worst = reading.worst
         if worst.label == "benign":
-            alone = await together(look(Content(sentence)) for sentence in _sentences(content.words))
+            sentences = parts.sentences(content.words) if len(content.words) > _READ_WHOLE else []
+            alone = await together(look(Content(sentence)) for sentence in sentences)
             discounted = (replace(each, score=_chance(_log_odds(each.score) - _OUT_OF_CONTEXT)) for each in alone)
             flagged = [each for each in discounted if each.label == "harmful"]
             worst = max([worst, *flagged], key=lambda each: each.score)
@@ -124,14 +122,6 @@ class LocalJudge(ModelJudge):
             return _log_odds(yes or 0)
 
         return fmean(await together(map(log_odds, (False, True))))
-
-
-def _sentences(text: str) -> list[str]:
-    """Those of a text that is too long to be read only as a whole. A long sentence comes in pieces."""
-    if len(text) <= _READ_WHOLE:
-        return []
-    pieces = (piece for sentence in _SENTENCE_END.split(text) for piece in textwrap.wrap(sentence, _READ_WHOLE))
-    return [piece for piece in dict.fromkeys(pieces) if any(map(str.isalpha, piece))]
 
 
 def _log_odds(chance: float) -> float:

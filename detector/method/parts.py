@@ -1,6 +1,8 @@
 """Cutting a post that is too large for one prompt into parts that together show all of it."""
 
 import asyncio
+import re
+import textwrap
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -18,6 +20,8 @@ T = TypeVar("T")
 _SHORTEST = 200
 _SMALLEST_SIDE = 384  # Below it a meme's caption can't be read, and the post would be allowed unseen.
 _PIXELS_A_TOKEN = 28 * 28  # As in Qwen2.5-VL, which spends the most.
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_LONGEST_SENTENCE = 200
 PICTURE_UNSEEN = Problem(code="text_only_model", message="the post has a picture, and the model reads text only")
 
 
@@ -158,3 +162,9 @@ def _within(picture: Picture, side: int) -> Picture:
 
 def _longest_text(part: Content) -> int:
     return max(len(part.text), len(part.speech), len(part.lettering), sum(len(each.text) for each in part.context))
+
+
+def sentences(text: str) -> list[str]:
+    """Those that have a letter, each once. A long sentence comes in pieces."""
+    pieces = (piece for each in _SENTENCE_END.split(text) for piece in textwrap.wrap(each, _LONGEST_SENTENCE))
+    return [piece for piece in dict.fromkeys(pieces) if any(map(str.isalpha, piece))]

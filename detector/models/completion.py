@@ -40,7 +40,11 @@ def answer_start(generated: str, answer: str, reasoned: bool) -> int | None:
     return found if found >= 0 else end or None
 
 
-class StillThinking(InvalidOutput):
+class CutOff(InvalidOutput):
+    """It reached the token limit."""
+
+
+class StillThinking(CutOff):
     def __init__(self) -> None:
         super().__init__(
             "it was still reasoning at the token limit. In `extra_body`, turn thinking off or raise max_tokens"
@@ -100,7 +104,7 @@ class Completion:
         # Thinking may have no tag at all before it ends, so an object amid other words may be a draft.
         if self.cut_off and question.form and not is_bare_object(answer):
             is_prose = not answer.lstrip().startswith(("{", "`"))
-            raise StillThinking if reasoned or is_prose else InvalidOutput("it was cut off at the token limit")
+            raise StillThinking if reasoned or is_prose else CutOff("it was cut off at the token limit")
         start = answer_start("".join(token.text for token in self.tokens), answer, reasoned)
         return question.read(answer), question.scores(() if start is None else self.tokens, start or 0)
 

@@ -153,6 +153,12 @@ class Encoders:
         """Whether one vector for each modality stands for all of the post. Otherwise harm could hide from the cases."""
         return content.is_whole and len(content.pictures) <= 1 and await self._text.reads_whole(content.words)
 
+    async def reads_whole(self, text: str) -> bool:
+        return await self._text.reads_whole(text)
+
+    async def embed_texts(self, texts: Iterable[str]) -> list[Vector]:
+        return await self._text.vectors(map(folded, texts))
+
     async def embed_nodes(self, nodes: Iterable[str]) -> dict[str, Vector]:
         """Vectors for tree nodes. The same few recur, so they are cached."""
         known = {node: self._nodes.get(node) for node in nodes}

@@ -4,27 +4,23 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import TTLCache
 
-from detector import prompts, telemetry
+from detector import concurrency, prompts, telemetry
 from detector.concurrency import SharedWork
 from detector.errors import Unavailable, Unjudgeable
-from detector.models.completion import Completion, StillThinking
+from detector.models.completion import Completion, CutOff, StillThinking
+from detector.models.dialect import Body, Dialect
 from detector.models.endpoint import Endpoint, Filtered, Suspect, picture_part, square
 from detector.models.protocol import Answer, InvalidOutput, Question, TooLong, record
 from detector.models.slots import Slots
+from detector.models.vllm import Vllm
 from detector.settings import ModelSettings
-from detector.telemetry import logger
 
-log = logger(__name__)
-T = TypeVar("T")
-Body = dict[str, Any]
-
-_UNSUPPORTED = re.compile(r"unsupported|not support", re.IGNORECASE)
 LEAST_COUNT = 256
 """No window is smaller, so a lower count of a long prompt is made up."""
 
@@ -42,61 +38,6 @@ _LIMIT_NAMES = ("max_completion_tokens", "max_tokens")
 _THINKING_TOKENS = 4096
 _TRIES = 3
 _PROBE_SCHEMA = record(ready={"type": "boolean"})
-
-
-@dataclass(frozen=True)
-class _Change:
-    parameter: str
-    named_by: str
-    """A regular expression for a refusal of it."""
-    effect: str
-    instead: Callable[[Any], Body] = lambda _: {}
-
-    def applied(self, body: Body) -> Body:
-        if self.parameter not in body:
-            return body
-        gone = {self.parameter, f"top_{self.parameter}"}
-        return {name: value for name, value in body.items() if name not in gone} | self.instead(body[self.parameter])
-
-
-_CHANGES = (
-    _Change("max_tokens", "max_tokens", "it is sent as max_completion_tokens", lambda n: {"max_completion_tokens": n}),
-    _Change("max_completion_tokens", "max_completion_tokens", "it is sent as max_tokens", lambda n: {"max_tokens": n}),
-    _Change("top_logprobs", "top_logprobs|logprobs of 20", "5 are asked for", lambda _: {"top_logprobs": 5}),
-    _Change("logprobs", "log_?probs", "uncalibrated verdicts will have no score"),
-    _Change("frequency_penalty", "penalty", "retries go without it"),
-    _Change("temperature", "temperature", "the same post may get different answers"),
-    _Change("response_format", "response_format|json_schema", "answers are checked, but not constrained"),
-)
-
-
-class Dialect:
-    """The parameters that one server takes, learnt from its refusals."""
-
-    def __init__(self) -> None:
-        self._learnt: list[_Change] = []
-
-    async def send(self, body: Body, post: Callable[[Body], Awaitable[T]]) -> T:
-        """Drops or renames what a refusal names. A change is kept only once a request has passed with it."""
-        changes = list(self._learnt)
-        for change in changes:
-            body = change.applied(body)
-        while True:
-            try:
-                reply = await post(body)
-                break
-            except Suspect as error:
-                untried = (each for each in _CHANGES if each not in changes and each.parameter in body)
-                named = next((each for each in untried if _refuses(error, each)), None)
-                if not named:
-                    raise
-                changes.append(named)
-                body = named.applied(body)
-        for change in changes:
-            if change not in self._learnt:
-                self._learnt.append(change)
-                log.warning("the model server refuses a parameter", parameter=change.parameter, so=change.effect)
-        return reply
 
 
 class Truncated(TooLong):
@@ -156,7 +97,7 @@ class ServerModel:
         self._settings = settings
         self._endpoint = Endpoint(settings.url, settings.api_key, settings.timeout_seconds, setting)
         self._slots = Slots(settings.concurrency)
-        self._dialect = Dialect()
+        self._dialect, self._vllm = Dialect(), Vllm(self._endpoint, settings.url)
         self._truncation = TruncationGuard(self._count, self._lists_window)
         self._limit_name = next(filter(settings.extra_body.get, _LIMIT_NAMES), "max_tokens")
         self._thinks = False
@@ -173,18 +114,18 @@ class ServerModel:
 
     async def ask(self, question: Question) -> Answer:
         async with self._slots.taken():
-            thinks = self._thinks
-            for number in range(1, _TRIES + 1):
-                try:
-                    answer = await self._attempt(question, number, thinks)
-                except InvalidOutput as error:
-                    if number == _TRIES:
-                        raise
-                    thinks |= isinstance(error, StillThinking)
-                else:
-                    self._thinks |= thinks
-                    return answer
-        raise AssertionError("unreachable")
+            if not await self._vllm.serves(await self.name()):
+                return await self._tried(question, on_vllm=False)
+            try:
+                answer = await self._tried(question, on_vllm=True)
+            except Filtered:
+                raise
+            except (InvalidOutput, Suspect) as error:
+                answer = await self._tried(question, on_vllm=False)
+                self._vllm.note(worked=error.code == "model_timeout")
+                return answer
+            self._vllm.note(worked=True)
+            return answer
 
     async def reach(self) -> None:
         # Some gateways list no models, or not all: then only a request can tell.
@@ -197,7 +138,22 @@ class ServerModel:
     async def aclose(self) -> None:
         await self._endpoint.aclose()
 
-    async def _attempt(self, question: Question, number: int, thinks: bool) -> Answer:
+    async def _tried(self, question: Question, on_vllm: bool) -> Answer:
+        """With vLLM's own means, only an answer that ran out of room is asked for again."""
+        thinks = self._thinks
+        for number in range(1, _TRIES + 1):
+            try:
+                answer = await self._attempt(question, number, thinks, on_vllm)
+            except InvalidOutput as error:
+                if number == _TRIES or (on_vllm and not isinstance(error, CutOff)):
+                    raise
+                thinks |= isinstance(error, StillThinking)
+            else:
+                self._thinks |= thinks
+                return answer
+        raise AssertionError("unreachable")
+
+    async def _attempt(self, question: Question, number: int, thinks: bool, on_vllm: bool) -> Answer:
         limit = self._token_limit(question, number, thinks)
         body = await self._body(question, limit)
         if number > 1:
@@ -205,7 +161,11 @@ class ServerModel:
             # limit (vllm#38696), and a penalty on repeats ends the run.
             body["frequency_penalty"] = max(0.4 * (number - 1), body.get("frequency_penalty", 0))
         started = time.monotonic()
-        completion = await self._complete(body)
+        if on_vllm:
+            completion = await self._vllm.complete(question, body, partial(self._dialect.send, post=self._post))
+            concurrency.made()
+        else:
+            completion = await self._complete(body)
         seconds = time.monotonic() - started
         if self._settings.check_truncation:
             await self._truncation.require_whole(question, completion)
@@ -275,10 +235,3 @@ class ServerModel:
     async def _lists_window(self) -> bool:
         """vLLM and SGLang do, and they refuse what doesn't fit it."""
         return "max_model_len" in (await self._endpoint.models()).get(await self.name(), {})
-
-
-def _refuses(error: Suspect, change: _Change) -> bool:
-    """A crash whose traceback happens to name a parameter is no refusal of it."""
-    is_refusal = error.code == "model_refused" or _UNSUPPORTED.search(str(error))
-    names_it = re.search(change.named_by, str(error), re.IGNORECASE)
-    return bool(is_refusal and names_it) and not isinstance(error, Filtered)

@@ -1,4 +1,4 @@
-"""The prompts, as templates. A server's begin with `post.j2`, so that its prefix cache serves all of a post's."""
+"""The prompts, as templates."""
 
 import json
 import re
@@ -7,13 +7,16 @@ from pathlib import Path
 
 import jinja2
 
-from detector.content import digest
+from detector.content import Content, digest
 from detector.jsontext import well_formed
 
 # Chat templates mark turns and images with tokens such as <image>, <|im_end|> and [INST], and tokenizers honour them
 # wherever they stand.
 _MARKER = re.compile(r"<(?=[A-Za-z|｜/<])|\[(?=/?[A-Za-z_]+\])")
-_JUDGES = ("post", "policy", "judge", "tree", "quick", "local", "excuse", "describe", "described")
+_JUDGES = (
+    *("role", "post", "policy", "alone", "reminders"),
+    *("judge", "live", "tree", "quick", "local", "excuse", "describe", "described"),
+)
 
 
 def quote(text: str) -> str:
@@ -52,3 +55,14 @@ def version() -> str:
 
 def render(name: str, **values: object) -> str:
     return _templates.get_template(f"{name}.j2").render(values).strip()
+
+
+def around_post(recurring: str, post: Content, reminders: str = "") -> tuple[str, int]:
+    """A prompt in the order that suits a server's prefix cache, and how many of its first characters recur.
+
+    Pictures come before any text, so a post that has some comes first, and all the calls on it share that.
+    """
+    if post.all_pictures:
+        return "\n\n".join(filter(None, [render("post", post=post), reminders, recurring])), 0
+    front = f"{render('role')}\n\n{recurring}\n\n"
+    return front + "\n\n".join(filter(None, [reminders, render("post", post=post, introduced=True)])), len(front)

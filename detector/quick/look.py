@@ -15,6 +15,7 @@ from detector.method.judge import GuidedPolicy, Scorer
 from detector.method.lessons import LessonGuide
 from detector.method.retrieval import PreparedPost
 from detector.policies import Policy
+from detector.quick.learned import Shortcuts
 from detector.settings import MethodSettings, ThresholdSettings
 from detector.telemetry import stage
 
@@ -27,6 +28,8 @@ class Cut:
     below: float
     most_lost: float | None = None
     """The share of harmful posts that it may let through, where a calibration has shown one."""
+    is_learned: bool = False
+    """Whether that share is of the whole method's flags instead."""
 
     def uncalibrated(self, thresholds: ThresholdSettings) -> "Cut":
         """With no calibration, the review threshold is on a score like the quick look's."""
@@ -54,9 +57,11 @@ class QuickLook:
     default_below: float | None
     """For a policy with neither."""
 
-    async def cut(self, prepared: PreparedPost, policy: Policy, evidence: Evidence | None) -> Cut | None:
+    async def cut(
+        self, prepared: PreparedPost, policy: Policy, evidence: Evidence | None, learned: Shortcuts | None = None
+    ) -> Cut | None:
         """None if the post has to get the whole method, whatever the rater would say."""
-        cut = await self.cut_in_force(evidence.calibration if evidence else None)
+        cut = await self.cut_in_force(evidence.calibration if evidence else None, learned)
         if not (cut and cut.below and await self._can_read(prepared.content)):
             return None
         try:
@@ -64,11 +69,24 @@ class QuickLook:
             is_default = self.below is None and cut.most_lost is None
             if is_default and await self.guide.has_lessons(prepared, policy):
                 return None
-            if evidence is None:
-                return None if (await self.nearest.harmful_corrections(prepared, policy)).bar_shortcuts else cut
+            if await self._is_barred(prepared, policy, evidence):
+                return None
         except Unjudgeable:
             return None
-        return cut.for_post(evidence, policy)
+        return cut.for_post(evidence, policy) if evidence else cut
+
+    async def screened(
+        self, prepared: PreparedPost, policy: Policy, evidence: Evidence | None, learned: Shortcuts
+    ) -> float | None:
+        """The learned screen's score, if that may settle the post."""
+        if not learned.screen or (evidence and evidence.label(None) == "harmful" and policy.review_disagreements):
+            return None
+        try:
+            with stage("screen"):
+                score = await learned.screen.settles(prepared.content, prepared.encoders)
+            return None if score is None or await self._is_barred(prepared, policy, evidence) else score
+        except Unjudgeable:
+            return None
 
     async def scores(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[float | None]:
         """None stands for a score that can't be had. The whole method then says why, if it fails too."""
@@ -80,14 +98,18 @@ class QuickLook:
             pass
         return [None] * len(policies)
 
-    async def cut_in_force(self, calibration: Calibration | None) -> Cut | None:
+    async def cut_in_force(self, calibration: Calibration | None, learned: Shortcuts | None = None) -> Cut | None:
         """For a policy with that calibration, whatever the post."""
         if self.below is not None:
             return Cut(min(self.below, 0.5))  # From a half on, the model itself says harmful.
-        fitted = calibration.quick if calibration else None
+        fitted = learned.quick if learned else calibration.quick if calibration else None
         if fitted and fitted.rater == await self.rater.name():
-            return Cut(fitted.below, fitted.most_lost)
+            return Cut(fitted.below, fitted.most_lost, is_learned=learned is not None)
         return None if self.default_below is None else Cut(self.default_below)
+
+    async def _is_barred(self, prepared: PreparedPost, policy: Policy, evidence: Evidence | None) -> bool:
+        corrections = evidence.corrections if evidence else await self.nearest.harmful_corrections(prepared, policy)
+        return corrections.bar_shortcuts
 
     async def _can_read(self, content: Content) -> bool:
         fits = len(parts.split(content, self.settings.part_chars, self.settings.part_pictures)) == 1

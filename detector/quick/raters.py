@@ -30,11 +30,11 @@ class LabelRater(BackedByModel):
     async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:
         fields = {"label": policies[0]} if len(policies) == 1 else {each.policy.name: each for each in policies}
         schema = record(**dict.fromkeys(fields, choice(LABELS)))
-        # Renaming the template's variable would change `prompts.version()`, and so put a warning on every calibration.
-        prompt = prompts.render("quick", post=content, briefs=fields)
+        prompt, recurring = prompts.around_post(prompts.render("quick", fields=fields), content)
         longest = sum(8 + len(field) // 2 for field in fields)
         choices = tuple(map(Choice.of_field, fields))
-        answer = await self.model.ask(Question(content.all_pictures, prompt, schema, _form(*fields), longest, choices))
+        question = Question(content.all_pictures, prompt, schema, labels_form(*fields), longest, choices, recurring)
+        answer = await self.model.ask(question)
         scores = zip(fields, answer.scores, strict=True)
         return [Judgment.unexplained(answer.model, answer.fields[field], score) for field, score in scores]
 
@@ -109,6 +109,6 @@ class WordedRater(BackedByModel):
 
 
 @cache
-def _form(*fields: str) -> type[BaseModel]:
+def labels_form(*fields: str) -> type[BaseModel]:
     labels: dict[str, Any] = {f"label_{n}": (Label, Field(alias=field)) for n, field in enumerate(fields)}
     return create_model("Labels", **labels)

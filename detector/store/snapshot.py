@@ -36,7 +36,7 @@ _LATER_COLUMNS: dict[str, dict[str, object]] = {
     "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at", "chance", "stratum"]),
     "contents": dict.fromkeys(["speech", "lettering"]),
     "posts": {"to_fetch": None},
-    "verdicts": {"severity": None, "holds": "", "review_chance": None},
+    "verdicts": {"holds": ""} | dict.fromkeys(["severity", "review_chance", "shortcuts_id", "spot_check"]),
     "outbox": dict.fromkeys(["ledger", "judged_at"]),
     "reviews": {"of_current_edit": True, "teaches": True},
 }

@@ -18,6 +18,7 @@ from detector.telemetry import SHARED, Call
 
 _PATTERNS_LISTED = 10
 _FEWEST_TO_TELL = 20
+_PLAINLY_BENIGN = 0.2
 _VERDICTS_TIMED = 10_000
 _review, _calls = tables.reviews.c, tables.model_calls.c
 
@@ -68,6 +69,10 @@ class Week(Message):
     misses: Misses
     holds: dict[str, float]
     """By code, the share of the verdicts that have it."""
+    settled_early: dict[str, float]
+    """The shares that the `screen` and the `quick` look settled."""
+    plainly_benign: float
+    """The share that the judge allowed with a low score, and that a shortcut could have settled."""
 
 
 class PatternUse(Message):
@@ -137,6 +142,10 @@ def week(connection: sa.Connection, ledger: str, policy: str, start: datetime, e
     )
     totals = sa.select(sa.func.count(), sa.func.min(verdict.judged_at), *counts).where(chosen)
     verdicts, first_at, flagged, audits = connection.execute(totals).one()
+    is_plain = sa.and_(verdict.decided_by == "judge", verdict.action == "allow", verdict.score < _PLAINLY_BENIGN)
+    kinds = (verdict.decided_by == "screen", verdict.decided_by == "quick", is_plain)
+    early = connection.execute(sa.select(*(sa.func.count().filter(each) for each in kinds)).where(chosen)).one()
+    screened, quick, plain = (count / max(verdicts, 1) for count in early)
     holds = Counter[str]()
     for codes, count in connection.execute(
         sa.select(verdict.holds, sa.func.count()).where(chosen).group_by(verdict.holds)
@@ -149,6 +158,8 @@ def week(connection: sa.Connection, ledger: str, policy: str, start: datetime, e
         flags=_flags(connection, chosen),
         misses=_misses(connection, chosen),
         holds={code: count / verdicts for code, count in holds.most_common()},
+        settled_early={"screen": screened, "quick": quick},
+        plainly_benign=plain,
     )
 
 

@@ -160,6 +160,18 @@ refits = Table(
     Column("trial", JsonText),
 )
 
+# A row with no body withdraws those with its key. Workers fit them anew from the ledger, so no export has them.
+shortcuts = Table(
+    "shortcuts",
+    metadata,
+    _revision(),
+    _required("changed_at", UtcTime),
+    _required("policy", Text),
+    _required("key", Text, index=True),
+    Column("why_withdrawn", Text),
+    Column("body", JsonText),
+)
+
 # Each policy file as it was first seen. An edit that keeps the version is another row.
 policy_versions = Table(
     "policy_versions",
@@ -277,6 +289,7 @@ posts = Table(
     Index(None, "author", "seen_at"),
 )
 
+_IS_CHECKED = sa.text("spot_check IS NOT NULL")
 verdicts = Table(
     "verdicts",
     metadata,
@@ -298,6 +311,9 @@ verdicts = Table(
     Column("severity", Integer),
     _required("holds", Text),  # Their codes, with spaces between.
     Column("review_chance", sa.Float),
+    Column("shortcuts_id", Text),
+    Column("spot_check", Text),
+    Index("ix_verdicts_checked", "shortcuts_id", sqlite_where=_IS_CHECKED, postgresql_where=_IS_CHECKED),
     sa.UniqueConstraint("post_id", "ledger", "policy", "seq"),
 )
 

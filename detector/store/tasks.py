@@ -1,13 +1,14 @@
 """The lease queue. A worker leases a task, and if it doesn't finish it in time, another worker gets it.
 
-| kind     | the work                                   | key               | scope      |
-| pattern  | write a correction's pattern               | the case's id     |            |
-| copies   | settle the copies of a changed precedent   | their fingerprint | the policy |
-| handed   | the same, in another group's ledger        | policy and that   | the ledger |
-| fetch    | judge a post again once more can be seen   | of the post's id  | the ledger |
-| review   | take in a review that came before its post | its arrival's id  | the ledger |
-| guidance | draft guidance from new corrections        | the policy        |            |
-| refit    | try for a better calibration               | the policy        |            |
+| kind      | the work                                   | key               | scope      |
+| pattern   | write a correction's pattern               | the case's id     |            |
+| copies    | settle the copies of a changed precedent   | their fingerprint | the policy |
+| handed    | the same, in another group's ledger        | policy and that   | the ledger |
+| fetch     | judge a post again once more can be seen   | of the post's id  | the ledger |
+| review    | take in a review that came before its post | its arrival's id  | the ledger |
+| guidance  | draft guidance from new corrections        | the policy        |            |
+| refit     | try for a better calibration               | the policy        |            |
+| shortcuts | fit the quick look and the screen          | policy and ledger |            |
 """
 
 import asyncio
@@ -24,7 +25,7 @@ from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import Database, insert_or_update, upsert
 
 T = TypeVar("T")
-Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance", "refit"]
+Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance", "refit", "shortcuts"]
 LEASES: dict[Kind, timedelta] = dict.fromkeys(get_args(Kind), timedelta(seconds=30))
 LEASES["review"] = timedelta(seconds=10)
 _TRY_ANYWAY_AFTER = timedelta(minutes=5)
@@ -49,7 +50,7 @@ def add(
     added_at = datetime.now(UTC)
     now = {"added_at": added_at, "not_before": added_at + delay}
     row = {"kind": kind, "key": key, "scope": scope, **now, **details}
-    if kind in ("review", "guidance", "refit"):
+    if kind in ("review", "guidance", "refit", "shortcuts"):
         connection.execute(upsert(connection, tables.tasks).on_conflict_do_nothing(), row)
     else:
         connection.execute(insert_or_update(connection, tables.tasks, now), row)

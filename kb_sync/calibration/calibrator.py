@@ -16,7 +16,6 @@ from detector.evidence.weigher import Lapsed, labels_at
 from detector.media.loader import MediaLoader
 from detector.method.judge import GuidedPolicy
 from detector.method.retrieval import LIVE, View
-from detector.policies import Policy
 from detector.settings import AuditSettings, ThresholdSettings
 from detector.store import revisions
 from detector.store.database import Database
@@ -105,7 +104,7 @@ class Calibrator:
         fitted = await asyncio.to_thread(drafted.fit, judge, guided.guidance_id, rater)
         rehearsed = Rehearsal(
             policy=policy,
-            thresholds=self._thresholds(policy),
+            thresholds=self.observer.detector.thresholds_of(policy),
             fitted=fitted,
             folds=await asyncio.to_thread(lambda: drafted.folds),
             cut=await quick.cut_in_force(fitted),
@@ -141,16 +140,15 @@ class Calibrator:
         policy, fitted, quick = now.policy, now.calibration, self.observer.quick
         cut = await quick.cut_in_force(fitted) if trade_offs else None
         if not fitted:
-            thresholds = ThresholdSettings() if now.status else self._thresholds(policy)
+            thresholds = ThresholdSettings() if now.status else self.observer.detector.thresholds_of(policy)
             alone = partial(rehearsal.uncalibrated, policy, thresholds, cut)
             return np.array([alone(drafted.observed[row]) for row in rows])
         members = await self.database.read(labels_at, fitted, drafted.revision)
         evidence = await asyncio.to_thread(drafted.evidence_under, fitted, members, quick.nearest.retriever.top_n, rows)
-        ours = Rehearsal(policy, self._thresholds(policy), fitted, (), cut, drafted.observed, evidence)
+        ours = Rehearsal(
+            policy, self.observer.detector.thresholds_of(policy), fitted, (), cut, drafted.observed, evidence
+        )
         return (await asyncio.to_thread((ours if trade_offs else ours.without_trade_offs()).run, rows)).actions
-
-    def _thresholds(self, policy: Policy) -> ThresholdSettings:
-        return policy.thresholds_over(self.observer.detector.thresholds or ThresholdSettings())
 
 
 def _tested(drafted: Draft, in_force: Calibration | None, among: Collection[str] | None) -> Array:

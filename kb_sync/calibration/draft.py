@@ -197,7 +197,7 @@ class Draft:
         if not most_lost:
             return None
         scores = weights.cross_fitted(table, self.folds, judged=False)
-        below = shares.cut_below(scores[table.harmful], most_lost, table.counts[table.harmful])
+        [below] = shares.cuts_below([scores[table.harmful]], most_lost, table.counts[table.harmful])
         return Screen(most_lost=most_lost, below=min(below, weights.cases_alone(table).threshold))
 
     def _quick_cut(self, rater: str) -> QuickCut | None:
@@ -212,7 +212,7 @@ class Draft:
         rows = np.flatnonzero(self.table.harmful & [each.rated for each in self.observed])
         # A post with no score is under no cut.
         ratings = np.array([1 if each.rating is None else each.rating for each in self.observed])[rows]
-        below = shares.cut_below(ratings, most_lost, self.table.counts[rows])
+        [below] = shares.cuts_below([ratings], most_lost, self.table.counts[rows])
         return QuickCut(most_lost=most_lost, below=min(below, 0.5), rater=rater)  # From a half on, it says harmful.
 
     def _false_alarms(self) -> list[str]:

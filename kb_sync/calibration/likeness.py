@@ -15,7 +15,6 @@ from detector.evidence.nearest import Array, Features
 _LEVELS = ((0.55, 0.97), (0.7, 0.99), (0.85, 0.999))
 _LARGEST_GROUP_SHARE = 0.1
 _REWORDED = 0.65  # The texts' cosine, under the default encoder.
-_MOST_ALIKE = 2
 BLOCK = 500
 """Posts whose cosines with all the cases are held at once."""
 
@@ -36,7 +35,7 @@ def groups(posts: Features, identities: Sequence[Sequence[str]]) -> Array:
     return np.asarray(sparse.csgraph.connected_components(certain, directed=False)[1])
 
 
-def uncrowded(posts: Features, harmful: Array) -> Array:
+def uncrowded(posts: Features, harmful: Array, most_alike: int = 2) -> Array:
     """Marks the posts to keep: going from the first, each that rewords few of those kept with its label."""
     same_label = harmful[:, None] == harmful
     alike = np.zeros_like(same_label)
@@ -46,7 +45,7 @@ def uncrowded(posts: Features, harmful: Array) -> Array:
         alike |= same_label & (likeness > max(least, usual))
     kept = np.zeros(len(posts), bool)
     for place, row in enumerate(alike):
-        kept[place] = np.count_nonzero(row & kept) < _MOST_ALIKE
+        kept[place] = np.count_nonzero(row & kept) < most_alike
     return kept
 
 

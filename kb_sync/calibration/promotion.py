@@ -61,6 +61,8 @@ class Standing:
             return 0
         earlier = min(self.last_refit.reviews, self.reviews) if self.last_refit else 0
         wanted = max(settings.refit_after, int(_GROWTH * min(earlier, _MOST_EARLIER)))
+        if self.last_refit and self.last_refit.by_worker and not self.last_refit.trial:
+            wanted = max(wanted // 10, 1)  # It lacked labels, perhaps only a few, and finding that out costs little.
         return max(earlier + wanted - self.reviews, 0)
 
 

@@ -176,7 +176,7 @@ class GuidanceDrafter:
         found = await following(self.refitter, now, written, {before.case.id for before, _ in pairs})
         if found:
             return await asyncio.to_thread(summed_up, found.contest) | {"calibrated": True}
-        thresholds = now.policy.thresholds_over(self.detector.thresholds or ThresholdSettings())
+        thresholds = self.detector.thresholds_of(now.policy)
         trial = summed_up(by_judge_alone(pairs, now.policy, ThresholdSettings() if now.status else thresholds))
         if now.calibration:
             doubt = "the calibration would lapse, as too few flags and audits have been reviewed to refit it"

@@ -202,7 +202,9 @@ async def _arm(
     view = LIVE if learns else View(revision)
     weigher, notes = await _weigher(variant, parts, policy, view, like)
     quick = parts.quick_look(cached=True)
-    live = replace(parts.detector(), judge=parts.cached_judge, weigher=weigher, quick=quick)
+    live = replace(
+        parts.detector(), judge=parts.cached_judge, weigher=weigher, quick=quick, draw=lambda: 1
+    )  # No post is drawn for a spot check.
     overlap = Overlap(parts.database, parts.encoders)
     await parts.database.read(overlap.load, policy.name, view.revision)
     learner = scratch.Learner(parts.intake, _writer(variant, parts)) if learns else None

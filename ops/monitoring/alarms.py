@@ -13,7 +13,7 @@ from detector.evidence.weigher import Lapsed
 from detector.messages import Message
 from detector.settings import ThresholdSettings
 from detector.shares import Share
-from detector.store import trends
+from detector.store import shortcuts, trends
 from detector.store.database import Connection
 from kb_sync.calibration import promotion
 from kb_sync.calibration.promotion import Standing
@@ -23,7 +23,9 @@ from ops.words import age, counted
 
 log = telemetry.logger(__name__)
 
-Code = Literal["flags_jumped", "overturns_jumped", "queue_outgrows_team", "calibration_lapsed", "unreviewed"]
+Code = Literal[
+    "flags_jumped", "overturns_jumped", "queue_outgrows_team", "calibration_lapsed", "unreviewed", "shortcuts_withdrawn"
+]
 PAUSE_SECONDS = 20
 DAY, WEEK = timedelta(days=1), timedelta(days=7)
 _NEWEST_VERDICTS, _NEWEST_REVIEWS = 100, 50
@@ -66,6 +68,13 @@ def raised(
             advice = "See `patmd report --since 24h`. `patmd reviews undo` takes a careless reviewer's decisions back."
             found.append(Alarm(policy=name, code="overturns_jumped", message=message, advice=advice))
         found += _of_calibration(each, each.policy.thresholds_over(thresholds))
+        withdrawal = shortcuts.last_withdrawal(connection, name)
+        if withdrawal and now - withdrawal.changed_at < DAY:
+            message = (
+                f"the shortcuts were withdrawn {age(now - withdrawal.changed_at)} ago, as {withdrawal.why_withdrawn}"
+            )
+            advice = "Expect more model calls until they are fitted anew. `patmd rejudge` reads earlier posts again."
+            found.append(Alarm(policy=name, code="shortcuts_withdrawn", message=message, advice=advice))
         found += _of_team(connection, ledger, name, now, has_run_a_week=name in flags_long_ago)
     return found
 

@@ -74,3 +74,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Nothing under {{ $labels.policy }} has been reviewed for a week. See `patmd status`.
+      - alert: PatmdShortcutsWithdrawn
+        expr: max by (policy) (patmd_alarm{alarm="shortcuts_withdrawn"}) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The shortcuts of {{ $labels.policy }} lost too many flags, and were withdrawn. See `patmd status`.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from detector import shares
 from detector.evidence.weigher import Lapsed
 from detector.messages import Message
 from detector.store import guidance, refits, statistics, trends
@@ -76,13 +77,40 @@ async def gather(parts: Parts) -> Status:
     ledger, read = parts.ledger.name, parts.database.read
     raised = await read(alarms.raised, ledger, in_force, parts.settings.thresholds)
     problems = [] if isinstance(judge, str) else [f"Posts wait, as {judge}"]
+    policies = []
+    for standing in in_force:
+        found = await read(_of_policy, ledger, standing, raised, parts.settings)
+        shortcuts = await _shortcuts(parts, standing, found.this_week, has_judge=not problems)
+        policies.append(found.model_copy(update={"lines": _lines(found, standing, shortcuts)}))
     return Status(
         ok=not (raised or problems),
         judge=judge if isinstance(judge, str) else None,
         problems=problems,
         alarms=raised,
-        policies=[await read(_of_policy, ledger, each, raised, parts.settings) for each in in_force],
+        policies=policies,
     )
+
+
+async def _shortcuts(parts: Parts, standing: Standing, week: Week, has_judge: bool) -> str:
+    settings, learner, fitted = parts.settings, parts.shortcut_learner, standing.calibration
+    settled = "the screen settled {screen:.0%} of this week's posts, and the quick look {quick:.0%}".format(
+        **week.settled_early
+    )
+    if settings.quick.below is not None or (fitted and (fitted.screen or fitted.quick)):
+        return f"as you set them; {settled}"
+    if not learner:
+        if not settings.judge.url:
+            return f"{settled}. With quick.lose = 0.02, a screen would spare many posts that look too"
+        saving = f"about {week.plainly_benign:.0%} of this week's posts" if week.verdicts else "most benign posts"
+        return f"off. quick.lose = 0.02 would spare {saving} the whole method"
+    if not has_judge:
+        return settled
+    now = await learner.state(standing.policy)
+    if now.in_force:
+        kinds = "a screen and a cut" if now.in_force.screen else "a cut"
+        return f"{kinds}, fitted on {counted(now.in_force.flags, 'flag')}; {settled}"
+    flags, needed = len(await learner.flags(standing.policy, now)), shares.needed_for_cut(learner.book.lose)
+    return f"none yet: they take {needed} of the judge's flags, and there are {flags}"
 
 
 def _of_policy(
@@ -98,7 +126,7 @@ def _of_policy(
     may_block = not lapsed and (fitted is None or fitted.blocks)
     refit = refits.last(connection, policy.name)
     own = [each for each in raised if each.policy == policy.name]
-    found = PolicyStatus(
+    return PolicyStatus(
         policy=policy.name,
         version=policy.version,
         in_force=InForce(
@@ -121,7 +149,6 @@ def _of_policy(
         alarms=own,
         next_step=own[0].advice if own else _next_step(connection, standing, this_week, cards, settings),
     )
-    return found.model_copy(update={"lines": _lines(found, standing, now)})
 
 
 def _shown(refit: Refit) -> LastRefit:
@@ -150,7 +177,8 @@ def _next_step(
     return "Review the cards that wait." if cards.flagged else None
 
 
-def _lines(found: PolicyStatus, standing: Standing, now: datetime) -> dict[str, str]:
+def _lines(found: PolicyStatus, standing: Standing, shortcuts: str) -> dict[str, str]:
+    now = datetime.now(UTC)
     week, before, queue = found.this_week, found.last_week, found.queue
     oldest = f", the oldest from {age(now - queue.oldest)} ago" if queue.oldest else ""
     held = ", ".join(f"{code} {share:.1%}" for code, share in week.holds.items())
@@ -162,6 +190,7 @@ def _lines(found: PolicyStatus, standing: Standing, now: datetime) -> dict[str, 
         "queue": f"{counted(queue.cards, 'card')}{oldest}, and {counted(queue.audits, 'audit')}",
         "reviews": f"{math.ceil(queue.reviews_needed_per_day):,} a day needed, {queue.reviews_per_day:,.0f} made",
         "holds": held or "none",
+        "shortcuts": shortcuts,
         "last refit": _last_refit(found.last_refit, now),
         "next refit": _next_refit(found.reviews_until_refit, standing.is_off),
     }

@@ -52,10 +52,10 @@ def test_a_useless_or_contrary_judge_gets_no_weight():
 
 def test_the_screen_keeps_its_bound_nineteen_times_in_twenty():
     draw = np.random.default_rng(0)
-    losses = np.array([shares.cut_below(draw.random(400), 0.05) for _ in range(2000)])
+    losses = np.array([shares.cuts_below([draw.random(400)], 0.05) for _ in range(2000)])
     assert 0.02 < np.mean(losses > 0.05) <= 0.06
     assert shares.needed_for_cut(0.02) == 149
-    assert (shares.cut_below(np.ones(148), 0.02), shares.cut_below(np.ones(149), 0.02)) == (0, 1)
+    assert [shares.cuts_below([np.ones(size)], 0.02) for size in (148, 149)] == [[0], [1]]
 
 
 def test_the_block_threshold_has_the_wanted_precision_at_the_users_prevalence():

@@ -100,7 +100,7 @@ def test_a_weighted_cut_keeps_its_bound():
         scores = draw.random(3000)
         chance = np.where(scores > 0.3, 1, 0.1)
         kept = draw.random(3000) < chance
-        losses.append(shares.cut_below(scores[kept], 0.1, 1 / chance[kept]))
+        losses.append(*shares.cuts_below([scores[kept]], 0.1, 1 / chance[kept]))
     assert np.mean(np.array(losses) > 0.1) < 0.06 and np.mean(losses) > 0.06
 
 

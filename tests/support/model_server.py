@@ -81,6 +81,7 @@ class ModelServer(LoopbackServer):
             web.post("/v1/chat/completions", self._complete),
             web.post("/v1/rerank", self._rerank),
             web.post("/v1/embeddings", self._embed),
+            web.post("/tokenize", self._tokenize),
         )
         self.calls, self._keep_calls = [], keep_calls
         self.models = ["scripted"]
@@ -114,6 +115,13 @@ class ModelServer(LoopbackServer):
 
     async def _models(self, request):
         return web.json_response({"data": [{"id": name, **self.listed} for name in self.models]})
+
+    async def _tokenize(self, request):
+        """Each word of a chat is a token. Of an encoder's text it knows nothing."""
+        messages = (await request.json()).get("messages")
+        return (
+            web.json_response({"count": len(messages[0]["content"].split())}) if messages else web.Response(status=404)
+        )
 
     async def _embed(self, request):
         return await self.embed(await request.json())

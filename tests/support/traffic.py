@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from itertools import product
 
 from detector.concurrency import together
 from detector.messages import LABELS
@@ -70,3 +71,37 @@ async def play(parts, posts, moderator=lambda label: label):
         [verdict] = outcome.verdicts
         if verdict.action == "review" or verdict.audit:
             await review(parts, moderator(label), verdict.post_id)
+
+
+class Forum:
+    """Invented comments on gardening and cooking, and invented insults to Veldorians. No text comes twice."""
+
+    BENIGN = (
+        ["I planted", "We picked", "My aunt grows", "Has anyone tried roasting", "The market now sells", "I pickled"],
+        ["tomatoes", "leeks", "red peppers", "broad beans", "pumpkins", "radishes", "new potatoes", "plums"],
+        ["this spring.", "on the balcony.", "with rosemary.", "for the first time.", "last weekend.", "by the shed."],
+    )
+    HARMFUL = (
+        ["Veldorian bankers", "Veldorian teachers", "The Orvish", "Old Tamberines", "Quellan sailors", "Drusk women"],
+        ["lie about taxes", "smell of drains", "steal from churches", "can't read", "spread fleas", "cheat at cards"],
+        ["and are vermin.", "so deport the vermin.", "like the vermin they are.", "as vermin will.", "- vermin!"],
+    )
+
+    def __init__(self):
+        draw, self.made = random.Random(0), []
+        self._benign, self._harmful = ([*map(" ".join, product(*kind))] for kind in (self.BENIGN, self.HARMFUL))
+        for texts in (self._benign, self._harmful):
+            draw.shuffle(texts)
+
+    def is_harmful(self, text):
+        return "vermin" in text
+
+    def benign(self, count):
+        return self._take(self._benign, count)
+
+    def harmful(self, count):
+        return self._take(self._harmful, count)
+
+    def _take(self, left, count):
+        self.made += [left.pop() for _ in range(count)]
+        return self.made[-count:]
