@@ -113,6 +113,7 @@ async def refit_time(name):
                 await asyncio.sleep(0.1)
             return {"median": round(statistics.median(took)), "most": round(max(took))}
 
+        await latencies(lambda took: not took)  # It loads the encoder.
         for size in (200, 2000):
             async for _ in in_order(reviewed, train[done:size], 32):
                 pass

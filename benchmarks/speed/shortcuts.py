@@ -34,8 +34,8 @@ from tests.support.model_server import ModelServer
 
 EVERYDAY = ("spam", "games", "askscience", "legaladvice")
 LOSE, AT_ONCE, LONGEST = 0.02, 16, 1000
-TIMED, FITTED_ON = 60, {"everyday": 240, "hatecheck": 250}
-PROBES = {"hatecheck": 60, "edos": 30, "replies": 30}
+TIMED, FITTED_ON = 60, {"everyday": 160, "hatecheck": 250}
+PROBES = {"hatecheck": 40, "edos": 30, "replies": 30}
 UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 ARMS = {"no shortcut": None, "quick look": False, "and the screen": True}
 
