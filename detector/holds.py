@@ -15,6 +15,8 @@ RESEMBLES_REMOVED = "resembles_removed"
 POLICY_CHANGED = "policy_changed"
 DISPUTED = "disputed"
 CASES_DISAGREE = "cases_disagree"
+WATCHED = "watched"
+LIKE_A_CORRECTION = "like_a_correction"
 
 
 @dataclass(frozen=True)

@@ -264,6 +264,8 @@ class Verdict(Message):
     id: str
     post_id: str
     author: str | None = None
+    author_removals: int = 0
+    """How many of the author's posts in the ledger a person has removed, this one included, and stay removed."""
     seq: int = 1
     """Rises for each post and policy. Keep the highest."""
     content_hash: str

@@ -11,10 +11,12 @@ from detector.concurrency import together
 from detector.content import Content
 from detector.decision import VerdictBuilder
 from detector.errors import Unjudgeable
+from detector.evidence import watch
 from detector.evidence.authority import Precedent
 from detector.evidence.calibration import Calibration, setup_of
 from detector.evidence.findings import Evidence
 from detector.evidence.precedent import Precedents
+from detector.evidence.watch import Watchlist
 from detector.evidence.weigher import Lapsed, Weigher
 from detector.holds import Hold
 from detector.messages import Post, Problem, Verdict
@@ -28,6 +30,7 @@ from detector.quick.learned import ShortcutBook, Shortcuts, Situation
 from detector.quick.look import Cut, QuickLook
 from detector.settings import MethodSettings, ThresholdSettings
 from detector.store.guidance import FixedGuidebook, Guidebook
+from detector.store.watch_terms import Term
 from detector.telemetry import stage
 
 T = TypeVar("T")
@@ -70,16 +73,22 @@ class Detector:
     """For the trees of policies that list none."""
     quick: QuickLook | None = None
     shortcuts: ShortcutBook | None = None
+    watchlist: Watchlist | None = None
     draw: Callable[[], float] = random.random
     """Picks the posts that check the learned shortcuts."""
 
-    async def verdicts(self, post: Post, content: Content, policies: Sequence[str], view: View = LIVE) -> list[Verdict]:
+    async def verdicts(
+        self, post: Post, content: Content, policies: Sequence[str], view: View = LIVE, shortcuts: bool = True
+    ) -> list[Verdict]:
         """Raises only Unavailable: a post that can't be judged gets a verdict that says why."""
         builders = [VerdictBuilder(post, content, self.policies.find(name) or name) for name in policies]
         categories = self.policies.categories(policies, self.categories)
+        watched = await self.watched(content)
         async with aclosing(PreparedPost(content, self.encoders, self.judge, view, categories, policies)) as prepared:
-            steps = await together(_or_error(each, self._without_a_model(prepared, each)) for each in builders)
-            settled = await self._shortcuts(prepared, [each for each in steps if isinstance(each, _Open)])
+            first = (self._without_a_model(prepared, each, watched, shortcuts) for each in builders)
+            steps = await together(map(_or_error, builders, first))
+            undecided = [each for each in steps if isinstance(each, _Open)]
+            settled = await self._shortcuts(prepared, undecided) if shortcuts else {}
             drawn = self.draw()
             concluding = (self._conclude(prepared, each, settled, drawn) for each in steps)
             return await together(map(_or_error, builders, concluding))
@@ -104,11 +113,16 @@ class Detector:
         names = [each.name for each in beside]
         return Situation(setup, fitted, review_from, await rater.name(), names, self.encoders.name)
 
+    async def watched(self, content: Content) -> list[Term]:
+        return await self.watchlist.terms_in(content.words) if self.watchlist else []
+
     def method_alone(self, judge: Judge) -> Self:
         """One in which that judge reads every post, and the cases weigh nothing."""
-        return replace(self, judge=judge, precedents=None, weigher=None, quick=None, shortcuts=None)
+        return replace(self, judge=judge, precedents=None, weigher=None, quick=None, shortcuts=None, watchlist=None)
 
-    async def _without_a_model(self, prepared: PreparedPost, builder: VerdictBuilder) -> Verdict | _Open:
+    async def _without_a_model(
+        self, prepared: PreparedPost, builder: VerdictBuilder, watched: list[Term], shortcuts: bool
+    ) -> Verdict | _Open:
         """Precedent, then the screen."""
         content, policy = prepared.content, builder.policy
         if isinstance(policy, str):
@@ -117,6 +131,7 @@ class Detector:
             return builder.by_error(None, revision=0)
         with stage("precedent"):
             precedent = await self.precedents.find(prepared, policy) if self.precedents else None
+        builder = builder.held(*watch.holds(watched, policy.name, precedent))
         if isinstance(precedent, Precedent):
             return builder.by_precedent(precedent)
         if precedent:
@@ -134,7 +149,7 @@ class Detector:
             found = await self.weigher.evidence(prepared, policy, judge, thresholds.review) if self.weigher else None
         if isinstance(found, Lapsed):  # Thresholds that were chosen for probabilities don't suit raw scores.
             return await self._with_learned(prepared, _Open(builder, policy, ThresholdSettings(), None, found.reason))
-        if found and (self.cases_only or (found.screens and not builder.holds)):
+        if found and (self.cases_only or (shortcuts and found.screens and not builder.holds)):
             return builder.by_cases(found, thresholds)
         step = _Open(builder, policy, thresholds, found, found.warning if found else None)
         return await self._with_learned(prepared, step)

@@ -216,6 +216,11 @@ class MilvusSettings(Section):
     """The most hits that a search asks for. Those clusters give 1,024."""
 
 
+class SearchSettings(Section):
+    days: float = Field(default=7, ge=0, le=366)
+    """For how long posts can be searched, and swept by a correction. 0 turns both off."""
+
+
 class LedgerSettings(Section):
     retention_days: float = Field(default=30, gt=0)
     """How long verdicts and their posts' content are kept, and cached answers. A post that waits for review stays."""

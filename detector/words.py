@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import regex
 from cachetools import LRUCache, cached
@@ -42,6 +42,16 @@ def terms(text: str) -> Terms:
     uncommon = {word: _term(word) for word, zipf in frequencies.items() if zipf < _EVERYDAY}
     rare = {term for word, term in uncommon.items() if frequencies[word] < _COMMON}
     return Terms(frozenset(rare), frozenset(uncommon.values()))
+
+
+def every(text: str) -> frozenset[str]:
+    """The terms of all its words, for a search."""
+    return frozenset(map(_term, _words(text)))
+
+
+def is_common(word: str) -> bool:
+    """In some language, in lower case."""
+    return word in _frequent_words()
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,7 @@ def _frequency(word: str) -> float:
     return known.get(word.removesuffix("s"), 0) if word.isalpha() else 0
 
 
+@lru_cache(50_000)
 def _term(word: str) -> str:
     if not regex.search(rf"(?V1)[\p{{L}}--[{_IDEOGRAPHIC}{_UNSPACED}]]", word):
         return word  # A number, an emoji or a few signs in a row stand for themselves.

@@ -104,6 +104,7 @@ async def _clear_remains(parts: Parts) -> list[str]:
         pending.append("SQLite's write-ahead log is held by a long reader: run this again to empty it.")
     try:
         await parts.index().catch_up()
+        await parts.indexer.finder.index.catch_up(adding=False)
     except Unavailable as error:
         pending.append(f"The index drops the vectors when it is next used, as it can't be now: {error}")
     return pending
@@ -281,7 +282,11 @@ class Moderator:
 
     async def _follow_reviews(self) -> None:
         """The review is stored by now. What an outage keeps from being done stays queued, for a later call."""
-        for work in (self._parts.settler.settle_next, self._parts.pattern_writer.write_queued):
+        for work in (
+            self._parts.settler.settle_next,
+            self._parts.pattern_writer.write_queued,
+            self._parts.sweeper.sweep_next,
+        ):
             with suppress(Unavailable):
                 while await work():
                     pass

@@ -35,6 +35,7 @@ from detector.settings import (
     Names,
     QuickSettings,
     RerankSettings,
+    SearchSettings,
     Section,
     ThresholdSettings,
     is_toml_path,
@@ -78,6 +79,7 @@ class Settings(Section):
     guidance: GuidanceSettings = GuidanceSettings()
     media: MediaSettings = MediaSettings()
     milvus: MilvusSettings = MilvusSettings()
+    search: SearchSettings = SearchSettings()
     ledger: LedgerSettings = LedgerSettings()
     kafka: KafkaSettings = KafkaSettings()
     worker: WorkerSettings = WorkerSettings()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from detector.index.case_index import Index
+from detector.index.recent import RecentIndex
 from detector.live.threads import Threads
 from detector.media.loader import MediaLoader
 from detector.media.settings import MediaSettings
@@ -76,6 +77,10 @@ class Shared:
         self, database: Database, encoders: str, settings: MilvusSettings, folder: Path, revision: int | None
     ) -> Index:
         return self.own(Index(database, encoders, settings, folder, revision))
+
+    @once
+    def recent_index(self, database: Database, encoders: str, settings: MilvusSettings, folder: Path) -> RecentIndex:
+        return self.own(RecentIndex(database, encoders, settings, folder))
 
     @once
     def media(self, settings: MediaSettings) -> MediaLoader:

@@ -79,6 +79,7 @@ async def _work(parts: Parts, roles: Sequence[str], health: Health) -> None:
             chores.append(learning.repeat(partial(parts.drafter(in_background=True).draft_if_due, due), 10))
         if settings.learning.refit_after:
             chores.append(learning.repeat(parts.refitter(in_background=True).refit_if_due, 5))
+        chores += [learning.repeat(parts.indexer.work, 2), learning.repeat(parts.sweeper.sweep_next, 1)]
         if learner := parts.shortcut_learner:
             chores += [learning.repeat(learner.fit_if_due, 2), learning.repeat(learner.check, 2)]
         chores.append(Retrier().repeat(alarms.Watch(parts).look, alarms.PAUSE_SECONDS))

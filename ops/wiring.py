@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 from detector.errors import UsageError
 from detector.evidence.nearest import NearestCases
 from detector.evidence.precedent import Precedents
+from detector.evidence.watch import Watchlist
 from detector.evidence.weigher import Weigher
 from detector.index.case_index import Index
 from detector.live.audits import Auditor
+from detector.live.indexer import Indexer
 from detector.live.recorder import Recorder
 from detector.live.rejudge import Rejudger
+from detector.live.search import Finder
 from detector.live.threads import Threads
 from detector.media.loader import MediaLoader
 from detector.method.judge import Judge, Scorer
@@ -42,10 +45,13 @@ from kb_sync.calibration.refitter import Refitter
 from kb_sync.cases.importer import Importer
 from kb_sync.patterns.drafter import GuidanceDrafter
 from kb_sync.patterns.writer import PatternChecker, PatternWriter
-from kb_sync.reviews.intake import ReviewInbox, ReviewIntake
+from kb_sync.reviews.inbox import ReviewInbox
+from kb_sync.reviews.intake import ReviewIntake
 from kb_sync.reviews.settling import CopySettler
+from kb_sync.reviews.sweep import Sweeper
 from kb_sync.reviews.undo import ReviewUndoer
 from kb_sync.shortcuts.learner import ShortcutLearner
+from ops.desk.incidents import Incidents
 from ops.desk.policies import PolicyViews
 from ops.settings import Settings
 from ops.shared import Shared, once
@@ -191,6 +197,7 @@ class Parts:
             guidebook=Guidebook(self.database),
             categories=self.settings.method.categories,
             quick=self.quick_look(),
+            watchlist=Watchlist(self.database),
             shortcuts=ShortcutBook(self.database, quick.lose) if quick.lose and quick.below is None else None,
         )
 
@@ -212,7 +219,9 @@ class Parts:
     @cached_property
     def recorder(self) -> Recorder:
         auditor = Auditor(self.settings.audit, self.weigher.audit_rates)
-        return Recorder(self.detector(), self.threads, self.database, self.ledger, auditor)
+        return Recorder(
+            self.detector(), self.threads, self.database, self.ledger, auditor, self.settings.search.days > 0
+        )
 
     @cached_property
     def rejudger(self) -> Rejudger:
@@ -233,6 +242,21 @@ class Parts:
     @cached_property
     def settler(self) -> CopySettler:
         return CopySettler(self.database, self.ledger, self.detector())
+
+    @cached_property
+    def indexer(self) -> Indexer:
+        folder = self.settings.data_dir / "recent"
+        index = self._shared.recent_index(self.database, self.encoders.name, self.settings.milvus, folder)
+        return Indexer(
+            self.database, Finder(self.database, self.ledger, index, self.encoders, self.settings.search.days)
+        )
+
+    @cached_property
+    def sweeper(self) -> Sweeper:
+        return Sweeper(self.database, self.ledger, self.detector(), self.indexer)
+
+    def incidents(self, has_chores: bool = False) -> Incidents:
+        return Incidents(self.database, self.ledger, self.indexer, has_chores)
 
     @cached_property
     def importer(self) -> Importer:

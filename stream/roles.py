@@ -9,7 +9,7 @@ from detector.live.recorder import Delivery, Recorder
 from detector.messages import Problem
 from detector.store.ledger import Arrival, Ledger, mark_published
 from detector.telemetry import logger, stage
-from kb_sync.reviews.intake import ReviewInbox, WaitingReview
+from kb_sync.reviews.inbox import ReviewInbox, WaitingReview
 from stream import dead_letters, records
 from stream.consumer.dispatcher import Job, cause_of, skipped
 from stream.dead_letters import REDRIVEN

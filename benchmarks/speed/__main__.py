@@ -3,9 +3,23 @@
 import argparse
 import json
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from benchmarks.speed import command, growth, ledger, light, markup, media, memes, queue, scripted, shortcuts, teaching
+from benchmarks.speed import (
+    command,
+    growth,
+    incidents,
+    ledger,
+    light,
+    markup,
+    media,
+    memes,
+    queue,
+    scripted,
+    shortcuts,
+    teaching,
+)
 from benchmarks.speed.bench import Bench
 from ops.cli import shell
 
@@ -30,10 +44,15 @@ SCENARIOS = {
     "html": markup.unclosed_tags,
     "help": command.show_help,
     "teaching": teaching.teaching,
+    "sweeps": incidents.sweeps,
+    "sweeps-built-in": partial(incidents.sweeps, built_in=True),
+    "search": incidents.search,
+    "indexing": incidents.indexing,
+    "watching": incidents.watching,
 }
 NEEDS = {
     "--harm-c": {"throughput", "light", "cpu", "cpu-one-tree", "raid", "growth", "growth-server"},
-    "--texts": {"teaching", "shortcuts", "own-time"},
+    "--texts": {"teaching", "shortcuts", "own-time", "sweeps", "sweeps-built-in", "search", "indexing", "watching"},
     "--vllm": {"throughput", "shortcuts"},
     "--encoders": {"light"},
     "--milvus": {"growth-server"},

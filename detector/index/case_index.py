@@ -11,8 +11,9 @@ from typing import TypeVar
 from detector import telemetry
 from detector.concurrency import Batcher
 from detector.errors import Unavailable
+from detector.index.client import COUNTED, Query
 from detector.index.folder import LiteFolder
-from detector.index.milvus import COUNTED, Collections, Entry, Query, Search, WordSearch, ping
+from detector.index.milvus import Collections, Entry, Search, WordSearch, ping
 from detector.settings import MilvusSettings
 from detector.store import cases, contents, revisions
 from detector.store.cases import Case

@@ -19,8 +19,9 @@ from detector.live.audits import Auditor
 from detector.live.threads import Threads
 from detector.media import failures
 from detector.messages import Post, Problem, Source, Verdict
+from detector.models import slots
 from detector.pipeline import Detector
-from detector.store import contents, refetch, revisions, scrub, statistics, tombstones
+from detector.store import contents, recent, refetch, revisions, scrub, statistics, strikes, tombstones
 from detector.store.audit_days import Day
 from detector.store.database import Connection, Database
 from detector.store.ledger import Arrival, Ledger, PostState
@@ -39,13 +40,15 @@ class RepeatedPosts:
         self._recent: TTLCache[Hashable, list[Verdict]] = TTLCache(2000, 600)
         self._judging = SharedWork[list[Verdict]]()
 
-    async def verdicts(self, post: Post, content: Content, policies: Sequence[str], revision: int) -> list[Verdict]:
+    async def verdicts(
+        self, post: Post, content: Content, policies: Sequence[str], revision: int, shortcuts: bool
+    ) -> list[Verdict]:
         """What the detector would give. Any change to the knowledge base makes the next copy start afresh."""
         named = tuple(each.post_id for each in content.context)
-        key = (content.hash, content.unseen, content.warnings, named, tuple(policies), revision)
+        key = (content.hash, content.unseen, content.warnings, named, tuple(policies), revision, shortcuts)
 
         async def judged() -> list[Verdict]:
-            verdicts = await self._detector.verdicts(ANY_COPY, content, policies)
+            verdicts = await self._detector.verdicts(ANY_COPY, content, policies, shortcuts=shortcuts)
             if not any(verdict.error for verdict in verdicts):
                 self._recent[key] = verdicts
             return verdicts
@@ -109,14 +112,30 @@ class _Past:
     reviewed: rulings.Reviewed
 
 
+@dataclass(frozen=True)
+class _Look:
+    """What is known before a post is judged."""
+
+    past: _Past
+    revision: int
+    is_reported: bool
+    author_removals: int
+
+
 class Recorder:
     """Its methods raise only Unavailable, and can be called again. Posts in flight share their transactions."""
 
     def __init__(
-        self, detector: Detector, threads: Threads, database: Database, ledger: Ledger, auditor: Auditor
+        self,
+        detector: Detector,
+        threads: Threads,
+        database: Database,
+        ledger: Ledger,
+        auditor: Auditor,
+        searchable: bool,
     ) -> None:
         self.detector, self.threads, self.database, self.ledger = detector, threads, database, ledger
-        self.auditor = auditor
+        self.auditor, self._searchable = auditor, searchable
         self._repeats = RepeatedPosts(detector)
         self._looks = database.batched(self._look, writes=False)
         self._stores = database.batched(self._store, writes=True)
@@ -136,7 +155,8 @@ class Recorder:
 
     async def _try(self, delivery: Delivery) -> Outcome:
         post = delivery.post
-        past, revision = await self._looks.submit(delivery)
+        look = await self._looks.submit(delivery)
+        past, revision = look.past, look.revision
         if past.erased_at or post.deleted:
             return await self._stored(_Judged(delivery, Content(), []))
         if past.given or past.outdated:
@@ -151,20 +171,24 @@ class Recorder:
                 verdicts.append(builder.by_moderator(own))
             else:
                 open_names.append(name)
-        with telemetry.collected() as calls:
-            verdicts += await self._repeats.verdicts(post, content, open_names, revision)
+        with telemetry.collected() as calls, slots.urgently_if(look.is_reported):
+            verdicts += await self._repeats.verdicts(post, content, open_names, revision, not look.author_removals)
         return await self._stored(_Judged(delivery, content, verdicts, calls, revision))
 
     async def preview(self, post: Post, content: Content) -> list[Verdict]:
         """The verdicts that the post would get, and nothing is stored. A post that was removed is blocked here too."""
         names = self.detector.policies.names_for(post.policies)
-        judged = {each.policy: each for each in await self.detector.verdicts(post, content, names)}
+        removals = await self.database.read(strikes.of_authors, self.ledger.name, [post.author])
+        judged = {
+            each.policy: each for each in await self.detector.verdicts(post, content, names, shortcuts=not removals)
+        }
         said = await self.database.read(rulings.of_post, post.id)
         for name in dict.fromkeys([*names, *said.removed_under(content.hash)]):
             own = said.ruling(name, content.hash)
             if own and own.is_removal:
                 judged[name] = self._builder(post, content, name).by_moderator(own, judged.get(name))
-        return self.auditor.among(list(judged.values()), Day(), Day())[0]
+        verdicts = await self.database.read(strikes.counted, self.ledger.name, list(judged.values()))
+        return self.auditor.among(verdicts, Day(), Day())[0]
 
     async def _stored(self, judged: _Judged) -> Outcome:
         with stage("store"):
@@ -173,11 +197,16 @@ class Recorder:
             telemetry.count(verdict)
         return outcome
 
-    def _look(self, connection: Connection, deliveries: list[Delivery]) -> list[tuple[_Past, int]]:
-        """Each post's past, and the knowledge base's revision."""
-        states = self.ledger.states(connection, [each.post.id for each in deliveries])
-        revision = revisions.head(connection).revision
-        return [(past, revision) for past in self._pasts(connection, deliveries, states)]
+    def _look(self, connection: Connection, deliveries: list[Delivery]) -> list[_Look]:
+        posts = [each.post for each in deliveries]
+        states = self.ledger.states(connection, [post.id for post in posts])
+        revision, reported = revisions.head(connection).revision, self.ledger.reported(connection, set(states))
+        authors = [post.author or states[post.id].author for post in posts]
+        removals = strikes.of_authors(connection, self.ledger.name, set(authors))
+        return [
+            _Look(past, revision, post.id in reported, removals.get(author, 0))
+            for post, author, past in zip(posts, authors, self._pasts(connection, deliveries, states), strict=True)
+        ]
 
     def _pasts(self, connection: Connection, deliveries: list[Delivery], states: dict[str, PostState]) -> list[_Past]:
         given = self.ledger.answers(connection, {each.post.id: each.arrival.id for each in deliveries})
@@ -249,6 +278,7 @@ class Recorder:
             if verdicts and each.content.unseen:
                 self._keep_message(connection, each)
         contents.save(connection, *kept.values())
+        recent.add(connection, kept if self._searchable else ())
         statistics.add(connection, self.ledger.name, (call for each in batch for call in each.calls))
         stored = defaultdict(list)
         judged_again = {each.post.id for each in deliveries if each.replaces}

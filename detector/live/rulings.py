@@ -8,7 +8,7 @@ from detector.content import Content
 from detector.decision import VerdictBuilder, with_hold
 from detector.evidence import precedent
 from detector.evidence.authority import OwnRuling, PostReviews, Precedent
-from detector.holds import EDITED_AFTER_REMOVAL, Hold
+from detector.holds import EDITED_AFTER_REMOVAL, WATCHED, Hold
 from detector.messages import Post, Verdict
 from detector.policies import Policies, Policy
 from detector.store import cases, precedents, reviews, revisions
@@ -101,7 +101,8 @@ class LastLook:
         if revision != self._revision and isinstance(builder.policy, Policy):
             found = self._search(builder.policy, builder.content).found
             if isinstance(found, Precedent):
-                verdict = builder.by_precedent(found)
+                watched = [Hold.of(hold) for hold in verdict.holds if hold.code == WATCHED]
+                verdict = builder.held(*watched).by_precedent(found)
             elif (found and verdict.action == "allow") or self._precedent_changed(verdict):
                 return None
         was_blocked_as = self._copies.get((verdict.post_id, verdict.policy), verdict.content_hash)

@@ -9,17 +9,18 @@ from itertools import product
 
 from detector import words
 from detector.concurrency import together
-from detector.index.milvus import MOST_TERMS, WordSearch
+from detector.index.client import MOST_TERMS
+from detector.index.milvus import WordSearch
 from detector.messages import LABELS, Label
 from detector.method import arithmetic
 from detector.method.judge import Note
-from detector.method.rerank import Ranker, Reminders
+from detector.method.rerank import Ranker, Reminders, cite
 from detector.method.retrieval import PreparedPost, Retriever
 from detector.models.encoders import Modality, Vectors
 from detector.policies import Policy
 from detector.store import contents
 from detector.store.cases import Case
-from detector.store.database import Connection, chunks
+from detector.store.database import Connection, Database, chunks
 from detector.telemetry import stage
 
 _WORD_HITS = 20
@@ -143,6 +144,19 @@ class LessonGuide:
         alike = await self._alike(replace(self.retriever, among="all"), prepared, policy, revision)
         rivals = [*alike, *(match.case for match in matches)]
         return set() if any(case.is_correction and case.label == "harmful" for case in rivals) else found
+
+
+@dataclass(frozen=True)
+class OneLesson:
+    """Shows the judge that case, however far off the post is."""
+
+    database: Database
+    case: Case
+
+    async def reminders(self, prepared: PreparedPost, policy: Policy) -> Reminders:
+        revision = await self.database.read(prepared.view.revision_in)
+        notes = await self.database.read(_notes, [self.case], set())
+        return Reminders(revision, [cite(self.case).model_copy(update={"noted": bool(notes)})], notes=notes)
 
 
 def _explains_a_false_alarm(case: Case, policy: Policy) -> bool:

@@ -3,15 +3,17 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from enum import IntEnum
 
 _MOST_PASSED_OVER = 8
-"""Times in a row. So the less urgent get at least a ninth of the model, and nothing starves."""
+"""Times in a row. So the less urgent get a share of the model however busy it is, and nothing starves."""
 
 
 class Urgency(IntEnum):
+    URGENT = 0
+    """A caller waits for the answer, or a reader has reported the post."""
     LIVE = 1
     BACKGROUND = 2
 
@@ -27,6 +29,10 @@ def at(urgency: Urgency) -> Iterator[None]:
         yield
     finally:
         _urgency.reset(token)
+
+
+def urgently_if(is_urgent: bool) -> AbstractContextManager[None]:
+    return at(Urgency.URGENT) if is_urgent else nullcontext()
 
 
 class Slots:

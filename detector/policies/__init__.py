@@ -33,6 +33,7 @@ class Policy(Section):
     definition: str = Field(min_length=1)
     thresholds: ThresholdSettings = ThresholdSettings()
     review_disagreements: bool = False
+    strikes: bool = True
     categories: Names = []
     rules: list[Rule] = Field(default=[], max_length=50)
 

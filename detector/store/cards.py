@@ -1,7 +1,8 @@
 """The review queue's cards: kept in step with verdicts, reviews and reports, so that reading them sorts nothing.
 
 `waiting` has a row for each verdict that needs a person. `cards` has one for each post, or for each set of flagged
-copies that one decision settles. In both, the column `lane` holds the `CardKind`.
+copies that one decision settles, or of near copies that `bundles.py` has joined.
+In both, the column `lane` holds the `CardKind`.
 """
 
 import re
@@ -49,7 +50,9 @@ _DROP_EMPTY = sa.delete(tables.cards).where(
 
 
 def copies_wait_for_a_lead(connection: sa.Connection, ledger: str, fingerprint: str) -> bool:
-    own = sa.select(_card.lane).where(is_card(ledger, fingerprint))
+    own = sa.select(_card.lane).where(
+        is_card(ledger, _shared(connection, ledger, [fingerprint]).get(fingerprint, fingerprint))
+    )
     return bool(connection.scalar(own) == CardKind.ESCALATED)
 
 
@@ -115,12 +118,25 @@ def is_card(ledger: str, key: str) -> Condition:
     return sa.and_(_card.key == key, _card.ledger == ledger)
 
 
+def own_keys(connection: sa.Connection, ledger: str, post_ids: list[str]) -> set[str]:
+    """Those of the cards that the posts have when they share none with a near copy."""
+    return set(map(waiting.card_key, _live_posts(connection, ledger, post_ids).values()))
+
+
+def _shared(connection: sa.Connection, ledger: str, keys: Collection[str]) -> dict[str, str]:
+    bundle = tables.bundles.c
+    query = sa.select(bundle.key, bundle.card).where(bundle.key.in_(list(keys)), bundle.ledger == ledger)
+    return {row.key: row.card for row in connection.execute(query)} if keys else {}
+
+
 def _waiting_rows(connection: sa.Connection, ledger: str, post_ids: list[str]) -> Iterator[dict[str, Any]]:
     posts = _live_posts(connection, ledger, post_ids)
     asked = [each.id for own in posts.values() for each in own if each.may_be_back]
     decided = reviews.on_verdicts(connection, asked) if asked else {}
+    keys = {post_id: waiting.card_key(verdicts) for post_id, verdicts in posts.items()}
+    shared = _shared(connection, ledger, keys.values())
     for post_id, verdicts in posts.items():
-        common = {"post_id": post_id, "ledger": ledger, "card": waiting.card_key(verdicts)}
+        common = {"post_id": post_id, "ledger": ledger, "card": shared.get(keys[post_id], keys[post_id])}
         as_a_whole = reviews.on_whole_post(connection, post_id) if verdicts[0].is_reported else None
         for each in verdicts:
             requests = Requests()

@@ -90,6 +90,17 @@ def without_pictures(connection: sa.Connection, hashes: Iterable[str | None]) ->
     }
 
 
+def fingerprints(connection: sa.Connection, hashes: Iterable[str]) -> dict[str, str]:
+    rows = rows_among(connection, sa.select(_content.hash, _content.fingerprint), _content.hash, hashes)
+    return {row.hash: row.fingerprint for row in rows}
+
+
+def still_stored(connection: sa.Connection, hashes: Iterable[str]) -> list[str]:
+    """Keeps those from being dropped until commit."""
+    query = sa.select(_content.hash).where(_content.hash.in_(list(hashes))).order_by(_content.hash)
+    return list(connection.scalars(query.with_for_update(read=True, key_share=True)))
+
+
 def set_lettering(connection: sa.Connection, content: Content) -> None:
     step = sa.update(tables.contents).where(_content.hash == content.hash)
     connection.execute(step.values(lettering=content.lettering or None))

@@ -96,7 +96,7 @@ def copies(connection: sa.Connection, book: Ledger, post_id: str, content_hash: 
     ids = others.where(identical).union(others.where(verdict.id.in_(citing), verdict.decided_by == "precedent"))
     total = connection.scalar(sa.select(sa.func.count()).select_from(ids.subquery())) or 0
     shown = list(connection.scalars(ids.order_by("post_id").limit(limit)))
-    return SomePosts(total=total, posts=_summaries(connection, book, shown))
+    return SomePosts(total=total, posts=summaries(connection, book, shown))
 
 
 def by_author(connection: sa.Connection, book: Ledger, author: str, before: datetime | None, limit: int) -> AuthorPage:
@@ -111,7 +111,7 @@ def by_author(connection: sa.Connection, book: Ledger, author: str, before: date
         following = rows[-1].seen_at
         ids += [each for each in connection.scalars(query.where(post.seen_at == following)) if each not in ids]
     removed = removals(connection, book, author, limit=0).total
-    return AuthorPage(author=author, removals=removed, posts=_summaries(connection, book, ids), next=following)
+    return AuthorPage(author=author, removals=removed, posts=summaries(connection, book, ids), next=following)
 
 
 def removals(connection: sa.Connection, book: Ledger, author: str | None, limit: int, but: str = "") -> SomePosts:
@@ -123,7 +123,7 @@ def removals(connection: sa.Connection, book: Ledger, author: str | None, limit:
     blocked = sa.select(verdict.post_id).where(verdict.post_id.in_(recent), verdict.ledger == book.name)
     blocked = blocked.where(verdict.action == "block", clauses.is_latest()).group_by(verdict.post_id)
     ids = list(connection.scalars(blocked.order_by(sa.func.max(verdict.judged_at).desc())))
-    return SomePosts(total=len(ids), posts=_summaries(connection, book, ids[:limit]))
+    return SomePosts(total=len(ids), posts=summaries(connection, book, ids[:limit]))
 
 
 def _verdicts(connection: sa.Connection, *which: Condition) -> list[StoredVerdict]:
@@ -140,19 +140,23 @@ def _reports(connection: sa.Connection, ledger: str, which: Condition, limit: in
     return [StoredReport(**row) for row in rows.mappings()]
 
 
-def _summaries(connection: sa.Connection, book: Ledger, post_ids: list[str]) -> list[PostSummary]:
+def summaries(
+    connection: sa.Connection, book: Ledger, post_ids: list[str], verdict_ids: Sequence[str] = ()
+) -> list[PostSummary]:
+    """With `verdict_ids`, only those count."""
     if not post_ids:
         return []
     query = sa.select(*verdict["post_id", "policy", "action", "decided_by", "judged_at", "content_hash"])
     query = query.where(verdict.post_id.in_(post_ids), verdict.ledger == book.name, clauses.is_latest())
+    query = query.where(verdict.id.in_(verdict_ids)) if verdict_ids else query
     latest = defaultdict(list)
     for row in connection.execute(query):
         latest[row.post_id].append(row)
     rows = [max(latest[key], key=lambda row: BY_STRICTNESS.index(row.action)) for key in post_ids if key in latest]
     texts = contents.texts(connection, {row.content_hash for row in rows})
     states = book.states(connection, post_ids)
-    summaries = []
+    found = []
     for row in rows:
         opening = texts.get(row.content_hash, "")[:_OPENING]
-        summaries.append(PostSummary(id=row.post_id, opening=opening, **vars(states[row.post_id]), **row._asdict()))
-    return summaries
+        found.append(PostSummary(id=row.post_id, opening=opening, **vars(states[row.post_id]), **row._asdict()))
+    return found

@@ -9,9 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from detector.holds import waits
+from detector.holds import WATCHED, waits
 from detector.messages import Post, Verdict
-from detector.store import cards, database, revisions, tables
+from detector.store import cards, database, revisions, strikes, tables, watch_terms
 from detector.store.clauses import ERASED, case
 from detector.store.database import upsert
 
@@ -114,8 +114,10 @@ class Ledger:
         It ends by updating the queue, also for the `deleted` posts, so save contents first.
         """
         numbered, known = self._numbered(connection, [verdict for verdict, _ in entries])
-        verdicts = _without_erased(connection, numbered)
-        rows: dict[sa.Table, list[dict[str, Any]]] = {tables.verdicts: [], tables.citations: [], tables.outbox: []}
+        verdicts = strikes.counted(connection, self.name, _without_erased(connection, numbered))
+        rows: dict[sa.Table, list[dict[str, Any]]] = {
+            table: [] for table in (tables.verdicts, tables.citations, tables.watch_hits, tables.outbox)
+        }
         for verdict, (_, arrival) in zip(verdicts, entries, strict=True):
             row = {name: getattr(verdict, name) for name in _COPIED}
             row |= {"record_id": arrival and arrival.id, "posted_at": arrival and arrival.time}
@@ -123,12 +125,16 @@ class Ledger:
             rows[tables.verdicts].append(row | {"body": verdict.to_json()})
             cited = {verdict.precedent_case_id, *(pattern.case_id for pattern in verdict.patterns)} - {None}
             rows[tables.citations] += [{"verdict_id": verdict.id, "case_id": case_id} for case_id in cited]
+            watched = {
+                watch_terms.id_of(verdict.policy, hold.message) for hold in verdict.holds if hold.code == WATCHED
+            }
+            rows[tables.watch_hits] += [{"verdict_id": verdict.id, "term_id": term_id} for term_id in watched]
             rows[tables.outbox] += [] if arrival else [self._outgoing(verdict)]
         for table, new in rows.items():
             if new:
                 connection.execute(sa.insert(table), new)
         waiting = {verdict.post_id for verdict in verdicts if waits(verdict) or verdict.audit}
-        reported = self._reported(connection, {verdict.post_id for verdict in verdicts} - known)
+        reported = self.reported(connection, {verdict.post_id for verdict in verdicts} - known)
         cards.refresh(connection, self.name, {*known, *waiting, *reported, *deleted})
         return verdicts
 
@@ -150,7 +156,7 @@ class Ledger:
         query = sa.select(_verdict.body).where(_verdict.id.in_(oldest.limit(limit))).order_by(_verdict.judged_at)
         return [read_body(body) for body in connection.scalars(query)]
 
-    def _reported(self, connection: sa.Connection, post_ids: set[str]) -> set[str]:
+    def reported(self, connection: sa.Connection, post_ids: set[str]) -> set[str]:
         """Those that were reported before they came."""
         report = tables.reports.c
         query = sa.select(report.post_id).distinct().where(report.post_id.in_(post_ids), report.ledger == self.name)

@@ -8,7 +8,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from detector.content import Content
-from detector.holds import EDITED_AFTER_REMOVAL, RESEMBLES_REMOVED
+from detector.holds import EDITED_AFTER_REMOVAL, RESEMBLES_REMOVED, WATCHED
 from detector.messages import Action, Label, Verdict
 from detector.store import cases, tables
 from detector.store.cases import Case
@@ -141,8 +141,13 @@ def allowed_copy(
     return next(filter(None, found), None)
 
 
-def stale_verdicts(connection: sa.Connection, ledger: str, policy: str, content_hash: str, due: Due) -> list[str]:
-    """The ids of that content's verdicts that rest on a fallen precedent, or lack what is due."""
+def stale_verdicts(
+    connection: sa.Connection, ledger: str, policy: str, content_hash: str, due: Due, is_watched: bool
+) -> list[str]:
+    """The ids of that content's verdicts that rest on a fallen precedent, or lack what is due.
+
+    While the content `is_watched`, an approval releases no post that a watch list holds.
+    """
     cites = (_citation.verdict_id == verdict.id, case.id == _citation.case_id)
     upheld = sa.exists().where(*cites, _settles(policy, None), case.label == verdict.label)
     by_precedent = verdict.decided_by == "precedent"
@@ -155,6 +160,8 @@ def stale_verdicts(connection: sa.Connection, ledger: str, policy: str, content_
         wrong = (by_precedent & ~upheld) | (verdict.action == "allow")
     else:
         wrong = (by_precedent & ~upheld) | (verdict.action != due)
+    if is_watched and due == "allow":
+        wrong = wrong & ~has_hold(WATCHED)
     query = sa.select(verdict.id).where(_replaceable(ledger), verdict.policy == policy)
     return list(connection.scalars(query.where(verdict.content_hash == content_hash, wrong)))
 
@@ -177,6 +184,15 @@ def post_ids(connection: sa.Connection, verdict_ids: Collection[str]) -> list[st
 def still_replaceable(connection: sa.Connection, ledger: str, verdict_ids: Collection[str]) -> list[Verdict]:
     query = sa.select(verdict.body).where(verdict.id.in_(verdict_ids), _replaceable(ledger))
     return [read_body(body) for body in connection.scalars(query)]
+
+
+def held_for(connection: sa.Connection, case_id: str, code: str) -> dict[str, dict[str, str]]:
+    """By ledger and by verdict id, the posts with a verdict that cites the case and has that hold."""
+    query = sa.select(verdict.ledger, verdict.id, verdict.post_id).join_from(tables.citations, tables.verdicts)
+    found: dict[str, dict[str, str]] = {}
+    for row in connection.execute(query.where(tables.citations.c.case_id == case_id, has_hold(code))):
+        found.setdefault(row.ledger, {})[row.id] = row.post_id
+    return found
 
 
 def _settles(policy: str, revision: int | None) -> Condition:

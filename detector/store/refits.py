@@ -44,4 +44,9 @@ def last(connection: sa.Connection, policy: str, setup: str | None = None, by_pe
 
 def count_reviews(connection: sa.Connection, policy: str) -> int:
     """Retractions too, as they change the sample."""
-    return connection.scalar(sa.select(sa.func.count()).where(tables.reviews.c.policy == policy)) or 0
+    return (
+        connection.scalar(
+            sa.select(sa.func.count()).where(tables.reviews.c.policy == policy, ~tables.reviews.c.follows)
+        )
+        or 0
+    )

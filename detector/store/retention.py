@@ -110,9 +110,12 @@ def _expire_the_rest(connection: sa.Connection, ledger: str, before: datetime) -
     # These count crashes for any consumer, so a group with a very short retention mustn't reset another's count.
     abandoned = min(before, datetime.now(UTC) - timedelta(days=1))
     connection.execute(sa.delete(tables.attempts).where(attempt.started_at < abandoned))
-    own_tasks = sa.and_(task.kind.in_(["handed", "fetch"]), task.scope == ledger)
+    own_tasks = sa.and_(task.kind.in_(["handed", "fetch", "sweep"]), task.scope == ledger)
     connection.execute(sa.delete(tables.tasks).where(own_tasks, task.added_at < before))
     connection.execute(sa.delete(tables.model_calls).where(calls.ledger == ledger, calls.made_at < before))
+    bundle = tables.bundles.c
+    is_open = sa.exists().where(tables.cards.c.key == bundle.card, tables.cards.c.ledger == ledger)
+    connection.execute(sa.delete(tables.bundles).where(bundle.ledger == ledger, bundle.added_at < abandoned, ~is_open))
     yesterday = (datetime.now(UTC) - timedelta(days=1)).date()
     connection.execute(sa.delete(tables.audit_days).where(tables.audit_days.c.day < yesterday))
 

@@ -34,6 +34,10 @@ class StoredReview:
     """Whether it was about what the post then said. Only such an approval lifts the removal of another edit."""
     teaches: bool = True
     """False if it settles its own post and no more."""
+    batch: str | None = None
+    """The same for the reviews that one decision on near copies made."""
+    follows: bool = False
+    """True for all of those but the first. They settle their copies, and the first alone is learned from."""
 
 
 def add(connection: sa.Connection, review: StoredReview) -> None:
@@ -72,6 +76,12 @@ def last_words(
     query = query.where(_review.reviewed_at <= until) if until else query
     query = query.where(_review.post_id == post_id) if post_id else query
     return [StoredReview(**row) for row in connection.execute(query.order_by(_review.reviewed_at.desc())).mappings()]
+
+
+def made_with(connection: sa.Connection, review: StoredReview) -> list[StoredReview]:
+    """The others of its batch that their reviewer has neither withdrawn nor replaced."""
+    query = sa.select(tables.reviews).where(_review.batch == review.batch, _review.id != review.id, is_last_word())
+    return [StoredReview(**row) for row in connection.execute(query).mappings()] if review.batch else []
 
 
 def on_verdicts(connection: sa.Connection, verdict_ids: Collection[str]) -> dict[str, Decided]:

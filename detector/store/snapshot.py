@@ -27,9 +27,9 @@ Row = tuple[str, dict[str, Any]]
 # Each comes after the tables that it points to.
 _CONTENT = (tables.contents, tables.contexts, tables.pictures, tables.vectors)
 _POLICIES = (tables.policy_versions, tables.calibrations, tables.guidance, tables.approvals, tables.signatures)
-_LEARNING = (tables.scores, tables.refits)
+_LEARNING = (tables.scores, tables.refits, tables.watch_terms)
 _KNOWLEDGE = (tables.erasures, *_CONTENT, tables.cases, tables.reviews, tables.tasks, *_POLICIES, *_LEARNING)
-_LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.outbox, tables.reports)
+_LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.watch_hits, tables.outbox, tables.reports)
 _DEPLOYMENT = (tables.users, tables.ledgers)
 TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER, *_DEPLOYMENT)}
 _LATER_COLUMNS: dict[str, dict[str, object]] = {
@@ -38,7 +38,7 @@ _LATER_COLUMNS: dict[str, dict[str, object]] = {
     "posts": {"to_fetch": None},
     "verdicts": {"holds": ""} | dict.fromkeys(["severity", "review_chance", "shortcuts_id", "spot_check"]),
     "outbox": dict.fromkeys(["ledger", "judged_at"]),
-    "reviews": {"of_current_edit": True, "teaches": True},
+    "reviews": {"of_current_edit": True, "teaches": True, "batch": None, "follows": False},
 }
 """Those that earlier exports lack, with the values that they then have."""
 _Fields = dict[str, Any]
@@ -115,7 +115,7 @@ def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], versio
     for name, rows in groupby(parsed, key=lambda row: row[0]):
         merger.add(TABLES[name], (fields for _, fields in rows))
     added = merger.merged.added
-    if added["cases"] or added["calibrations"] or added["approvals"]:
+    if added["cases"] or added["calibrations"] or added["approvals"] or added["watch_terms"]:
         moved = {"revision": ours.revision + theirs.revision, "encoders": theirs.encoders or ours.encoders}
         connection.execute(sa.update(tables.head).values(moved))
     revisions.raise_seq_floor(connection, theirs.seq_floor)

@@ -223,6 +223,8 @@ reviews = Table(
     _required("precedent", sa.Boolean),
     _required("of_current_edit", sa.Boolean),
     _required("teaches", sa.Boolean),
+    Column("batch", Text, index=True),
+    _required("follows", sa.Boolean),
     Index(None, "reviewed_at"),
 )
 
@@ -324,6 +326,33 @@ citations = Table(
     Column("case_id", Text, primary_key=True, index=True),
 )
 
+watch_terms = Table(
+    "watch_terms",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("policy", Text),
+    _required("term", UserText),
+    _required("added_at", UtcTime),
+    Column("added_by", UserText),
+    Column("expires_at", UtcTime),
+)
+
+watch_hits = Table(
+    "watch_hits", metadata, _part_of("verdict_id", "verdicts.id"), Column("term_id", Text, primary_key=True)
+)
+
+# `recent.py` says what the columns hold. It is derived from the verdicts, so no export has it.
+recent = Table(
+    "recent",
+    metadata,
+    Column("id", sa.BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("content_hash", Text, sa.ForeignKey("contents.hash", ondelete="SET NULL")),
+    _required("day", sa.Date),
+    Column("number", sa.BigInteger, index=True),
+    sa.UniqueConstraint("content_hash", "day"),
+    Index(None, "day", "number"),
+)
+
 # It repeats two of its verdict's columns, so that the oldest are found without reading the rest.
 outbox = Table(
     "outbox",
@@ -381,6 +410,15 @@ cards = Table(
     Column("holder", UserText, index=True),
     Column("held_until", UtcTime),
     Index(None, "ledger", "lane", "policies", "rank", "since"),
+)
+
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("ledger", Text, primary_key=True),
+    _required("card", Text, index=True),
+    _required("added_at", UtcTime),
 )
 
 skips = Table(

@@ -9,6 +9,9 @@
 | guidance  | draft guidance from new corrections        | the policy        |            |
 | refit     | try for a better calibration               | the policy        |            |
 | shortcuts | fit the quick look and the screen          | policy and ledger |            |
+| embed     | make recent posts searchable               |                   |            |
+| sweep     | judge the like of a removed post again     | the case's id     | the ledger |
+|           | or withdraw the cards of such a sweep      | the case's id     |            |
 """
 
 import asyncio
@@ -25,7 +28,7 @@ from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import Database, insert_or_update, upsert
 
 T = TypeVar("T")
-Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance", "refit", "shortcuts"]
+Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance", "refit", "shortcuts", "embed", "sweep"]
 LEASES: dict[Kind, timedelta] = dict.fromkeys(get_args(Kind), timedelta(seconds=30))
 LEASES["review"] = timedelta(seconds=10)
 _TRY_ANYWAY_AFTER = timedelta(minutes=5)
@@ -50,7 +53,7 @@ def add(
     added_at = datetime.now(UTC)
     now = {"added_at": added_at, "not_before": added_at + delay}
     row = {"kind": kind, "key": key, "scope": scope, **now, **details}
-    if kind in ("review", "guidance", "refit", "shortcuts"):
+    if kind in ("review", "guidance", "refit", "shortcuts", "embed"):
         connection.execute(upsert(connection, tables.tasks).on_conflict_do_nothing(), row)
     else:
         connection.execute(insert_or_update(connection, tables.tasks, now), row)
@@ -103,6 +106,11 @@ def lease_patterns(connection: sa.Connection, policies: Collection[str], limit: 
     """Those of other policies are left to a worker that has them."""
     of_another = sa.exists().where(case.id == _task.key, as_of(None), case.policy.not_in(policies))
     return lease(connection, "pattern", limit, ~of_another)
+
+
+def lease_sweep(connection: sa.Connection, ledger: str, policies: Collection[str]) -> Task | None:
+    of_another = sa.exists().where(case.id == _task.key, as_of(None), case.policy.not_in(policies))
+    return next(iter(lease(connection, "sweep", 1, _task.scope.in_([ledger, ""]), ~of_another)), None)
 
 
 def any_copies_due(connection: sa.Connection, ledger: str, policies: Collection[str]) -> bool:

@@ -36,7 +36,9 @@ def flags(connection: sa.Connection, ledger: str, before: datetime) -> dict[str,
 def overturns(connection: sa.Connection, ledger: str, before: datetime) -> dict[str, list[bool]]:
     """The same for whether each of the last reviews contradicted a verdict."""
     query = sa.select(_review.policy, _review.label != statistics.our_label(ledger))
-    query = query.where(_review.reviewed_at < before, is_last_word()).order_by(_review.reviewed_at.desc())
+    query = query.where(_review.reviewed_at < before, ~_review.follows, is_last_word()).order_by(
+        _review.reviewed_at.desc()
+    )
     return _by_policy(connection.execute(query.limit(_MOST_REVIEWS)))
 
 

@@ -10,7 +10,7 @@ from detector import jsontext
 from detector.errors import BadInput
 from detector.evidence import authority
 from detector.live import rulings
-from detector.store import cards, contents, snapshot, tasks
+from detector.store import cards, contents, recent, snapshot, tasks
 from detector.store.database import Connection, allow_pauses, expect_bulk
 from detector.store.ledger import Arrival, Ledger
 from detector.store.revisions import Head
@@ -90,6 +90,7 @@ def _reconcile(connection: Connection, merged: snapshot.Merged) -> None:
         for fingerprint, policy in snapshot.precedents_with_copies(connection):
             tasks.add(connection, "copies", fingerprint, policy)
     cards.refresh_all(connection)
+    recent.add_from_ledger(connection)
 
 
 def _put_newest_on_top(connection: Connection, timeline: snapshot.Timeline, renumbered: bool) -> None:

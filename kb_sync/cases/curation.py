@@ -13,7 +13,7 @@ from detector.errors import BadInput, Conflict
 from detector.media.loader import MediaLoader
 from detector.messages import Label, Message
 from detector.models.encoders import Encoders, Vectors
-from detector.store import case_lists, cases, contents, reviews, revisions, tasks
+from detector.store import case_lists, cases, contents, recent, reviews, revisions, tasks
 from detector.store.case_lists import CaseSummary, ShownStatus
 from detector.store.cases import WHOLE_POST, Case
 from detector.store.database import Connection, Database
@@ -156,5 +156,7 @@ def _switch(connection: Connection, encoders: str) -> list[str]:
     if not missing and head.encoders is not None:
         revisions.set_encoders(connection, encoders)
         contents.drop_other_vectors(connection, encoders)
+        if head.encoders != encoders:
+            recent.start_anew(connection)
         contents.match_cases_to_vectors(connection)
     return missing

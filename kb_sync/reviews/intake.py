@@ -1,15 +1,14 @@
-"""Where every review comes in. It becomes a case and perhaps a verdict, or waits for its post. No model is asked."""
+"""Where every review comes in. It becomes a case and perhaps a verdict. No model is asked."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from detector import jsontext, telemetry
 from detector.content import Content, digest
 from detector.decision import decide
-from detector.errors import BadInput, Unavailable
+from detector.errors import BadInput
 from detector.evidence import authority, precedent
 from detector.live import rulings
 from detector.live.threads import Threads
@@ -30,7 +29,6 @@ log = telemetry.logger(__name__)
 
 _NO_POLICY = Policy.model_construct(name=WHOLE_POST, version="", definition="")
 _EVERYDAY = "other authors' copies of these few words have stood for over a day, so a lead decides on those"
-_FOR_EVER = timedelta(days=36_500)
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,9 @@ class ReviewIntake:
     encoders: Encoders
     check: Callable[[Connection, StoredReview, Content], None] | None = None
     """Raises Conflict to refuse a review. It shares the review's transaction, so of two at once the first stands."""
+    batch: str | None = None
+    follows: bool = False
+    """These two are for its reviews, as `StoredReview` has them."""
 
     async def take(self, review: Review, arrival: Arrival, folder: Path | None = None) -> ReviewOutcome:
         """Raises PostNotFound, BadInput or Unavailable, and then has stored nothing. Safe to repeat."""
@@ -79,6 +80,8 @@ class ReviewIntake:
             case_id=cases.case_id(name, review.post_id, found.content.hash),
             policy=name,
             reviewed_at=at,
+            batch=self.batch,
+            follows=self.follows,
             **review.model_dump(
                 include={"post_id", "label", "authority", "reviewer", "note", "verdict_id", "precedent"}
             ),
@@ -200,7 +203,9 @@ class ReviewIntake:
         if winner and winner.label:
             case = old or material.case(policy, review.post_id, author, winner.label)
             case = _reviewed(case, winner, policy, verdicts)
-            if case.chance is None and content.is_whole:
+            if winner.follows:
+                case = replace(case, wants_pattern=False, wrong_rationale=None, audited=False)
+            elif case.chance is None and content.is_whole:
                 about = (review.post_id, policy.name, content.hash, winner.verdict_id)
                 case = replace(case, **draws.of_edit(connection, self.ledger.name, *about)._asdict())
             if opinions := [each.judge for each in verdicts if each.judge and not each.error]:
@@ -217,6 +222,9 @@ class ReviewIntake:
         case = put_case(connection, old, case)
         if case.lacks_pattern:
             tasks.add(connection, "pattern", case.id)
+        was_allowed = bool(verdicts) and verdicts[-1].action == "allow"
+        if was_allowed and settling.asks_for_a_sweep(case) and not review.follows:
+            tasks.add(connection, "sweep", case.id, self.ledger.name)
         ours = [each.label for each in verdicts if each.decided_by != "moderator"]
         agreed = ours[-1] == review.label if ours and ours[-1] and review.label else None
         reason, settles = self._reach(connection, case, policy)
@@ -292,53 +300,3 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
         wants_pattern=case.wants_pattern or contradicts,
         audited=case.audited or any(verdict.audit for verdict in verdicts),
     )
-
-
-@dataclass(frozen=True)
-class WaitingReview:
-    review: Review
-    arrival: Arrival
-    record: Any
-    """The packed Kafka record that brought it, or None."""
-
-
-GiveUp = Callable[[WaitingReview, Exception], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class ReviewInbox:
-    database: Database
-    ledger: str
-    intake: ReviewIntake
-
-    async def submit(self, review: Review, arrival: Arrival, record: Any = None) -> ReviewOutcome:
-        """Takes the review in, or lets it wait. Raises BadInput or Unavailable, and then has stored nothing."""
-        try:
-            return await self.intake.take(review, arrival)
-        except PostNotFound as error:
-            body = {"review": review.model_dump(), "arrived_at": arrival.time, "record": record}
-            await self.database.write(tasks.add, "review", arrival.id, self.ledger, post_id=review.post_id, body=body)
-            return ReviewOutcome("waiting", reason=str(error))
-
-    async def retry(self, longest: timedelta = _FOR_EVER, give_up: GiveUp | None = None) -> list[ReviewOutcome]:
-        """Takes in the reviews whose posts have come.
-
-        `give_up` gets each that has waited `longest`, or turns out to be unusable. Without it, those wait on.
-        """
-        if not await self.database.read(tasks.any_due, "review"):
-            return []
-        overdue_before, taken = datetime.now(UTC) - longest, []
-        for task in await self.database.write(tasks.lease_reviews, self.ledger, overdue_before):
-            arrival = Arrival(task.key, datetime.fromisoformat(task.body["arrived_at"]))
-            waiting = WaitingReview(Review.parse(task.body["review"]), arrival, task.body["record"])
-            try:
-                taken.append(await self.intake.take(waiting.review, arrival))
-            except Unavailable:
-                raise
-            except Exception as error:
-                may_yet_come = isinstance(error, PostNotFound) and task.added_at > overdue_before
-                if may_yet_come or not give_up:
-                    continue
-                await give_up(waiting, error)
-            await self.database.write(tasks.finish, task)
-        return taken

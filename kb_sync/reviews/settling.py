@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from detector.content import Content
 from detector.decision import VerdictBuilder, decide
-from detector.evidence import precedent
+from detector.evidence import precedent, watch
 from detector.evidence.authority import OwnRuling, PostReviews, Precedent
 from detector.holds import Hold, waits
 from detector.live import rulings
@@ -24,7 +24,7 @@ from detector.store.reviews import StoredReview
 _WITHDRAWN = Problem(code="review_withdrawn", message="the review was withdrawn, and there is no other verdict")
 # A re-encoded copy that was being judged while the change committed shows up only afterwards.
 _SECOND_LOOK = timedelta(seconds=5)
-_OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keeps of its old one.
+OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keeps of its old one.
 
 
 def lock(connection: Connection, post_id: str, *also: Ledger) -> list[Ledger]:
@@ -139,7 +139,14 @@ def put_case(connection: Connection, old: Case | None, new: Case) -> Case:
     withdrawn = old and old.review_id and not new.review_id  # Its own post is then a copy like any other.
     if new.fingerprint and new.policy != WHOLE_POST and (new.settles or (old and old.settles) or withdrawn):
         tasks.add(connection, "copies", new.fingerprint, new.policy)
+    if old and asks_for_a_sweep(old) and not asks_for_a_sweep(new):
+        tasks.add(connection, "sweep", new.id)
     return cases.put(connection, new)
+
+
+def asks_for_a_sweep(case: Case) -> bool:
+    """Whether it is a moderator's removal that others may learn from. If it ceases to be, its sweep is withdrawn."""
+    return case.status == "active" and case.label == "harmful" and case.review_id is not None
 
 
 def _due(found: Precedent | Hold | None) -> precedents.Due:
@@ -186,8 +193,9 @@ class CopySettler:
         """Whether any verdict on that content was out of date."""
         revision = (await self.database.read(revisions.head)).revision
         found = await self.detector.precedent(ANY_COPY, content, policy)
-        due = _due(found)
-        stale = await self.database.read(precedents.stale_verdicts, self.ledger.name, policy.name, content.hash, due)
+        is_watched = bool(watch.holds(await self.detector.watched(content), policy.name, found))
+        about = (self.ledger.name, policy.name, content.hash, _due(found), is_watched)
+        stale = await self.database.read(precedents.stale_verdicts, *about)
         if not stale:
             return False
         if isinstance(found, Precedent):
@@ -211,7 +219,7 @@ class CopySettler:
         if precedents.changed_since(connection, fingerprints, revision):
             return False
         old = precedents.still_replaceable(connection, self.ledger.name, stale)
-        again = (new.again(**{name: getattr(each, name) for name in _OWN}) for each in old)
+        again = (new.again(**{name: getattr(each, name) for name in OWN}) for each in old)
         self.ledger.append(connection, *((verdict, None) for verdict in again))
         return True
 

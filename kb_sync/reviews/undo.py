@@ -46,11 +46,19 @@ class ReviewUndoer:
 
     async def undo(self, selection: Selection, by: str | None, dry_run: bool) -> list[StoredReview]:
         """Returns the decisions that it withdrew, the newest first. Each is one transaction, so a repeat goes on."""
-        read, undone = self.intake.database.read, []
+        read, undone = self.intake.database.read, list[StoredReview]()
         chosen = (selection.reviewer, selection.since, selection.until, selection.post_id)
         for review in await read(reviews.last_words, *chosen):
-            if await read(_plan, review, selection) and (dry_run or await self._withdraw(review, selection, by)):
-                undone.append(review)
+            if not await read(_plan, review, selection):
+                continue
+            # One decision on near copies is taken back whole. The named post goes last, so a repeat finds the rest.
+            others = await read(reviews.made_with, review) if selection.post_id else []
+            done = []
+            for each in [*others, review]:
+                own = Selection(selection.reviewer, post_id=each.post_id, verdict_id=each.verdict_id)
+                if dry_run or await self._withdraw(each, selection if each is review else own, by):
+                    done.append(each)
+            undone += reversed(done)
         return undone
 
     async def _withdraw(self, review: StoredReview, selection: Selection, by: str | None) -> bool:
@@ -81,7 +89,7 @@ class ReviewUndoer:
             return False
         note = f"withdrawn by {by}" if by and by != review.reviewer else None
         ranks = sorted({each.authority for each in plan.withdrawn}, reverse=True)
-        steps = [replace(review, label=None, note=note, authority=rank) for rank in ranks]
+        steps = [replace(review, label=None, note=note, authority=rank, batch=None) for rank in ranks]
         steps += [replace(plan.restored, verdict_id=None)] if plan.restored else []
         start = max(datetime.now(UTC), plan.withdrawn[-1].reviewed_at + _TICK)
         *first, last = (

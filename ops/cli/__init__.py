@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ops.cli import calibrate, evaluate, figures, kb, policy, posts, run, shell, team
+from ops.cli import calibrate, evaluate, figures, incidents, kb, policy, posts, run, shell, team
 
 app = typer.Typer(
     help="A content-moderation sidecar for Kafka that learns from moderators' corrections.",
@@ -18,10 +18,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _commands in (run, figures, posts, evaluate, calibrate):
+for _commands in (run, figures, posts, incidents, evaluate, calibrate):
     app.add_typer(_commands.app)
 app.add_typer(kb.app, name="kb")
 app.add_typer(policy.app, name="policy")
+app.add_typer(incidents.watch_app, name="watch")
 app.add_typer(team.users_app, name="users")
 app.add_typer(team.reviews_app, name="reviews")
 app.add_typer(run.dlq_app, name="dlq")

@@ -1,15 +1,16 @@
 """The review queue's rules: the order of its cards, handing one to each moderator, and taking their decisions."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import count
 
+from detector.content import digest
 from detector.errors import Conflict, NotFound
 from detector.messages import Label, Message, Review, Verdict
 from detector.policies import Policies, Rule
-from detector.store import card_queue, histories, reports
+from detector.store import bundles, card_queue, histories, reports
 from detector.store.card_queue import Card, Queue
 from detector.store.database import Connection, Database, chunks
 from detector.store.histories import SomePosts, StoredReport
@@ -18,7 +19,8 @@ from detector.waiting import LEAD_AUTHORITY, CardKind
 from kb_sync.reviews.intake import ReviewIntake
 from kb_sync.reviews.lookup import PostNotFound, reach
 from kb_sync.reviews.sender_check import SenderCheck
-from ops.desk import stories
+from ops.desk import near_copies, stories
+from ops.desk.near_copies import NearCopy
 from ops.desk.stories import ShownContent
 from ops.results import Reviewed
 
@@ -63,11 +65,20 @@ class Claimed(Message):
     """The card, and beside it what a moderator needs to know before deciding."""
 
     card: ShownCard
+    near_copies: list[NearCopy]
+    """The card's other posts, which a decision on this one doesn't settle."""
     settles: dict[str, dict[Label, int]]
     """By policy and label, how many posts the decision would settle."""
     policies: dict[str, Wording]
     removals: SomePosts
     """The author's other posts that are blocked."""
+
+
+class DecidedTogether(Reviewed):
+    """Of the card's own post. `settles` counts the others too."""
+
+    refused: dict[str, str]
+    """By post id, why one of the others wasn't decided."""
 
 
 class NoCard(Message):
@@ -126,16 +137,39 @@ class Desk:
         await self.database.write(passed_on)
         await self.skip(seat, post_id)
 
-    async def decide(self, review: Review, leads: bool, from_card: bool) -> Reviewed:
+    async def decide(
+        self, review: Review, leads: bool, from_card: bool, batch: str | None = None, follows: bool = False
+    ) -> Reviewed:
         """Raises Conflict if the review would overturn another unawares, or is about an earlier edit.
 
         The review can't wait for its post or carry one, as there would be nothing to check it against.
         """
-        checked = replace(self.intake, check=SenderCheck(self.ledger, self.policies, leads, from_card))
+        checked = replace(
+            self.intake, check=SenderCheck(self.ledger, self.policies, leads, from_card), batch=batch, follows=follows
+        )
         try:
             return Reviewed.of(await checked.take(review.model_copy(update={"post": None}), Arrival.now()))
         except PostNotFound:
             raise NotFound(f"the ledger has no post {review.post_id[:100]!r}, or not that verdict on it") from None
+
+    async def decide_together(
+        self, review: Review, others: Mapping[str, str], apart: Collection[str], leads: bool
+    ) -> DecidedTogether:
+        """Gives the `others`, by post id and verdict id, the same review. Those `apart` get their own cards again.
+
+        Each has a review of its own, one undo takes all back, and only the first is learned from. Safe to repeat.
+        """
+        batch, refused = digest(review.verdict_id or "", review.label or "", review.reviewer or ""), {}
+        first = await self.decide(review, leads, from_card=True, batch=batch if others else None)
+        settles = first.settles
+        for post_id, verdict_id in others.items():
+            own = review.model_copy(update={"post_id": post_id, "verdict_id": verdict_id, "note": None})
+            try:
+                settles += (await self.decide(own, leads, from_card=True, batch=batch, follows=True)).settles
+            except (Conflict, NotFound) as error:
+                refused[post_id] = str(error)
+        await self.database.write(bundles.split_off, self.ledger, apart)
+        return DecidedTogether(**dict(first) | {"settles": settles}, refused=refused)
 
     def _queue(self, connection: Connection, policy: str | None = None) -> Queue:
         return Queue(connection, self.ledger.name, self.policies.names, policy)
@@ -195,7 +229,8 @@ class Desk:
                 settles[found.name] = reach(connection, self.ledger, found, verdict, rank)
                 wordings[found.name] = Wording(definition=found.definition, rules=found.rules)
         removals = histories.removals(connection, self.ledger, shown.verdicts[0].author, _REMOVALS_SHOWN, but=post_id)
-        return Claimed(card=shown, settles=settles, policies=wordings, removals=removals)
+        near = near_copies.on_card(connection, self.ledger, card.key, shown.verdict) if card and card.copies > 1 else []
+        return Claimed(card=shown, near_copies=near, settles=settles, policies=wordings, removals=removals)
 
 
 def listing(

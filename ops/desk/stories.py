@@ -277,8 +277,11 @@ def _sentence(warning: str) -> str:
     return f"{warning[:1].upper()}{warning[1:]}."
 
 
+def picture_paths(connection: Connection, content_hash: str | None) -> list[str]:
+    return [f"/v1/pictures/{content_hash}/{n}" for n in range(contents.count_pictures(connection, content_hash))]
+
+
 def _own_content(connection: Connection, content_hash: str | None) -> OwnContent:
     content = contents.without_pictures(connection, [content_hash]).get(content_hash, Content())
-    places = range(contents.count_pictures(connection, content_hash))
-    routes = [f"/v1/pictures/{content_hash}/{place}" for place in places]
+    routes = picture_paths(connection, content_hash)
     return OwnContent(text=content.text, speech=content.speech, lettering=content.lettering, pictures=routes)

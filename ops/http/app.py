@@ -26,7 +26,7 @@ from detector.store.database import Database
 from detector.telemetry import logger
 from ops.api import Moderator
 from ops.desk.queue import Desk
-from ops.http import desk_routes, knowledge_routes, post_routes
+from ops.http import desk_routes, incident_routes, knowledge_routes, post_routes
 from ops.http.access import Guard, may_monitor
 from ops.http.settings import HttpSettings
 from ops.http.wire import Json, Route, answer_to, fails
@@ -177,6 +177,7 @@ def _routes(parts: Parts, health: Health) -> list[APIRouter]:
     return [
         post_routes.routes(moderator, desk, decoder, settings),
         desk_routes.queue_routes(desk),
+        incident_routes.routes(parts.incidents(has_chores=True), parts.policies, parts.media),
         desk_routes.lookup_routes(*store, parts.undoer),
         knowledge_routes.case_routes(parts.database),
         knowledge_routes.policy_routes(parts.policy_views, partial(parts.drafter, in_background=True)),

@@ -20,8 +20,9 @@ from detector.store.users import Role
 from detector.telemetry import stage
 from kb_sync.reviews.undo import ReviewUndoer, Selection
 from ops.desk import overview, stories
+from ops.desk.near_copies import MOST_SHOWN
 from ops.desk.overview import Lag, Overview
-from ops.desk.queue import Claimed, Desk, Listing, NoCard, Seat, listing
+from ops.desk.queue import Claimed, DecidedTogether, Desk, Listing, NoCard, Seat, listing
 from ops.desk.stories import Appeal
 from ops.http import wire
 from ops.http.access import Anyone, Caller, require_lead
@@ -39,6 +40,20 @@ _PICTURE: dict[int | str, dict[str, Any]] = {200: {"content": {"image/jpeg": {},
 class Escalation(Change):
     post_id: Id
     reason: str | None = Field(default=None, max_length=MAX_NOTE_CHARS)
+
+
+class OtherPost(Message):
+    post_id: Id
+    verdict_id: str
+
+
+class Together(Message):
+    review: Review
+    """Of the card's own post."""
+    others: list[OtherPost] = Field(default=[], max_length=MOST_SHOWN)
+    """The near copies that get the same."""
+    apart: list[Id] = Field(default=[], max_length=MOST_SHOWN)
+    """Those that don't belong on the card."""
 
 
 class Undo(Change):
@@ -96,6 +111,15 @@ def queue_routes(desk: Desk) -> APIRouter:
             raise BadInput("a decision on a card needs a `label` and the card's `verdict_id`")
         with stage("review"):
             return await desk.decide(caller.signed(review), caller.leads, from_card=True)
+
+    @router.post("/queue/decide-together", responses=fails(404, 409))
+    async def decide_together(said: Body[Together], caller: Anyone) -> DecidedTogether:
+        """The same for a card with near copies. Each gets its own review, and one undo takes all back."""
+        if not (said.review.label and said.review.verdict_id):
+            raise BadInput("a decision on a card needs a `label` and the card's `verdict_id`")
+        others = {each.post_id: each.verdict_id for each in said.others}
+        with stage("review"):
+            return await desk.decide_together(caller.signed(said.review), others, said.apart, caller.leads)
 
     @router.post("/queue/skip")
     async def skip(caller: Anyone, post: str, seat: SeatName = None) -> Done:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, PlainValidator
 
 from detector.concurrency import together
 from detector.messages import Id, Message, Post, Review, Verdict
+from detector.models import slots
 from detector.store import reports
 from detector.telemetry import stage
 from ops.api import Moderator
@@ -39,11 +40,11 @@ class Report(Message):
 
 
 def routes(moderator: Moderator, desk: Desk, decoder: ReviewDecoder, settings: Settings) -> APIRouter:
-    router, slots = wire.router(), asyncio.Semaphore(settings.worker.in_flight)
+    router, in_flight = wire.router(), asyncio.Semaphore(settings.worker.in_flight)
 
     async def judged(post: Post, request: Request, record: bool) -> Verdicts:
-        with stage("post", propagate.extract(request.headers)):
-            async with slots:
+        with stage("post", propagate.extract(request.headers)), slots.at(slots.Urgency.URGENT):
+            async with in_flight:
                 return await moderator.judge(post, record=record)
 
     @router.post("/judge", responses=fails(403), dependencies=[Depends(_may_record)])

@@ -64,8 +64,9 @@ def fill_in_wordings(connection: sa.Connection) -> None:
 
 
 def _rebuild_derived_tables(connection: sa.Connection) -> None:
-    from detector.store import cards, contents  # As above.
+    from detector.store import cards, contents, recent  # As above.
 
     contents.fingerprint_anew(connection)
     cards.refresh_all(connection)
+    recent.add_from_ledger(connection)
     fill_in_wordings(connection)

@@ -1,17 +1,18 @@
 // What a card of the queue shows. `claimed` is the answer of /v1/queue/claim.
 
 import { badge, button, counted, el, time, words } from "./dom.js";
-import { authorLink, postLink, postView, verdictView } from "./evidence.js";
+import { authorLink, likeLink, postLink, postView, verdictView } from "./evidence.js";
 
-export function heading({ card }) {
+export function heading({ card, near_copies }) {
   const { verdict, copies, reports, escalated, since } = card;
   return el("div", { class: "bar" },
     el("h2", {}, "Post ", postLink(verdict.post_id)),
     verdict.author && el("span", {}, "by ", authorLink(verdict.author)),
-    copies > 1 && badge(`${copies} copies`, ""),
+    copies > 1 && badge(`${copies} ${near_copies.length ? "posts" : "copies"}`, ""),
     reports > 0 && badge(counted(reports, "report"), "review"),
     escalated && badge("for a lead", "block"),
     verdict.audit && badge("audit", ""),
+    likeLink(verdict.post_id),
     el("span", { class: "quiet" }, `waiting since ${time(since)}`));
 }
 

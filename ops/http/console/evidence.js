@@ -8,6 +8,7 @@ const RELATIONS = { parent: "It replies to", quoted: "It quotes", topic: "It sta
 export const caseLink = (id, text) => el("a", { href: `#/patterns/${id}` }, text);
 export const postLink = (id) => el("a", { href: `#/post/${escaped(id)}` }, id);
 export const authorLink = (id) => el("a", { href: `#/author/${escaped(id)}` }, id);
+export const likeLink = (id) => el("a", { href: `#/search/${escaped(id)}` }, "Find the like");
 export const policyLink = (name) => el("a", { href: `#/policies/${escaped(name)}` }, name);
 
 export function postView(content) {
@@ -24,6 +25,13 @@ export function postView(content) {
   view.append(el("div", { class: "bar" }, more,
     view.querySelector("img") && button("Show or blur pictures", () => view.classList.toggle("blurred"), { key: "p" })));
   return view;
+}
+
+// Small, and blurred until they are asked for.
+export function picturesOf(paths, owner) {
+  const view = el("div", { class: "whole blurred" },
+    el("div", { class: "pictures many" }, paths.map((path, place) => picture(path, `Picture or frame ${place + 1} of ${owner}`))));
+  return paths.length > 0 && [view, button("Show or blur", () => view.classList.toggle("blurred"))];
 }
 
 function contextView({ relation, post_id, content }) {

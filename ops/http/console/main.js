@@ -7,8 +7,10 @@ import { overviewPage } from "./overview.js";
 import { casePage, patternsPage } from "./patterns.js";
 import { policiesPage, policyPage } from "./policies.js";
 import { queuePage } from "./queue.js";
+import { searchPage } from "./search.js";
 import { me, signOut } from "./session.js";
 import { trialPage } from "./trial.js";
+import { watchPage } from "./watch.js";
 
 // For each first part of an address: its link in the header, its page, and its page for an id.
 const PAGES = new Map([
@@ -16,6 +18,8 @@ const PAGES = new Map([
   ["lookup", ["lookup", lookupPage]],
   ["post", ["lookup", lookupPage, postPage]],
   ["author", ["lookup", lookupPage, authorPage]],
+  ["search", ["search", searchPage, searchPage]],
+  ["watch", ["watch", watchPage]],
   ["patterns", ["patterns", patternsPage, casePage]],
   ["policies", ["policies", policiesPage, policyPage]],
   ["overview", ["overview", overviewPage]],
@@ -62,7 +66,7 @@ addEventListener("signedin", async () => {
 document.addEventListener("keydown", (event) => {
   if (document.querySelector("dialog")) return;
   if (event.key === "Escape") return main.focus({ preventScroll: true });
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox]), textarea, select")) return;
   const key = event.key.toLowerCase();
   if (main.firstChild?.ignoresKey?.(key) || event.repeat) return;
   const control = [...main.querySelectorAll("[data-key]:not([hidden])")].find((each) => each.dataset.key === key);

@@ -4,10 +4,11 @@ import { call, query } from "./api.js";
 import { heading, postColumn, reachOf, verdictColumn } from "./card.js";
 import { attempt, button, counted, el, empty, fill, notify } from "./dom.js";
 import { askWhatWasMissed } from "./lesson.js";
+import { NearCopies } from "./near.js";
 import { Pause } from "./pause.js";
 import { drafted, leads, me, myName, recall, remember, seat } from "./session.js";
 
-const POLL_MS = 4000, MOST_REMEMBERED = 200;
+const POLL_MS = 4000, TOGETHER_MS = 120_000, MOST_REMEMBERED = 200;
 const OTHER = { benign: "harmful", harmful: "benign" };
 
 const last = (name) => recall(name, []).at(-1);
@@ -117,7 +118,8 @@ class Queue {
       const text = stands
         ? `Post ${post} is marked ${label}${under}${settled > 1 ? `, which settles ${settled} posts` : ""}${reason ? `; ${reason}` : ""}.`
         : `Post ${post} is not marked ${label}: ${reason ?? "it was erased"}.`;
-      notify(text, !stands);
+      const refused = said.flatMap((answer) => Object.entries(answer.refused ?? {})).map(([id, why]) => ` Not post ${id}: ${why}.`);
+      notify(text + refused.join(""), !stands || refused.length > 0);
       const more = verdicts.length < this.claimed.card.verdicts.length && !this.filter.value;
       await this.advance(more && post, text, { verdicts, label, sent });
     });
@@ -130,7 +132,9 @@ class Queue {
     if (!isRetry) push("decided", about);
     try {
       const review = { ...about, policy: verdict.policy, label, note: note.trim() || null, authority: this.claimed.card.escalated ? 1 : 0 };
-      const answer = await call("/v1/queue/decide", "POST", review);
+      const answer = this.near.view
+        ? await call("/v1/queue/decide-together", "POST", { review, ...this.near.chosen(verdict.policy, label) }, TOGETHER_MS)
+        : await call("/v1/queue/decide", "POST", review);
       if (answer.outcome === "learned" && label === OTHER[verdict.label] && !review.note) fill(this.asking, askWhatWasMissed(review));
       return answer;
     } catch (error) {
@@ -210,10 +214,10 @@ class Queue {
     return this.alone(async () => {
       const about = last("decided");
       fill(this.asking); // Its answer would decide the post again.
-      const { withdrawn } = await call("/v1/reviews/undo", "POST", about);
+      const { withdrawn } = await call("/v1/reviews/undo", "POST", about, TOGETHER_MS);
       pop("decided");
       const text = withdrawn.length
-        ? `Your decision on post ${about.post_id} is withdrawn.`
+        ? `Your decision on post ${about.post_id}${withdrawn.length > 1 ? ` and ${withdrawn.length - 1} more` : ""} is withdrawn.`
         : `You have no decision on post ${about.post_id} to withdraw.`;
       notify(text);
       try {
@@ -250,12 +254,13 @@ class Queue {
     if (card) {
       this.note = drafted(`note/${this.postId}`,
         el("input", { id: "note", autocomplete: "off", maxlength: 4000, "data-key": "n", onkeydown: (event) => this.noteKey(event) }));
+      this.near = new NearCopies(claimed.near_copies);
       this.actions = el("span", { class: "bar" });
       this.reach = el("div");
       fill(this.controls, this.reach,
         el("div", { class: "bar" }, el("label", { for: "note" }, "Note", el("kbd", { "aria-hidden": "true" }, "n")), this.note, this.actions));
       fill(this.body, el("article", { class: "card", tabindex: -1, "aria-label": `Post ${this.postId}` },
-        heading(claimed), el("div", { class: "columns" }, postColumn(claimed), this.verdict), this.controls));
+        heading(claimed), el("div", { class: "columns" }, postColumn(claimed), this.verdict), this.near.view, this.controls));
       this.choose(card.verdicts.find((verdict) => verdict.policy === (policy ?? card.verdict.policy)) ?? card.verdict);
     } else {
       fill(this.body, empty("Nothing waits for review", skipped

@@ -6,7 +6,7 @@ import { verdictView } from "./evidence.js";
 
 const JUDGING_MS = 600_000;
 
-const dataUri = (file) => new Promise((resolve, reject) => {
+export const dataUri = (file) => new Promise((resolve, reject) => {
   const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: () => reject(reader.error) });
   reader.readAsDataURL(file);
 });

@@ -27,5 +27,10 @@ async def test_live_posts_go_before_background_work_which_still_gets_its_turns()
     assert order == [*range(2, 10), 0, *range(10, 18), 1, *range(18, 22)]
 
 
+async def test_urgent_calls_go_first_and_nothing_starves():
+    order = await order_of([Urgency.BACKGROUND, Urgency.LIVE] + [Urgency.URGENT] * 20)
+    assert order[:8] == [*range(2, 10)] and set(order[8:10]) == {0, 1}
+
+
 async def test_a_caller_that_gives_up_loses_no_slot():
     assert await order_of([Urgency.LIVE] * 4, cancelled=[0, 2]) == [1, 3]
