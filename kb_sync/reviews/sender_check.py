@@ -97,9 +97,10 @@ class _Standing:
         self._precedent = precedent.exact(connection, policy, content, hidden=[own_case]) if policy else None
 
     def is_about_to_settle(self) -> bool:
-        """For a moment after a review, its copies still have their card."""
-        waits = bool(self._verdicts) and self._verdicts[-1].action == "review"
-        return waits and not self._own and self._precedent is not None and not self._precedent.doubt
+        """For a moment after a review, its copies still have their card. One that is held in spite of it waits on."""
+        if self._own or self._precedent is None or self._precedent.doubt or not self._verdicts:
+            return False
+        return self._verdicts[-1].action == "review" and self._verdicts[-1].precedent_case_id != self._precedent.case.id
 
     def is_disputed(self) -> bool:
         return not self._own and self._precedent is not None and self._precedent.disputed

@@ -14,7 +14,6 @@ async def test_a_moderator_unticks_one_near_copy_removes_the_rest_and_takes_it_b
         ann.has("r0")
         expect(ann.page.locator(".near mark")).to_have_text(["city", "street", "school"])
         ann.page.locator("[data-post=r3]").get_by_label("Remove with it").uncheck()
-        shot(ann, "near")
         ann.page.locator("article").focus()
         ann.press("a")
         ann.is_told("settles 3 posts")
@@ -38,14 +37,12 @@ async def test_a_lead_searches_sends_what_is_found_to_the_queue_and_watches_the_
         lea.sees("It would have held 2 of the last 3 posts.")
         lea.click("Watch it")
         lea.is_told("are held for review")
-        shot(lea, "watch")
 
         run(team.parts.indexer.embed_some())
         lea.visit("search", "Search")
         lea.page.get_by_label("Words or meaning").fill("teapots")
         lea.click("Search")
         lea.sees("The <b>teapots</b> are here")
-        shot(lea, "search")
         lea.click("Send the ticked to the queue")
         lea.is_told("2 posts wait in the queue")
         assert run(cards(team)) == [2]
@@ -53,10 +50,5 @@ async def test_a_lead_searches_sends_what_is_found_to_the_queue_and_watches_the_
 
         lea.visit("overview", "Overview")
         lea.sees("too few to tell")
-        shot(lea, "overview")
 
     await at_the_console(team, ["lea"], work)
-
-
-def shot(p, name):
-    p.page.screenshot(path=f"/tmp/s/{name}.png", full_page=True)
