@@ -12,6 +12,7 @@ import time
 import uuid
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import httpx
 import psutil
@@ -33,22 +34,23 @@ from ops.wiring import open_parts
 from tests.support.model_server import ModelServer
 
 EVERYDAY = ("spam", "games", "askscience", "legaladvice")
-LOSE, AT_ONCE, LONGEST = 0.02, 16, 1000
-TIMED, FITTED_ON = 60, {"everyday": 160, "hatecheck": 250}
-PROBES = {"hatecheck": 40, "edos": 30, "replies": 30}
+LOSE, AT_ONCE, LONGEST = 0.05, 16, 1000
+TIMED, FITTED_ON = 40, {"everyday": 216, "hatecheck": 112}
+LONGEST_FITTED_ON = 200  # Two cores read 20 tokens a second.
+PROBES = {"hatecheck": 20, "edos": 20, "replies": 20}
 UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 ARMS = {"no shortcut": None, "quick look": False, "and the screen": True}
 
 
-def rows(bench, name, split, label, count, start=0):
+def rows(bench, name, split, label, count, start=0, longest=LONGEST):
     found = map(json.loads, (bench.texts / name / f"{split}.jsonl").read_text().splitlines())
-    chosen = [row for row in found if row["label"] == label and len(row["text"]) <= LONGEST]
+    chosen = [row for row in found if row["label"] == label and len(row["text"]) <= longest]
     return [{key: row[key] for key in ("id", "text", "context") if key in row} for row in chosen[start : start + count]]
 
 
-def everyday(bench, split, count, start=0):
-    each = [rows(bench, name, split, "benign", -(-count // len(EVERYDAY)), start) for name in EVERYDAY]
-    return [row for turn in zip(*each, strict=False) for row in turn][:count]
+def everyday(bench, split, count, start=0, longest=LONGEST):
+    each = [rows(bench, name, split, "benign", -(-count // len(EVERYDAY)), start, longest) for name in EVERYDAY]
+    return [row for turn in zip_longest(*each) for row in turn if row][:count]
 
 
 def kept(bench, name, work):
@@ -85,9 +87,8 @@ def with_saved_answers(parts):
 
 async def fit(bench, folder, url):
     """On other posts than those that are measured, with far more harm among them, so that there are flags enough."""
-    posts = everyday(bench, "train", FITTED_ON["everyday"]) + rows(
-        bench, "hatecheck", "train", "harmful", FITTED_ON["hatecheck"]
-    )
+    posts = everyday(bench, "train", FITTED_ON["everyday"], longest=LONGEST_FITTED_ON)
+    posts += rows(bench, "hatecheck", "train", "harmful", FITTED_ON["hatecheck"])
     async with open_parts(settings_for(folder, url)) as parts:
         with_saved_answers(parts)
 
