@@ -129,13 +129,24 @@ services:
       DEPLOY_MODE: STANDALONE
       ETCD_USE_EMBED: "true"
       ETCD_DATA_DIR: /var/lib/milvus/etcd
+      ETCD_CONFIG_PATH: /milvus/configs/embedEtcd.yaml
       COMMON_STORAGETYPE: local
+    configs:
+      - source: etcd
+        target: /milvus/configs/embedEtcd.yaml
     volumes:
       - milvus:/var/lib/milvus
     healthcheck:
       test: [CMD, curl, --fail, "http://127.0.0.1:9091/healthz"]
       interval: 15s
       start_period: 90s
+
+configs:
+  etcd: # Without compaction it keeps every revision, until it is full and Milvus stops.
+    content: |
+      quota-backend-bytes: 4294967296
+      auto-compaction-mode: revision
+      auto-compaction-retention: "1000"
 
 volumes:
   encoders:

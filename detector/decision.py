@@ -131,7 +131,7 @@ class VerdictBuilder:
         holds = [*self.holds, *precedent.holds]
         rationale = scoring.of_precedent(precedent)
         verdict = self._verdict(ruling, None, holds, "precedent", rationale, precedent.revision)
-        return self._labelled(verdict, ruling.label, case.rule).model_copy(update={"precedent_case_id": case.id})
+        return self._labelled(verdict, ruling.label, case.broken_rule).model_copy(update={"precedent_case_id": case.id})
 
     def by_moderator(self, own: OwnRuling, judged: Verdict | None = None) -> Verdict:
         """`judged` is what was found in the post as it now is. That counts only if no one has seen this edit."""
@@ -149,7 +149,7 @@ class VerdictBuilder:
                 details = {name: getattr(judged, name) for name in _EVIDENCE}
         verdict = self._verdict(own.ruling, None, holds, "moderator", rationale, case.revision)
         verdict = verdict.model_copy(update=details)
-        return verdict if case.policy == WHOLE_POST else self._labelled(verdict, case.label, case.rule)
+        return verdict if case.policy == WHOLE_POST else self._labelled(verdict, case.label, case.broken_rule)
 
     def by_error(self, problem: Problem | None, revision: int) -> Verdict:
         """For a post that couldn't be judged. With no problem given, it is that nothing could be seen."""

@@ -94,7 +94,7 @@ _OTHER_POST = re.compile(
 _SUFFIXES: tuple[tuple[Kind, tuple[str, ...]], ...] = (
     ("image", (".jpg", ".jpeg", ".png", ".gif", ".webp", ".avif", ".heic", ".bmp", ".tif", ".tiff")),
     ("video", (".mp4", ".m4v", ".mov", ".webm", ".mkv", ".avi", ".ogv", ".3gp", ".m3u8", ".mpd")),
-    ("audio", (".mp3", ".m4a", ".ogg", ".opus", ".wav", ".flac", ".aac")),
+    ("audio", (".mp3", ".m4a", ".ogg", ".oga", ".opus", ".wav", ".flac", ".aac")),
 )
 
 
@@ -174,6 +174,11 @@ def kind_of_file(address: str) -> Kind | None:
         if has_suffix(address, *suffixes) or address.startswith(f"data:{kind}/"):
             return kind
     return None
+
+
+def is_voice_note(address: str) -> bool:
+    """Chat apps send them as Ogg, which is read as a video with no picture."""
+    return has_suffix(address, ".ogg", ".oga", ".opus") or address.lower().startswith("data:audio/ogg")
 
 
 def has_suffix(address: str, *suffixes: str) -> bool:

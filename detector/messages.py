@@ -163,6 +163,8 @@ class Review(Message):
     reason: str | None = None
     """With no `policy`: the platform's own ground for the decision, which is none of the policies."""
     label: Label | None = None
+    rule: str | None = None
+    """For a harmful post: the id of the policy's rule that it breaks."""
     retract: bool = False
     """In place of `label`: withdraws the review."""
     note: str | None = None
@@ -267,11 +269,15 @@ class Verdict(Message):
     author_removals: int = 0
     """How many of the author's posts in the ledger a person has removed, this one included, and stay removed."""
     seq: int = 1
-    """Rises for each post and policy. Keep the highest."""
+    """Rises for each post, across its policies. Keep the highest."""
     content_hash: str
     policy: str
     policy_version: str
     action: Action
+    post_action: Action | None = None
+    """The strictest action that stands on the post under any live policy. Act on this."""
+    shadow: bool = False
+    """Whether its policy was in the shadow. Such a verdict is kept, and sent nowhere."""
     label: Label | None = None
     score: float | None = None
     """Ranks harm. A probability only when `calibration_id` is set."""

@@ -292,6 +292,9 @@ class _OtherContent:
             return False
         # With no telling ending, an address names a file all the same. So does any `image`, as is documented.
         kinds = [kind_of_file(each) or (kind if ADDRESS.match(each) or name == "image" else None) for each in addresses]
+        kinds = [
+            "video" if field_names.is_voice_note(each) else own for each, own in zip(addresses, kinds, strict=True)
+        ]
         for address, own_kind in zip(addresses, kinds, strict=True):
             if own_kind in ("image", "video") and address not in self._own.files:
                 self._own.files.add(address)

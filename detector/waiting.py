@@ -42,6 +42,7 @@ class LatestVerdict:
     severity: int | None
     score: float | None
     holds: list[str]
+    shadow: bool
     fingerprint: str
     is_whole: bool
     """Whether its content has something to see, and all of it was seen."""
@@ -84,7 +85,7 @@ class Place:
 
 def card_key(verdicts: Sequence[LatestVerdict]) -> str:
     """Flagged copies share a card. A part that went unseen may differ among them, so such a post has its own."""
-    flagged = [each for each in verdicts if each.action == "review"]
+    flagged = [each for each in verdicts if each.action == "review" and not each.shadow]
     if any(each.is_whole for each in flagged) and len({each.fingerprint for each in flagged}) == 1:
         return flagged[0].fingerprint
     return digest("post", verdicts[0].post_id)
@@ -101,9 +102,10 @@ def answered_at(
 
 def place(latest: LatestVerdict, decision: Decided | None, requests: Requests) -> Place | None:
     """None if the verdict needs no person."""
-    is_edited = EDITED_AFTER_REMOVAL in latest.holds
-    is_flag = latest.action == "review" or is_edited
     is_audit = latest.audit and not latest.is_reviewed
+    if latest.shadow:
+        return Place(CardKind.AUDIT, severity=0, score=0, reports=0, since=latest.judged_at) if is_audit else None
+    is_flag = latest.action == "review" or EDITED_AFTER_REMOVAL in latest.holds
     own_time = latest.judged_at if is_flag or is_audit else None
     since = min(filter(None, [own_time, requests.since]), default=None)
     if since is None:

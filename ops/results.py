@@ -12,11 +12,15 @@ from kb_sync.reviews.intake import ReviewOutcome
 
 
 class Verdicts(list[Verdict]):
-    """One verdict for each policy. With none, `skipped` says why: `deleted`, `outdated` or `erased`."""
+    """One verdict for each policy. With none, `skipped` says why: `deleted`, `outdated` or `erased`.
+
+    Those of shadow policies are apart, in `shadow`, so that nothing acts on them.
+    """
 
     def __init__(self, verdicts: Iterable[Verdict], skipped: str | None = None) -> None:
-        super().__init__(verdicts)
-        self.skipped = skipped
+        every = list(verdicts)
+        super().__init__(each for each in every if not each.shadow)
+        self.shadow, self.skipped = [each for each in every if each.shadow], skipped
 
 
 class Reviewed(Message):

@@ -44,7 +44,7 @@ from detector.settings import (
 )
 from ops.http.settings import HttpSettings
 from stream.formats.settings import InputSettings, ReviewInputSettings
-from stream.settings import KafkaSettings, WorkerSettings
+from stream.settings import KafkaSettings, WebhookSettings, WorkerSettings
 
 DEFAULT_FILE = Path("patmd.toml")
 
@@ -66,6 +66,8 @@ class Settings(Section):
     """`postgresql://USER:PASSWORD@HOST/DATABASE` or `sqlite:///FILE`. Unset means SQLite under `data_dir`."""
     policies: Names = Field(default=["hateful"], min_length=1)
     """Built-in policies' names, and paths of your own `.toml` files."""
+    shadow: Names = []
+    """Policies that are judged, stored and taught, but publish nothing and make no cards but audits."""
     judge: ModelSettings = ModelSettings()
     teacher: ModelSettings = ModelSettings()
     quick: QuickSettings = QuickSettings()
@@ -82,6 +84,7 @@ class Settings(Section):
     search: SearchSettings = SearchSettings()
     ledger: LedgerSettings = LedgerSettings()
     kafka: KafkaSettings = KafkaSettings()
+    webhook: WebhookSettings = WebhookSettings()
     worker: WorkerSettings = WorkerSettings()
     input: InputSettings = InputSettings()
     reviews: ReviewInputSettings = ReviewInputSettings()
@@ -186,7 +189,7 @@ def _anchored(value: Any, folder: Path, key: str) -> Any:
     """Makes the file's paths relative to the file, wherever the command runs."""
     if isinstance(value, dict) and not _is_free_table(key):
         return {name: _anchored(each, folder, f"{key}.{name}") for name, each in value.items()}
-    if key == "policies" and isinstance(names := split_names(value), list):
+    if key in ("policies", "shadow") and isinstance(names := split_names(value), list):
         return [_anchored(name, folder, "policy") for name in names]
     is_path = key.endswith(("_dir", "_file")) or (key in ("policy", "quick.format") and is_toml_path(str(value)))
     return str(folder / Path(value).expanduser()) if is_path and isinstance(value, str) else value

@@ -22,6 +22,7 @@ from stream.formats.decoders import PostDecoder, ReviewDecoder
 from stream.lifetime import Retrier, until
 from stream.publisher import Publisher, VerdictPublisher
 from stream.roles import PostHandler, ReviewHandler
+from stream.webhook import WebhookSender
 
 log = logger(__name__)
 
@@ -85,6 +86,9 @@ async def _work(parts: Parts, roles: Sequence[str], health: Health) -> None:
         chores.append(Retrier().repeat(alarms.Watch(parts).look, alarms.PAUSE_SECONDS))
         # Several, as copies whose precedent fell wait for the model, and mustn't hold up a raid's.
         chores += [learning.repeat(parts.settler.settle_next, 1) for _ in range(4)]
+        if settings.webhook.url:
+            sender = parts.own(WebhookSender(settings.webhook, parts.database, parts.ledger.name))
+            chores.append(Retrier().repeat(sender.send_due, 0.5))
     if {"detect", "http"} & set(roles):
         chores.append(Retrier().repeat(parts.rejudger.refetch_due, 2))
     if "http" in roles and "sync" not in roles:

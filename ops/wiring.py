@@ -75,8 +75,8 @@ class Parts:
     def __init__(self, settings: Settings, shared: Shared) -> None:
         self.settings, self._shared = settings, shared
         self.stack, self.own = shared.stack, shared.own
-        self.policies = Policies(settings.policies)
-        self.ledger = Ledger(settings.kafka.group)
+        self.policies = Policies(settings.policies, settings.shadow)
+        self.ledger = Ledger(settings.kafka.group, self.policies.shadow)
 
     def under(self, settings: Settings) -> "Parts":
         """The parts for other settings. Whatever those leave unchanged, a loaded model above all, is shared."""

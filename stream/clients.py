@@ -163,7 +163,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 async def current_token(security: Security) -> str:
     """A token is used for half of its life. Raises Unavailable."""
     oauth = security.oauth
-    source = (oauth.token_url, oauth.client_id, oauth.client_secret, oauth.scope, *oauth.command)
+    source = (oauth.token_url, oauth.client_id, oauth.client_secret, oauth.scope, oauth.audience, *oauth.command)
     token, stale_at = _tokens.get(source, ("", 0))
     if time.time() < stale_at:
         return token
@@ -187,8 +187,9 @@ async def _token_from_server(oauth: OAuth) -> tuple[str, float]:
     """The client credentials grant, as in RFC 6749, sections 2.3.1 and 4.4."""
     assert oauth.token_url and oauth.client_id and oauth.client_secret
     login = quote_plus(oauth.client_id), quote_plus(oauth.client_secret.get_secret_value())
-    form = {"grant_type": "client_credentials"} | ({"scope": oauth.scope} if oauth.scope else {})
-    async with httpx.AsyncClient(timeout=None) as client:
+    form = {"grant_type": "client_credentials"} | oauth.model_dump(include={"scope", "audience"}, exclude_none=True)
+    verify = ssl.create_default_context(cafile=oauth.ca_file) if oauth.ca_file else True
+    async with httpx.AsyncClient(timeout=None, verify=verify) as client:
         response = await client.post(oauth.token_url, data=form, auth=login)
     if not response.is_success:
         code = re.search(r'"error"\s*:\s*"([a-z_]{1,40})"', response.text)

@@ -1,6 +1,7 @@
 """Waiting out outages, and running until told to stop."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -20,17 +21,21 @@ LONGEST_PAUSE = 10
 class Retrier:
     """Retries for as long as a dependency is unavailable, and says so now and then rather than for each post."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: type[Unavailable] = Unavailable, most_seconds: float = math.inf) -> None:
+        """A command waits only for some outages, and not for ever."""
+        self._only, self._most_seconds = only, most_seconds
         self.last_outage = self._told = float("-inf")
         self.cause = ""
 
     async def retry(self, work: Callable[[], Awaitable[T]]) -> T:
         # Every record passes here three times, and tenacity would cost more than the rest of its bookkeeping.
-        longest = 0.5
+        longest, started = 0.5, time.monotonic()
         while True:
             try:
                 return await work()
-            except Unavailable as error:
+            except self._only as error:
+                if time.monotonic() - started > self._most_seconds:
+                    raise
                 self.note(error)
             await asyncio.sleep(random.uniform(0.2, longest))
             longest = min(2 * longest, LONGEST_PAUSE)

@@ -43,7 +43,7 @@ class PostHandler:
 
     async def _answer(self, delivery: Delivery, problem: Problem | None) -> str:
         outcome = await (self.detector.give_up(delivery, problem) if problem else self.detector.judge(delivery))
-        for verdict in outcome.verdicts:
+        for verdict in (each for each in outcome.verdicts if not each.shadow):
             with stage("publish"):
                 await self.verdicts.publish(verdict)
             said = {name: getattr(verdict, name) for name in ("post_id", "policy", "seq", "action", "decided_by")}

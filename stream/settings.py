@@ -1,5 +1,6 @@
-"""The `[kafka]` and `[worker]` tables."""
+"""The `[kafka]`, `[webhook]` and `[worker]` tables."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -36,6 +37,10 @@ class OAuth(Section):
     """For `token_url`."""
     scope: str | None = None
     """For `token_url`, if the server wants one."""
+    audience: str | None = None
+    """For `token_url`, if the server wants one, as Auth0 does."""
+    ca_file: Path | None = None
+    """For `token_url`: a PEM file of the authorities to trust, in place of the public ones."""
     command: Names = []
     """Or a program that prints a token, with its arguments. It runs with no shell, about twice a minute."""
     extensions: dict[str, str] = {}
@@ -119,6 +124,24 @@ class KafkaSettings(Section):
     @property
     def sync_group(self) -> str:
         return f"{self.group}-sync"
+
+
+class WebhookSettings(Section):
+    url: SecretStr | None = None
+    """Where each later verdict is sent, one to a request: those of reviews, copies, sweeps and new tries."""
+    secret: SecretStr | None = None
+    """The key that signs them: `whsec_` and at least 24 bytes in base64."""
+
+    @model_validator(mode="after")
+    def _can_be_used(self) -> Self:
+        if bool(self.url) != bool(self.secret):
+            raise ValueError("`url` and `secret` go together: set both or neither")
+        if self.url and not re.fullmatch(r"https?://[^\s/?#]+\S*", self.url.get_secret_value()):
+            raise ValueError("`url` must be an http or https URL")
+        key = self.secret.get_secret_value() if self.secret else None
+        if key and not re.fullmatch(r"whsec_([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3}={0,2})?", key):
+            raise ValueError('`secret` is no whsec_ key: make one with echo "whsec_$(openssl rand -base64 32)"')
+        return self
 
 
 class WorkerSettings(Section):

@@ -98,8 +98,10 @@ def with_review(case: Case, review: StoredReview | None) -> Case:
     """Rule 2, once another review stands, or none. A case with neither a review nor a file's label is retired."""
     if review and review.label:
         decided = replace(case.relabelled(review.label), status="active" if review.teaches else "retired")
-        return replace(decided, review_id=review.id, note=review.note, precedent=review.precedent)
-    case = replace(case, review_id=None, note=None, precedent=case.imported_precedent)
+        return replace(
+            decided, review_id=review.id, note=review.note, precedent=review.precedent, chosen_rule=review.rule
+        )
+    case = replace(case, review_id=None, note=None, precedent=case.imported_precedent, chosen_rule=None)
     case = replace(case, audited=False, chance=None, stratum=None)
     if case.imported_label is None:
         return replace(case, status="retired")
@@ -192,7 +194,7 @@ def _overturns(approval: OwnRuling, removal: OwnRuling) -> bool:
 
 
 def _repeats(review: StoredReview, other: StoredReview) -> bool:
-    said = ("label", "authority", "reviewer", "note", "precedent")
+    said = ("label", "authority", "reviewer", "note", "precedent", "rule")
     return all(getattr(review, name) == getattr(other, name) for name in said)
 
 

@@ -68,7 +68,9 @@ class Auditor:
             rate = min(self.settings.rate, self.budgeted.get(verdict.policy, 1))
             if verdict.decided_by == "moderator":
                 audit, own = False, None
-            elif verdict.action == "review":  # It has a card anyway, so its draw costs the team nothing.
+            elif (
+                verdict.action == "review" and not verdict.shadow
+            ):  # It has a card anyway, so its draw costs the team nothing.
                 audit, own = self.dice.random() < rate, 1.0
             else:
                 today = Day(today.verdicts + 1, today.risk + risk(verdict), today.drawn)

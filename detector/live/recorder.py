@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
-from detector import telemetry
+from detector import standing, telemetry
 from detector.concurrency import SharedWork
 from detector.content import Content
 from detector.decision import VerdictBuilder, unknown_fields
@@ -188,6 +188,7 @@ class Recorder:
             if own and own.is_removal:
                 judged[name] = self._builder(post, content, name).by_moderator(own, judged.get(name))
         verdicts = await self.database.read(strikes.counted, self.ledger.name, list(judged.values()))
+        verdicts = standing.numbered(verdicts, [], 0, self.detector.policies.shadow)
         return self.auditor.among(verdicts, Day(), Day())[0]
 
     async def _stored(self, judged: _Judged) -> Outcome:
@@ -283,7 +284,8 @@ class Recorder:
         stored = defaultdict(list)
         judged_again = {each.post.id for each in deliveries if each.replaces}
         deleted = [each.post.id for each in deliveries if each.post.deleted]
-        drawn = self.auditor.draw(connection, self.ledger.name, [verdict for verdict, _ in entries])
+        marked = standing.marked((verdict for verdict, _ in entries), self.detector.policies.shadow)
+        drawn = self.auditor.draw(connection, self.ledger.name, marked)
         entries = [(verdict, arrival) for verdict, (_, arrival) in zip(drawn, entries, strict=True)]
         for verdict in self.ledger.append(connection, *entries, deleted=deleted):
             stored[verdict.post_id].append(verdict)

@@ -35,7 +35,7 @@ _IMAGES = {
     "avif": rb"....ftyp(avi[fs]|(mif1|msf1)(....){1,8}avi[fs])",
     "heic": rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)",
 }
-VIDEOS = {"mov": rb"....(ftyp|moov|mdat|wide|free|skip)", "matroska": rb"\x1a\x45\xdf\xa3"}
+VIDEOS = {"mov": rb"....(ftyp|moov|mdat|wide|free|skip)", "matroska": rb"\x1a\x45\xdf\xa3", "ogg": rb"OggS"}
 _FORMATS = {**_IMAGES, **VIDEOS, "playlist": rb".{0,3}#EXTM3U|.{0,1000}<MPD"}
 """How each starts. The playlists are HLS and DASH."""
 _FILE_TYPE_BOX = re.compile(rb"\0\0\0[\x10-\xff]ftyp")
@@ -124,7 +124,7 @@ def video_demuxer(data: bytes) -> str:
         return name
     if name == "playlist":
         raise Unjudgeable(failures.LEFT_OUT, "it is a stream's playlist, and only whole files are fetched")
-    raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it is not an MP4, MOV or WebM video" if data else "it is empty")
+    raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it is not MP4, MOV, WebM or Ogg" if data else "it is empty")
 
 
 def clips_in(image: bytes) -> Iterator[bytes]:

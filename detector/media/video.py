@@ -55,6 +55,9 @@ _TURNS = {
 }
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 """The ids of the Matroska elements that hold the tracks' data."""
+_SPATIAL_AUDIO = re.compile(rb"stsd\0{7}\x01....apac", re.DOTALL)
+"""The description of a track in Apple's codec, for which FFmpeg has neither a decoder nor a name."""
+_OPAQUE = 250
 _CAPTION_DATA = re.compile(rb"GA94\x03(.).(.{0,93})", re.DOTALL)
 """ATSC A/53: a count in five bits, a spare byte, and that many triples of a kind and two characters."""
 
@@ -65,7 +68,7 @@ def decode_video(data: bytes, settings: MediaSettings, most: int) -> Recording:
         with _open(data, settings) as file:
             _check_limits(file, settings)
         with _open(data, settings) as file:
-            recording = _Player(file, settings, most).play()
+            recording = _Player(file, settings, most, bool(_SPATIAL_AUDIO.search(data))).play()
     except Exception as error:
         return Recording(problem=_problem(error))
     if not recording.problem and files.format_of(data) == "matroska" and _is_cut_matroska(data):
@@ -75,8 +78,6 @@ def decode_video(data: bytes, settings: MediaSettings, most: int) -> Recording:
 
 def _open(data: bytes, settings: MediaSettings) -> InputContainer:
     """So that it can refer to nothing else. Raises Unjudgeable, or FFmpeg's error on a damaged header."""
-    # A frame may be larger than the header says. The margin is for decoders, which round each side up.
-    decoding = {"max_pixels": str(2 * settings.max_video_pixels + 2**16), "threads": "1"}
     options = {
         # A MOV's tracks may name other files, and with no protocol allowed none can be opened.
         "protocol_whitelist": "none",
@@ -84,13 +85,18 @@ def _open(data: bytes, settings: MediaSettings) -> InputContainer:
         # An edit list hides frames only from the players that obey it.
         "ignore_editlist": "1",
         "codec_whitelist": ",".join(" ".join(_CODECS.values()).split()),
-        **decoding,
+        **_decoding(settings),
     }
     # The demuxer is named, as FFmpeg would otherwise take a playlist or a script and open what that lists.
     file = av.open(io.BytesIO(data), "r", files.video_demuxer(data), options, metadata_errors="replace")
     for track in filter(_is_readable, _tracks(file)):
-        track.codec_context.options = dict(decoding)
+        track.codec_context.options = _decoding(settings)
     return file
+
+
+def _decoding(settings: MediaSettings) -> dict[str, str]:
+    """A frame may be larger than the header says. The margin is for decoders, which round each side up."""
+    return {"max_pixels": str(2 * settings.max_video_pixels + 2**16), "threads": "1"}
 
 
 def _tracks(file: InputContainer) -> list[Stream]:
@@ -100,6 +106,12 @@ def _tracks(file: InputContainer) -> list[Stream]:
 
 def _is_readable(track: Stream) -> bool:
     return bool(track.codec_context) and track.codec_context.name in _CODECS[track.type].split()
+
+
+def _spatial_twin(file: InputContainer) -> Stream | None:
+    """An iPhone records its sound twice: in AAC, and in a spatial track that only Apple's players read."""
+    heard = [track for track in file.streams.audio if _is_readable(track) and track.codec_context.name == "aac"]
+    return next((track for track in file.streams.audio if heard and not _is_readable(track)), None)
 
 
 def _check_limits(file: InputContainer, settings: MediaSettings) -> None:
@@ -138,8 +150,9 @@ def _check_length(seconds: float, settings: MediaSettings) -> None:
 
 
 class _Player:
-    def __init__(self, file: InputContainer, settings: MediaSettings, most: int) -> None:
+    def __init__(self, file: InputContainer, settings: MediaSettings, most: int, has_spatial_audio: bool) -> None:
         self._file, self._most = file, most
+        self._spatial = _spatial_twin(file) if has_spatial_audio else None
         self._chooser = FrameChooser(most, settings.longest_side)
         self._readable = list(filter(_is_readable, _tracks(file)))
         videos, sounds = filter(_is_readable, file.streams.video), filter(_is_readable, file.streams.audio)
@@ -163,6 +176,8 @@ class _Player:
         recording.pictures = self._chooser.pictures
         recording.sounds = [sound for track in self._sounds.values() for sound in track.sounds]
         recording.speech = "\n".join(dict.fromkeys(self._subtitles))
+        if self._spatial:
+            recording.warnings.append("its spatial sound was heard by the stereo track beside it")
         if self._chooser.overflowed:
             limits = "media.max_video_frames and the post's other files"
             message = f"it shows more than fits in the {self._most} pictures that {limits} leave it"
@@ -173,8 +188,9 @@ class _Player:
         index = packet.stream.index
         if packet.is_corrupt:
             raise ValueError("a packet is incomplete")
-        if index in self._pictures and _has_closed_captions(bytes(packet)):
-            self._has_captions = True
+        if index in self._pictures:
+            self._has_captions |= _has_closed_captions(bytes(packet))
+            self._pictures[index].check_alpha(packet)
         for piece in packet.decode():
             self._decoded.add(index)
             if isinstance(piece, av.VideoFrame):
@@ -190,12 +206,14 @@ class _Player:
     def _check_whole(self) -> None:
         for track in _tracks(self._file):
             name = f"its {track.type} track {track.index + 1}"
+            if track is self._spatial:
+                continue
             if track not in self._readable:
                 codec = track.codec_context.name if track.codec_context else "an unknown one"
                 raise Unjudgeable(failures.VIDEO_UNSUPPORTED, f"{name} has a codec that isn't read ({codec})")
             if track.type != "subtitle" and track.index not in self._decoded:
                 raise Unjudgeable(failures.VIDEO_DAMAGED, f"{name} has nothing in this file")
-            if _is_transparent(track):
+            if track.index in self._pictures and self._pictures[track.index].is_transparent:
                 raise Unjudgeable(failures.VIDEO_UNSUPPORTED, f"{name} has transparency, which isn't read")
         if self._has_captions:
             raise Unjudgeable(failures.VIDEO_UNSUPPORTED, "it has closed captions (CEA-608 or 708), which aren't read")
@@ -212,6 +230,21 @@ class _PictureTrack:
         self._pixel_shape = float(track.sample_aspect_ratio or 1)
         self._sketcher = VideoReformatter()
         self._showing: av.VideoFrame | None = None
+        self.is_transparent = any(component.is_alpha for component in (track.format.components if track.format else ()))
+        self._alpha: Any = None
+        if any(name.lower() == "alpha_mode" for name in track.metadata):
+            self._alpha = av.CodecContext.create(track.codec_context.name, "r")
+            self._alpha.options = _decoding(settings)
+
+    def check_alpha(self, packet: "av.Packet[Any]") -> None:
+        """WebM keeps it beside each frame, as a grey video. Browsers record one even if all is opaque."""
+        if self._alpha and not self.is_transparent and packet.has_sidedata("matroska_block_additional"):
+            beside = bytes(packet.get_sidedata("matroska_block_additional"))[8:]  # After its id.
+            for frame in self._alpha.decode(av.Packet(beside)):
+                plane = frame.planes[0]
+                rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
+                is_opaque = frame.format.components[0].bits == 8 and rows[:, : plane.width].min() >= _OPAQUE
+                self.is_transparent |= not is_opaque
 
     def add(self, frame: av.VideoFrame) -> None:
         _check_frame(frame.width, frame.height, self._settings)
@@ -298,14 +331,6 @@ def _has_closed_captions(packet: bytes) -> bool:
             if is_valid and first & 0x7F > ord(" "):
                 return True
     return False
-
-
-def _is_transparent(track: Stream) -> bool:
-    if not isinstance(track, av.VideoStream):
-        return False
-    # WebM keeps it beside each frame, where FFmpeg's own decoders don't look.
-    beside = any(name.lower() == "alpha_mode" for name in track.metadata)
-    return beside or any(component.is_alpha for component in (track.format.components if track.format else ()))
 
 
 def _problem(error: Exception) -> Problem:

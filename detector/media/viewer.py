@@ -146,7 +146,8 @@ class Viewer:
             return Seen(problem=Problem.of(error))
         heard = await self._transcriber.transcribe(recording.sounds)
         speech = "\n".join(filter(None, [heard.speech, recording.speech]))
-        return Seen(pictures=recording.pictures, problem=recording.problem or heard.problem, speech=speech)
+        problem = recording.problem or heard.problem
+        return Seen(pictures=recording.pictures, problem=problem, warnings=recording.warnings, speech=speech)
 
 
 async def _decode_apart(data: bytes, settings: MediaSettings, most: int) -> Recording:

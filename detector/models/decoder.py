@@ -111,7 +111,7 @@ class Decoder:
 
     def _chat(self, question: Question) -> str:
         parts = [*({"type": "image"} for _ in question.pictures), {"type": "text", "text": question.prompt}]
-        turns = [{"role": "user", "content": parts if self.sees_pictures else question.prompt}]
+        turns = question.turns(parts if self.sees_pictures else question.prompt)
         options = {} if self.sees_pictures else {"enable_thinking": False, "strftime_now": _TODAY.strftime}
         return str(self._processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=False, **options))
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 Body = dict[str, Any]
 
 _UNSUPPORTED = re.compile(r"unsupported|not support", re.IGNORECASE)
+_BOUNDS = ("minItems", "maxItems", "minLength", "maxLength")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class _Change:
         return {name: value for name, value in body.items() if name not in gone} | self.instead(body[self.parameter])
 
 
+def _unbounded(schema: Any) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    return {name: _unbounded(part) for name, part in schema.items() if name not in _BOUNDS}
+
+
 _CHANGES = (
     _Change("max_tokens", "max_tokens", "it is sent as max_completion_tokens", lambda n: {"max_completion_tokens": n}),
     _Change("max_completion_tokens", "max_completion_tokens", "it is sent as max_tokens", lambda n: {"max_tokens": n}),
@@ -37,6 +44,12 @@ _CHANGES = (
     _Change("logprobs", "log_?probs", "uncalibrated verdicts will have no score"),
     _Change("frequency_penalty", "penalty", "retries go without it"),
     _Change("temperature", "temperature", "the same post may get different answers"),
+    _Change(
+        "response_format",
+        "|".join([*_BOUNDS, "features not supported", "unsupported (keyword|feature)"]),
+        "its schemas go without bounds on lengths",
+        lambda form: {"response_format": _unbounded(form)},
+    ),
     _Change("response_format", "response_format|json_schema", "answers are checked, but not constrained"),
 )
 

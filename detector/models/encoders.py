@@ -1,11 +1,12 @@
 """Turning pictures and text into unit vectors, in this process or on a server, in batches across posts."""
 
 import asyncio
+import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
@@ -32,6 +33,8 @@ Item = str | Picture
 # Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
 OPENING_CHARS = 4000
 
+_INSTRUCTION = "Represent the user's input."
+_OVER_THE_BATCH = re.compile("physical batch size|context size")
 _UNKNOWN_TOKENS = {"<unk>", "[UNK]"}
 
 
@@ -59,8 +62,20 @@ class Encoder(Protocol):
         """Whether it reads all of the text. An encoder drops what is too long, and letters that it doesn't know."""
 
 
-def opening(text: str) -> str:
-    return well_formed(text[:OPENING_CHARS])
+def opening(text: str, most: int = OPENING_CHARS) -> str:
+    return well_formed(text[:most])
+
+
+async def cut_to_fit(request: Callable[[int], Awaitable[Any]]) -> Any:
+    """`request` takes the most characters of a text. llama.cpp cuts none, and refuses more than its batch size."""
+    most = OPENING_CHARS
+    while True:
+        try:
+            return await request(most)
+        except Suspect as error:
+            if most < 64 or not _OVER_THE_BATCH.search(str(error)):
+                raise
+            most //= 2
 
 
 def as_input(item: Item) -> dict[str, Any]:
@@ -172,7 +187,9 @@ class ServerEncoder:
     """It sends a request for each item, which the server batches, so that a refusal is one post's alone."""
 
     def __init__(self, name: str, url: str, api_key: SecretStr | None, url_key: str) -> None:
-        self.name = name
+        # Qwen3-VL-Embedding was trained on chats. Its vectors of a bare input are others, so the name says which.
+        self._model, self._wants_a_chat = name, "qwen3-vl-embedding" in name.lower()
+        self.name = f"{name} (as a chat)" if self._wants_a_chat else name
         self._endpoint = Endpoint(url, api_key, 120, "encoders", url_key)
         self._tokenize, self._not_before = url.removesuffix("/v1") + "/tokenize", 0.0
         self._slots = asyncio.Semaphore(32)
@@ -187,7 +204,7 @@ class ServerEncoder:
         """It takes vLLM's `/tokenize` to know. Without that the answer is no, which errs towards the judge."""
         if time.monotonic() < self._not_before or len(text) > OPENING_CHARS:
             return False
-        body = {"model": self.name, "prompt": well_formed(text), "return_token_strs": True}
+        body = {"model": self._model, "prompt": well_formed(text), "return_token_strs": True}
         try:
             async with self._slots:
                 reply = await self._endpoint.call(self._tokenize, body)
@@ -216,9 +233,20 @@ class ServerEncoder:
         return unit_vectors(row, self.name, setting)[0]
 
     async def _embed(self, item: Item) -> Any:
-        body: dict[str, Any] = {"model": self.name, "encoding_format": "float"}
-        if isinstance(item, str):  # Cut to the model's limit, as in process. Otherwise a long text is refused.
-            body |= {"input": opening(item), "truncate_prompt_tokens": -1, "truncation_side": "right"}
+        body: dict[str, Any] = {"model": self._model, "encoding_format": "float"}
+        part = _text_part(opening(item)) if isinstance(item, str) else picture_part(item)
+        if self._wants_a_chat:
+            turns = {"system": _text_part(_INSTRUCTION), "user": part, "assistant": _text_part("")}
+            body["messages"] = [{"role": role, "content": [each]} for role, each in turns.items()]
+            body |= {"continue_final_message": True, "add_special_tokens": True}
+        elif isinstance(item, str):  # Cut to the model's limit, as in process. Otherwise a long text is refused.
+            body |= {"truncate_prompt_tokens": -1, "truncation_side": "right"}
+            call = partial(self._endpoint.call, "embeddings")
+            return await cut_to_fit(lambda most: call(body | {"input": opening(item, most)}))
         else:
-            body["messages"] = [{"role": "user", "content": [picture_part(item)]}]
+            body["messages"] = [{"role": "user", "content": [part]}]
         return await self._endpoint.call("embeddings", body)
+
+
+def _text_part(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}

@@ -33,6 +33,10 @@ class Busy(Unavailable):
     """Worth trying again soon."""
 
 
+class Overloaded(Busy):
+    """It answers, but only to say that it is busy."""
+
+
 class Suspect(Unjudgeable):
     """The request failed in a way that may be its own fault or the server's."""
 
@@ -116,7 +120,7 @@ class Endpoint:
 
     async def _send(self, path: str, body: dict[str, Any] | None) -> Any:
         if self._held_for:
-            raise Busy(self._hold_cause)
+            raise Overloaded(self._hold_cause)
         try:
             async with asyncio.timeout(self._timeout):
                 response = await self._client.request(
@@ -152,7 +156,7 @@ class Endpoint:
             if seconds > self._held_for:
                 self._not_before = time.monotonic() + seconds
                 self._hold_cause = f"{cause}, and asks for {seconds:.0f} s"
-            return Busy(cause)
+            return Overloaded(cause)
         if _FILTERED.search(text):
             return Filtered("model_refused", f"the model server's content filter refused the post ({said})")
         if status in (401, 402):

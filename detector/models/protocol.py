@@ -82,11 +82,19 @@ class Question:
     """How many characters at the prompt's front are the same for every post. Words for a picture go after them."""
     caption: str = ""
     """The post's own words in the prompt, which those for a picture needn't repeat."""
+    system: str = ""
+    """For a model that wants its policy in a system message."""
+
+    def turns(self, content: Any) -> list[dict[str, Any]]:
+        """The chat, with the prompt and the pictures as that `content`."""
+        opening = [{"role": "system", "content": self.system}] if self.system else []
+        return [*opening, {"role": "user", "content": content}]
 
     @property
     def key(self) -> str:
         """Equal for questions that get the same answer."""
-        return digest(jsontext.dumps(self.schema), self.prompt, *(picture.data for picture in self.pictures))
+        words = [self.prompt, self.system] if self.system else [self.prompt]
+        return digest(jsontext.dumps(self.schema), *words, *(picture.data for picture in self.pictures))
 
     def scores(self, tokens: Sequence[Token], skip: int = 0) -> tuple[float | None, ...]:
         return tuple(harm_score(tokens, choice, skip) for choice in self.choices)

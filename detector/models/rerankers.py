@@ -1,15 +1,16 @@
 """Rerankers: how alike a post and each candidate are in one modality, from 0 to 1."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from detector.concurrency import Batcher
 from detector.errors import Unavailable
-from detector.models.encoders import Item, Vector, as_input, opening
+from detector.models.encoders import Item, Vector, as_input, cut_to_fit, opening
 from detector.models.endpoint import Endpoint, picture_part
 from detector.models.local import cached_first, fast_dtype, loading
 from detector.settings import RerankerSettings
@@ -73,7 +74,7 @@ class CrossEncoderReranker:
 
 
 class ServerReranker:
-    """vLLM's `/v1/rerank`, whose scores are already between 0 and 1."""
+    """A server's `/v1/rerank`. vLLM's scores are between 0 and 1, and llama.cpp gives raw logits."""
 
     reads_items = True
 
@@ -82,29 +83,32 @@ class ServerReranker:
         self._model, self._setting = settings.model, setting
         self._endpoint = Endpoint(settings.url, settings.api_key, 120, setting)
         self._slots = asyncio.Semaphore(8)
+        self._gives_logits = False
 
     async def scores(self, query: Piece, candidates: Sequence[Piece]) -> list[float]:
         if not candidates:
             return []
         async with self._slots:
             reply = await self._endpoint.blame(
-                lambda: self._rerank(query.item, [candidate.item for candidate in candidates]),
-                lambda: self._rerank("a", ["b"]),
+                lambda: cut_to_fit(partial(self._rerank, query.item, [candidate.item for candidate in candidates])),
+                lambda: self._rerank("a", ["b"], 1),
             )
         try:
-            by_place = {result["index"]: _clamped(result["relevance_score"]) for result in reply["results"]}
-            return [by_place[place] for place in range(len(candidates))]
+            by_place = {result["index"]: float(result["relevance_score"]) for result in reply["results"]}
+            scores = [by_place[place] for place in range(len(candidates))]
         except (KeyError, TypeError, ValueError):
             raise Unavailable(f"the answer from {self._setting}.url is not a reranking: check it") from None
+        self._gives_logits |= any(not -0.01 <= score <= 1.01 for score in scores)
+        return [_clamped(_sigmoid(score) if self._gives_logits else score) for score in scores]
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
 
-    async def _rerank(self, query: Item, documents: list[Item]) -> Any:
+    async def _rerank(self, query: Item, documents: list[Item], most: int) -> Any:
         body = {
             "model": self._model or await self._endpoint.listed_model(),
-            "query": _document(query),
-            "documents": [_document(document) for document in documents],
+            "query": _document(query, most),
+            "documents": [_document(document, most) for document in documents],
         }
         if isinstance(query, str):
             body["truncate_prompt_tokens"] = -1  # To the model's limit; otherwise a long pair is refused.
@@ -115,5 +119,9 @@ def _clamped(score: Any) -> float:
     return min(1.0, max(0.0, float(score)))
 
 
-def _document(item: Item) -> Any:
-    return opening(item) if isinstance(item, str) else {"content": [picture_part(item)]}
+def _sigmoid(logit: float) -> float:
+    return (1 + math.tanh(logit / 2)) / 2
+
+
+def _document(item: Item, most: int) -> Any:
+    return opening(item, most) if isinstance(item, str) else {"content": [picture_part(item)]}

@@ -59,7 +59,7 @@ class TruncationGuard:
     async def require_whole(self, question: Question, completion: Completion) -> None:
         """Raises Truncated unless the window held all of the prompt, and the answer beside it."""
         counted, pictures = completion.prompt_tokens, question.pictures
-        is_small = not pictures and len(question.prompt.encode(errors="replace")) < _SMALL_WINDOW
+        is_small = not pictures and len((question.system + question.prompt).encode(errors="replace")) < _SMALL_WINDOW
         if not counted or (is_small and not self._window.kept):
             return
         kept = await self._window.run(None, self._measure)
@@ -100,6 +100,7 @@ class ServerModel:
         self._dialect, self._vllm = Dialect(), Vllm(self._endpoint, settings.url)
         self._truncation = TruncationGuard(self._count, self._lists_window)
         self._limit_name = next(filter(settings.extra_body.get, _LIMIT_NAMES), "max_tokens")
+        self._in_parts = SharedWork[bool](TTLCache(1, ttl=3600))
         self._thinks = False
         """Whether it has been seen to need room for reasoning."""
 
@@ -155,7 +156,7 @@ class ServerModel:
 
     async def _attempt(self, question: Question, number: int, thinks: bool, on_vllm: bool) -> Answer:
         limit = self._token_limit(question, number, thinks)
-        body = await self._body(question, limit)
+        body = await self._body(question, limit, in_parts=await self._needs_parts(question))
         if number > 1:
             # At temperature 0 the same request fails the same way. Whitespace inside the JSON can run to the token
             # limit (vllm#38696), and a penalty on repeats ends the run.
@@ -188,13 +189,13 @@ class ServerModel:
             return int(theirs) if number == 1 else max(int(theirs), ours)
         return max(ours, _THINKING_TOKENS) if thinks else ours
 
-    async def _body(self, question: Question, limit: int, scored: bool = True) -> Body:
+    async def _body(self, question: Question, limit: int, scored: bool = True, in_parts: bool = False) -> Body:
         schema, extra = question.schema, self._settings.extra_body
         pictures = [picture_part(picture) for picture in question.pictures]
-        # Guard models' chat templates, and text-only servers, want a plain string.
-        plain = not (pictures or (schema and self._settings.pictures))
+        # Most guard models' chat templates, and text-only servers, want a plain string.
+        plain = not (in_parts or pictures or (schema and self._settings.pictures))
         content = question.prompt if plain else [*pictures, {"type": "text", "text": question.prompt}]
-        body: dict[str, Any] = {"model": await self.name(), "messages": [{"role": "user", "content": content}]}
+        body: dict[str, Any] = {"model": await self.name(), "messages": question.turns(content)}
         body["temperature"] = 0
         if schema:
             constraint = {"name": "answer", "strict": True, "schema": schema}
@@ -227,7 +228,26 @@ class ServerModel:
 
     async def _count(self, question: Question) -> int:
         """The prompt's tokens, as the server counts them."""
-        body = await self._body(question, limit=1, scored=False)
+        return await self._count_as(question, await self._needs_parts(question))
+
+    async def _needs_parts(self, question: Question) -> bool:
+        """Some guard models' templates drop a plain string, and then find every post safe. The counts show that."""
+
+        async def is_read(in_parts: bool) -> bool:
+            short, long = (Question((), _ONE_TOKEN * words, None, None, 1) for words in (1, 9))
+            return await self._count_as(long, in_parts) > await self._count_as(short, in_parts)
+
+        async def measured() -> bool:
+            try:
+                return not await is_read(in_parts=False) and await is_read(in_parts=True)
+            except Suspect:  # It refuses that shape, and so drops nothing.
+                return False
+
+        is_for_a_guard = bool(question.choices) and not (question.schema or question.pictures)
+        return is_for_a_guard and await self._in_parts.run(None, measured)
+
+    async def _count_as(self, question: Question, in_parts: bool) -> int:
+        body = await self._body(question, limit=1, scored=False, in_parts=in_parts)
         completion = await self._complete(body)
         telemetry.count_call(completion.prompt_tokens, completion.output_tokens)
         return completion.prompt_tokens

@@ -173,8 +173,10 @@ def _load_whisper(name: str) -> tuple[Any, Any]:
         if cached_first(transformers.AutoConfig.from_pretrained, name).model_type != "whisper":
             raise ValueError("it isn't a Whisper model")
         model = cached_first(transformers.WhisperForConditionalGeneration.from_pretrained, name, dtype=torch.float32)
-        # The same ban. As `suppress_tokens` it would be looked up in the whole vocabulary again for every token.
         rules = model.generation_config
+        # Some checkpoints don't say. Without the languages' tokens, it is asked as one that knows only English.
+        rules.is_multilingual = bool(getattr(rules, "is_multilingual", True) and getattr(rules, "lang_to_id", None))
+        # The same ban. As `suppress_tokens` it would be looked up in the whole vocabulary again for every token.
         rules.bad_words_ids, rules.suppress_tokens = [[token] for token in rules.suppress_tokens or ()] or None, None
         device = "cuda" if torch.cuda.is_available() else "cpu"
         return cached_first(transformers.WhisperProcessor.from_pretrained, name), model.to(device).eval()

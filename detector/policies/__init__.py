@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from detector import jsontext
 from detector.content import digest
-from detector.errors import UsageError, describe_invalid
+from detector.errors import BadInput, UsageError, describe_invalid
 from detector.settings import Names, Section, ThresholdSettings, is_toml_path, read_toml
 
 NAME = r"^[a-z0-9][a-z0-9_.-]{0,63}$"
@@ -56,6 +56,16 @@ class Policy(Section):
         rules = [[rule.id, rule.text, rule.exceptions] for rule in self.rules]
         return digest(self.definition, jsontext.dumps(rules))
 
+    def has_rule(self, spelling: str) -> bool:
+        return any(rule.id == _as_id(spelling) for rule in self.rules)
+
+    def require_rule(self, spelling: str) -> str:
+        """The id of the rule that a person named. Raises BadInput."""
+        if self.has_rule(spelling):
+            return _as_id(spelling)
+        known = f"use one of {', '.join(rule.id for rule in self.rules)}" if self.rules else "it has no rules"
+        raise BadInput(f"the policy {self.name} has no rule {spelling[:100]!r}: {known}")
+
     def rule(self, rule_id: str | None) -> Rule | None:
         """The rule with that id. Under a policy with one rule, it is always that one."""
         return next((rule for rule in self.rules if rule.id == rule_id or len(self.rules) == 1), None)
@@ -78,20 +88,31 @@ def read_policy(path: Path) -> Policy:
         raise UsageError(f"can't read the policy file {path}: {error}") from None
 
 
+def _as_id(spelling: str) -> str:
+    return "-".join(spelling.lower().split())
+
+
 class Policies:
     """The enabled policies, and the built-in ones, which a post or review may ask for by name."""
 
-    def __init__(self, enabled: Sequence[str]) -> None:
-        """Each of `enabled` is a built-in policy's name or a file's path."""
+    def __init__(self, enabled: Sequence[str], shadow: Sequence[str] = ()) -> None:
+        """Each is a built-in policy's name or a file's path. Those of `shadow` are enabled too, but act on nothing."""
         self._known = {policy.name: policy for policy in map(read_policy, sorted(_BUILT_IN.glob("*.toml")))}
         own: dict[str, Policy] = {}
         names = []
-        for choice in enabled:
+        for choice in (*enabled, *shadow):
             policy = self.choose(choice)
             if is_toml_path(choice) and own.setdefault(policy.name, policy) != policy:
                 raise UsageError(f"two policy files are named {policy.name!r}: give {choice} another `name`")
             names.append(policy.name)
         self.enabled = [self._known[name] for name in dict.fromkeys(names)]
+        self.shadow = frozenset(names[len(enabled) :])
+
+    @property
+    def only(self) -> Policy | None:
+        """The one live policy or, with none, the one in the shadow. None if there are several."""
+        [first, *others] = [each for each in self.enabled if each.name not in self.shadow] or self.enabled
+        return None if others else first
 
     def choose(self, choice: str) -> Policy:
         """The policy that an operator named, by name or file. Never give it a string from a post."""
@@ -107,9 +128,9 @@ class Policies:
         """The policy that an operator named, or else the only one that is enabled."""
         if choice:
             return self.choose(choice)
-        if len(self.enabled) > 1:
+        if not self.only:
             raise UsageError(f"several policies are enabled: add --policy {' or '.join(p.name for p in self.enabled)}")
-        return self.enabled[0]
+        return self.only
 
     @property
     def names(self) -> list[str]:
@@ -123,6 +144,8 @@ class Policies:
         names = dict.fromkeys(name.strip().lower()[:100] for name in asked)
         known = [name for name in names if name in self._known]
         unknown = [name for name in names if name not in self._known][:10]
+        if known and self.shadow.issuperset(known) and not unknown:  # No post may choose to be judged by nothing live.
+            return list(dict.fromkeys([*known, *(policy.name for policy in self.enabled)]))
         return known + unknown or [policy.name for policy in self.enabled]
 
     def categories(self, names: Sequence[str], usual: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,8 @@ class LabelRater(BackedByModel):
 class Format(Section):
     prompt: str
     """A Jinja template of `text`, `pictures`, `policy` and `clarifications`."""
+    system: str = ""
+    """A template of `policy` and `clarifications`, for a model that wants its policy in a system message."""
     opening: str = ""
     """What the answer has before its word."""
     benign: list[str] = Field(min_length=1)
@@ -54,6 +56,10 @@ class Format(Section):
         template = prompts.compile_template(self.prompt)
         return template.render(shown, policy=guided.policy, clarifications=guided.clarifications).strip()
 
+    def render_system(self, guided: GuidedPolicy) -> str:
+        template = prompts.compile_template(self.system)
+        return template.render(policy=guided.policy, clarifications=guided.clarifications).strip()
+
 
 def read_format(name: str) -> Format:
     path = Path(name) if is_toml_path(name) else _BUILT_IN / f"{name.lower()}.toml"
@@ -65,6 +71,7 @@ def read_format(name: str) -> Format:
         example = GuidedPolicy(Policy(name="example", version="1", definition="A definition."))
         if "A post." not in found.render(Content("A post."), example):
             raise ValueError("its prompt doesn't show the post's `text`")
+        found.render_system(example)
     except (ValueError, jinja2.TemplateError) as error:
         cause = describe_invalid(error) if isinstance(error, ValidationError) else error
         raise UsageError(f"the format file {path} is wrong: {cause}") from None
@@ -80,10 +87,11 @@ class WordedRater(BackedByModel):
 
     @property
     def reads_guidance(self) -> bool:
-        return "clarifications" in self.format.prompt
+        return "clarifications" in self.format.prompt + self.format.system
 
     async def name(self) -> str:
-        return f"{await self.model.name()} (format {digest(self.format.model_dump_json())[:6]})"
+        said = self.format.model_dump_json(exclude=None if self.format.system else {"system"})
+        return f"{await self.model.name()} (format {digest(said)[:6]})"
 
     async def sees_pictures(self) -> bool:
         return self.format.pictures and await self.model.sees_pictures()
@@ -96,7 +104,8 @@ class WordedRater(BackedByModel):
         format = self.format
         word = Choice(rf"\A\s*{re.escape(format.opening)}\s*", tuple(format.benign), tuple(format.harmful))
         prompt = format.render(content, guided)
-        answer = await self.model.ask(Question(content.pictures, prompt, None, None, format.max_tokens, (word,)))
+        question = Question(content.pictures, prompt, None, None, format.max_tokens, (word,))
+        answer = await self.model.ask(replace(question, system=format.render_system(guided)))
         [score] = answer.scores
 
         def says(spellings: list[str]) -> bool:

@@ -32,7 +32,7 @@ _FIGURES = ["lane", "policies", "rank", "since", "copies", "reports"]
 # Built once, as every batch of verdicts runs them.
 _LATEST_VERDICTS = (
     sa.select(
-        *verdict["id", "post_id", "policy", "action", "judged_at", "audit", "severity", "score", "holds"],
+        *verdict["id", "post_id", "policy", "action", "judged_at", "audit", "severity", "score", "holds", "shadow"],
         content.fingerprint,
         *(sa.type_coerce(content[name], sa.Text).label(name) for name in ("unseen", "sources")),
         sa.func.substr(content.text, 1, 200).label("opening"),

@@ -139,7 +139,7 @@ def _summary(case: Case, text: str, uses: int) -> CaseSummary:
         "kind": PATTERN_KINDS[case.label] if case.pattern else None,
         "status": "held" if case.held and case.status == "active" else case.status,
         "origin": "import" if case.imported_label and not case.review_id else "review",
-        "rule": case.rule if case.label == "harmful" else None,
+        "rule": case.broken_rule,
         "note": case.note or case.imported_note,
     }
     return CaseSummary.model_validate(vars(case) | (case.checked or {}) | shown)

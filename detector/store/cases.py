@@ -63,7 +63,10 @@ class Case:
     held: bool = False
     """Whether its pattern waits for a person's approval."""
     rule: str | None = None
-    """The rule that the judge found its post to break, or to come closest to."""
+    """The rule that the judge named, if it found the post harmful."""
+    chosen_rule: str | None = None
+    """That of the review that stands."""
+    imported_rule: str | None = None
     imported_note: str | None = None
     imported_by: str | None = None
     imported_at: datetime | None = None
@@ -97,6 +100,10 @@ class Case:
         """The note of whoever gave it the label that it has now."""
         note = self.note or (self.imported_note if self.label == self.imported_label else None)
         return None if note == ERASED else note or None
+
+    @property
+    def broken_rule(self) -> str | None:
+        return (self.chosen_rule or self.imported_rule or self.rule) if self.label == "harmful" else None
 
     @property
     def teaches(self) -> bool:

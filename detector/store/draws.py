@@ -14,13 +14,14 @@ from detector.store.database import chunks
 AUDITS = 0
 """The stratum of the audits. Flags have the others, by their score, as the queue hands out the highest first."""
 
-_STRATUM = sa.case(
-    (verdict.action != "review", AUDITS), (verdict.score < 0.6, 1), (verdict.score >= 0.85, 3), else_=2
-).label("stratum")
+_IS_A_FLAG = sa.and_(verdict.action == "review", ~verdict.shadow)
+_STRATUM = sa.case((~_IS_A_FLAG, AUDITS), (verdict.score < 0.6, 1), (verdict.score >= 0.85, 3), else_=2).label(
+    "stratum"
+)
 # A calibration has no bearing on what precedent or an error decides.
 _IS_DRAWN = sa.and_(
     verdict.review_chance > 0,
-    (verdict.action == "review") | verdict.audit,
+    _IS_A_FLAG | verdict.audit,
     verdict.decided_by.in_(["judge", "quick", "screen"]),
 )
 

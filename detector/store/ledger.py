@@ -3,16 +3,17 @@
 import json
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
+from detector import standing
 from detector.holds import WATCHED, waits
 from detector.messages import Post, Verdict
 from detector.store import cards, database, revisions, strikes, tables, watch_terms
-from detector.store.clauses import ERASED, case
+from detector.store.clauses import ERASED, case, is_latest
 from detector.store.database import upsert
 
 _ERASED_WITH_A_NOTE = "The reasons were erased, together with a moderator's note that the judge was shown."
@@ -60,6 +61,8 @@ class Ledger:
     """One consumer group's verdicts. Each method is a step of the caller's transaction."""
 
     name: str
+    shadow: frozenset[str] | None = field(default=None, compare=False)
+    """The policies that act on nothing. None for another group's ledger, whose settings aren't known here."""
 
     def lock(self, connection: sa.Connection, *post_ids: str) -> dict[str, PostState]:
         """Holds off other writers of these posts until commit, and returns what is known of each."""
@@ -113,10 +116,13 @@ class Ledger:
 
         It ends by updating the queue, also for the `deleted` posts, so save contents first.
         """
-        numbered, known = self._numbered(connection, [verdict for verdict, _ in entries])
+        earlier = self.last_verdicts(connection, {verdict.post_id for verdict, _ in entries})
+        # The post may have had verdicts that expired, and a consumer keeps the highest number that it saw.
+        floor, known = revisions.head(connection).seq_floor, {each.post_id for each in earlier}
+        numbered = standing.numbered([verdict for verdict, _ in entries], earlier, floor, self.shadow)
         verdicts = strikes.counted(connection, self.name, _without_erased(connection, numbered))
         rows: dict[sa.Table, list[dict[str, Any]]] = {
-            table: [] for table in (tables.verdicts, tables.citations, tables.watch_hits, tables.outbox)
+            table: [] for table in (tables.verdicts, tables.citations, tables.watch_hits)
         }
         for verdict, (_, arrival) in zip(verdicts, entries, strict=True):
             row = {name: getattr(verdict, name) for name in _COPIED}
@@ -129,10 +135,11 @@ class Ledger:
                 watch_terms.id_of(verdict.policy, hold.message) for hold in verdict.holds if hold.code == WATCHED
             }
             rows[tables.watch_hits] += [{"verdict_id": verdict.id, "term_id": term_id} for term_id in watched]
-            rows[tables.outbox] += [] if arrival else [self._outgoing(verdict)]
         for table, new in rows.items():
             if new:
                 connection.execute(sa.insert(table), new)
+        later = (verdict for verdict, (_, arrival) in zip(verdicts, entries, strict=True) if not arrival)
+        self.publish_later(connection, *later)
         waiting = {verdict.post_id for verdict in verdicts if waits(verdict) or verdict.audit}
         reported = self.reported(connection, {verdict.post_id for verdict in verdicts} - known)
         cards.refresh(connection, self.name, {*known, *waiting, *reported, *deleted})
@@ -143,8 +150,12 @@ class Ledger:
         if any(entry.verdict.source for entry in self.entries(connection, verdict.post_id)):
             self.publish_later(connection, verdict)
 
-    def publish_later(self, connection: sa.Connection, verdict: Verdict) -> None:
-        connection.execute(sa.insert(tables.outbox), self._outgoing(verdict))
+    def publish_later(self, connection: sa.Connection, *verdicts: Verdict) -> None:
+        """To Kafka and to the webhook, unless they are a shadow policy's."""
+        if times := {each.id: each.judged_at for each in verdicts if not each.shadow}:
+            rows = [({"verdict_id": key, "ledger": self.name}, time) for key, time in times.items()]
+            connection.execute(sa.insert(tables.outbox), [row | {"judged_at": time} for row, time in rows])
+            connection.execute(sa.insert(tables.deliveries), [row | {"not_before": at, "tries": 0} for row, at in rows])
 
     def forget(self, connection: sa.Connection, post_id: str) -> None:
         """Drops the row that `lock` made, which would keep an erased post's id."""
@@ -153,8 +164,8 @@ class Ledger:
     def unpublished(self, connection: sa.Connection, limit: int) -> list[Verdict]:
         waiting = tables.outbox.c
         oldest = sa.select(waiting.verdict_id).where(waiting.ledger == self.name).order_by(waiting.judged_at)
-        query = sa.select(_verdict.body).where(_verdict.id.in_(oldest.limit(limit))).order_by(_verdict.judged_at)
-        return [read_body(body) for body in connection.scalars(query)]
+        query = sa.select(_verdict.body).where(_verdict.id.in_(oldest.limit(limit)))
+        return [read_body(body) for body in connection.scalars(query.order_by(_verdict.judged_at, _verdict.seq))]
 
     def reported(self, connection: sa.Connection, post_ids: set[str]) -> set[str]:
         """Those that were reported before they came."""
@@ -162,19 +173,9 @@ class Ledger:
         query = sa.select(report.post_id).distinct().where(report.post_id.in_(post_ids), report.ledger == self.name)
         return set(connection.scalars(query)) if post_ids else set()
 
-    def _numbered(self, connection: sa.Connection, verdicts: list[Verdict]) -> tuple[list[Verdict], set[str]]:
-        """Also returns the ids of the posts that had verdicts before."""
-        own = (_verdict.post_id.in_({verdict.post_id for verdict in verdicts}), _verdict.ledger == self.name)
-        query = sa.select(_verdict.post_id, _verdict.policy, sa.func.max(_verdict.seq)).where(*own)
-        rows = connection.execute(query.group_by(_verdict.post_id, _verdict.policy))
-        last = {(post_id, policy): seq for post_id, policy, seq in rows}
-        # A post with no verdict here may have had some that expired, and a consumer keeps the highest that it saw.
-        floor = revisions.head(connection).seq_floor
-        numbered = [v.model_copy(update={"seq": last.get((v.post_id, v.policy), floor) + 1}) for v in verdicts]
-        return numbered, {post_id for post_id, _ in last}
-
-    def _outgoing(self, verdict: Verdict) -> dict[str, Any]:
-        return {"verdict_id": verdict.id, "ledger": self.name, "judged_at": verdict.judged_at}
+    def last_verdicts(self, connection: sa.Connection, post_ids: Collection[str]) -> list[standing.Earlier]:
+        query = sa.select(*_verdict[standing.Earlier._fields]).where(_verdict.ledger == self.name, is_latest())
+        return [standing.Earlier(*row) for row in connection.execute(query.where(_verdict.post_id.in_(post_ids)))]
 
 
 def mark_published(connection: sa.Connection, *verdict_ids: str) -> None:

@@ -60,6 +60,8 @@ def add(
     cards.refresh(connection, ledger.name, [post_id])
     if any(cards.place(connection, each.id) is not None for each in verdicts):
         return None
+    if all(each.shadow for each in verdicts):
+        return "the post was judged only in the shadow, which makes no cards but audits"
     if latest.policy_version == "":
         return "the post asked for no policy that is known, so there is nothing to decide it by"
     return "a moderator has answered this reporter's report of this post"

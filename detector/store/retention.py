@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from detector.store import cards, contents, revisions, tables
-from detector.store.clauses import Condition, content, post, verdict
+from detector.store import cards, contents, deliveries, revisions, tables
+from detector.store.clauses import Condition, content, is_latest, post, verdict
 from detector.store.database import Database, chunks, insert_or_update
 from detector.store.ledger import mark_published, read_body
 from detector.waiting import CardKind
@@ -81,12 +81,23 @@ def _is_due(ledger: str, before: datetime) -> Condition:
     )
     own = (waiting.post_id == verdict.post_id, waiting.ledger == verdict.ledger)
     waits = sa.exists().where(*own, waiting.lane != int(CardKind.AUDIT), can_be_decided)
-    unsent = sa.exists().where(tables.outbox.c.verdict_id == verdict.id)
+    unsent: Condition = sa.exists().where(tables.outbox.c.verdict_id == verdict.id)
+    unsent |= deliveries.is_held_up(verdict.id, ledger, _lately(before))
     # An earlier verdict that outlived this one would pass for the post's latest.
     same = (earlier.post_id == verdict.post_id, earlier.ledger == verdict.ledger, earlier.policy == verdict.policy)
     is_kept = (earlier.judged_at >= before) | sa.exists().where(tables.outbox.c.verdict_id == earlier.id)
+    is_kept |= deliveries.is_held_up(earlier.id, ledger, _lately(before))
     follows_a_kept_one = sa.exists().where(*same, earlier.seq < verdict.seq, is_kept)
-    return sa.and_(verdict.ledger == ledger, verdict.judged_at < before, ~waits, ~unsent, ~follows_a_kept_one)
+    # While the post has another, its next `post_action` needs each block that stands.
+    has_a_kept_one = sa.exists().where(earlier.post_id == verdict.post_id, earlier.ledger == verdict.ledger, is_kept)
+    still_blocks = sa.and_(verdict.action == "block", is_latest(), has_a_kept_one)
+    is_old = sa.and_(verdict.ledger == ledger, verdict.judged_at < before)
+    return sa.and_(is_old, ~waits, ~unsent, ~follows_a_kept_one, ~still_blocks)
+
+
+def _lately(before: datetime) -> datetime:
+    """At least a day back, however short the retention."""
+    return min(before, datetime.now(UTC) - timedelta(days=1))
 
 
 def _is_idle(ledger: str, before: datetime) -> Condition:
@@ -108,7 +119,7 @@ def _expire_posts(connection: sa.Connection, ledger: str, before: datetime, post
 def _expire_the_rest(connection: sa.Connection, ledger: str, before: datetime) -> None:
     attempt, task, calls = tables.attempts.c, tables.tasks.c, tables.model_calls.c
     # These count crashes for any consumer, so a group with a very short retention mustn't reset another's count.
-    abandoned = min(before, datetime.now(UTC) - timedelta(days=1))
+    abandoned = _lately(before)
     connection.execute(sa.delete(tables.attempts).where(attempt.started_at < abandoned))
     own_tasks = sa.and_(task.kind.in_(["handed", "fetch", "sweep"]), task.scope == ledger)
     connection.execute(sa.delete(tables.tasks).where(own_tasks, task.added_at < before))

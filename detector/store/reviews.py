@@ -38,6 +38,7 @@ class StoredReview:
     """The same for the reviews that one decision on near copies made."""
     follows: bool = False
     """True for all of those but the first. They settle their copies, and the first alone is learned from."""
+    rule: str | None = None
 
 
 def add(connection: sa.Connection, review: StoredReview) -> None:

@@ -18,7 +18,7 @@ from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.columns import UtcTime
 from detector.store.database import chunks, upsert
 from detector.store.ledger import read_body
-from detector.store.migrations import fill_in_wordings, old_queues, values_0005, values_0009, values_0011
+from detector.store.migrations import fill_in_wordings, old_queues, values_0005, values_0009, values_0011, values_0014
 from detector.store.revisions import Head
 
 Row = tuple[str, dict[str, Any]]
@@ -29,16 +29,19 @@ _CONTENT = (tables.contents, tables.contexts, tables.pictures, tables.vectors)
 _POLICIES = (tables.policy_versions, tables.calibrations, tables.guidance, tables.approvals, tables.signatures)
 _LEARNING = (tables.scores, tables.refits, tables.watch_terms)
 _KNOWLEDGE = (tables.erasures, *_CONTENT, tables.cases, tables.reviews, tables.tasks, *_POLICIES, *_LEARNING)
-_LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.watch_hits, tables.outbox, tables.reports)
+_UNSENT = (tables.outbox, tables.deliveries)
+_LEDGER = (tables.posts, tables.verdicts, tables.citations, tables.watch_hits, *_UNSENT, tables.reports)
 _DEPLOYMENT = (tables.users, tables.ledgers)
 TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER, *_DEPLOYMENT)}
 _LATER_COLUMNS: dict[str, dict[str, object]] = {
-    "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at", "chance", "stratum"]),
+    "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at", "chance", "stratum"])
+    | dict.fromkeys(["chosen_rule", "imported_rule"]),
     "contents": dict.fromkeys(["speech", "lettering"]),
     "posts": {"to_fetch": None},
-    "verdicts": {"holds": ""} | dict.fromkeys(["severity", "review_chance", "shortcuts_id", "spot_check"]),
+    "verdicts": {"holds": "", "shadow": False}
+    | dict.fromkeys(["severity", "review_chance", "shortcuts_id", "spot_check"]),
     "outbox": dict.fromkeys(["ledger", "judged_at"]),
-    "reviews": {"of_current_edit": True, "teaches": True, "batch": None, "follows": False},
+    "reviews": {"of_current_edit": True, "teaches": True, "batch": None, "follows": False, "rule": None},
 }
 """Those that earlier exports lack, with the values that they then have."""
 _Fields = dict[str, Any]
@@ -127,6 +130,7 @@ def merge(connection: sa.Connection, theirs: Head, parsed: Iterable[Row], versio
     values_0009.upgrade(connection)
     if version < 7:
         values_0011.upgrade(connection)
+        values_0014.upgrade(connection)
     fill_in_wordings(connection)
     if connection.scalar(sa.select(sa.exists().select_from(tables.erasures))):
         again = _erase_again(connection)

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from detector.messages import BY_STRICTNESS, Message
 from detector.shares import Share
 from detector.store import cases, clauses, tables
+from detector.store.actions import Transparency, transparency
 from detector.store.clauses import Condition, case, verdict
 from detector.store.reviews import is_last_word
 from detector.store.tombstones import EARLIEST_TRUE_TIME
@@ -75,6 +76,15 @@ class Week(Message):
     """The share that the judge allowed with a low score, and that a shortcut could have settled."""
 
 
+class Comparison(Message):
+    """A shadow policy's verdicts on the posts that moderators decided, under it or under any other."""
+
+    removed: int
+    flagged_of_removed: int
+    kept: int
+    flagged_of_kept: int
+
+
 class PatternUse(Message):
     case_id: str
     uses: int
@@ -95,6 +105,7 @@ class PolicyReport(Message):
     misses: Misses
     most_used: list[PatternUse]
     most_overturned: list[PatternUse]
+    transparency: Transparency
 
 
 class ModelCalls(Message):
@@ -127,7 +138,10 @@ def gather(connection: sa.Connection, ledger: str, since: datetime, policy: str 
     recent = sa.and_(verdict.ledger == ledger, verdict.judged_at >= since)
     chosen = sa.and_(recent, verdict.record_id.is_not(None))
     names = [policy] if policy else connection.scalars(sa.select(verdict.policy).distinct().where(recent))
-    found = {each: _of_policy(connection, recent & (verdict.policy == each)) for each in sorted(names)}
+    found = {
+        each: _of_policy(connection, recent & (verdict.policy == each), transparency(connection, ledger, since, each))
+        for each in sorted(names)
+    }
     calls = [each for each in _model_calls(connection, ledger, since) if not policy or each.policy in (policy, SHARED)]
     return Report(since=since, policies=found, model_calls=calls, lag_seconds=_lag(connection, chosen))
 
@@ -135,7 +149,7 @@ def gather(connection: sa.Connection, ledger: str, since: datetime, policy: str 
 def week(connection: sa.Connection, ledger: str, policy: str, start: datetime, end: datetime) -> Week:
     own = (verdict.ledger == ledger, verdict.policy == policy, verdict.record_id.is_not(None))
     chosen = sa.and_(*own, verdict.judged_at >= start, verdict.judged_at < end)
-    is_flag = verdict.action == "review"
+    is_flag = sa.and_(verdict.action == "review", ~verdict.shadow)
     counts = (
         sa.func.count(verdict.content_hash.distinct()).filter(is_flag),
         sa.func.count().filter(verdict.audit, ~is_flag),
@@ -160,6 +174,24 @@ def week(connection: sa.Connection, ledger: str, policy: str, start: datetime, e
         holds={code: count / verdicts for code, count in holds.most_common()},
         settled_early={"screen": screened, "quick": quick},
         plainly_benign=plain,
+    )
+
+
+def against_moderators(connection: sa.Connection, ledger: str, policy: str, since: datetime) -> Comparison:
+    own = (verdict.ledger == ledger, verdict.policy == policy, verdict.shadow, verdict.judged_at >= since)
+    same_edit = (case.post_id == verdict.post_id, case.content_hash == verdict.content_hash)
+    decided = sa.select(sa.func.max(case.label)).where(*same_edit, clauses.as_of(None), case.review_id.is_not(None))
+    # Its own review counts first. Of the others a removal does, as "harmful" sorts after "benign".
+    label = sa.func.coalesce(decided.where(case.policy == policy).scalar_subquery(), decided.scalar_subquery())
+    judged = (verdict.record_id.is_not(None), verdict.decided_by != "moderator")
+    each = sa.select(label.label("label"), (verdict.action != "allow").label("flagged")).where(*own, *judged).subquery()
+    rows = connection.execute(sa.select(each, sa.func.count()).group_by(each.c.label, each.c.flagged))
+    counts = Counter({(row.label, bool(row.flagged)): row[2] for row in rows})
+    return Comparison(
+        removed=counts["harmful", True] + counts["harmful", False],
+        flagged_of_removed=counts["harmful", True],
+        kept=counts["benign", True] + counts["benign", False],
+        flagged_of_kept=counts["benign", True],
     )
 
 
@@ -214,7 +246,7 @@ def _lag(connection: sa.Connection, chosen: Condition) -> dict[str, float] | Non
     return {name: float(np.percentile(seconds, rank)) for name, rank in {"p50": 50, "p95": 95, "max": 100}.items()}
 
 
-def _of_policy(connection: sa.Connection, recent: Condition) -> PolicyReport:
+def _of_policy(connection: sa.Connection, recent: Condition, blocks: Transparency) -> PolicyReport:
     def counted(column: sa.ColumnElement[str], which: Condition) -> dict[str, int]:
         rows = connection.execute(sa.select(column, sa.func.count()).where(which).group_by(column))
         return {row[0]: row[1] for row in rows}
@@ -232,6 +264,7 @@ def _of_policy(connection: sa.Connection, recent: Condition) -> PolicyReport:
         misses=_misses(connection, chosen),
         most_used=_patterns(connection, chosen, by_overturns=False),
         most_overturned=_patterns(connection, chosen, by_overturns=True),
+        transparency=blocks,
     )
 
 

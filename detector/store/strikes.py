@@ -21,6 +21,7 @@ _REMOVED = sa.select(case.author, verdict.post_id, verdict.policy).where(
     verdict.ledger == sa.bindparam("ledger"),
     verdict.action == "block",
     verdict.decided_by == "moderator",
+    ~verdict.shadow,
     clauses.is_latest(),
 )
 
@@ -34,7 +35,7 @@ def of_authors(
     removed: dict[tuple[str, str], str | None] = {(row.post_id, row.policy): row.author for row in rows}
     for each in coming:
         removed.pop((each.post_id, each.policy), None)
-        if each.author and (each.action, each.decided_by) == ("block", "moderator"):
+        if each.author and not each.shadow and (each.action, each.decided_by) == ("block", "moderator"):
             removed[each.post_id, each.policy] = each.author
     exempt = _exempt(connection) if removed else set()
     posts = defaultdict(set)

@@ -121,6 +121,8 @@ cases = Table(
     Column("imported_at", UtcTime),
     Column("chance", sa.Float),
     Column("stratum", Integer),
+    Column("chosen_rule", Text),
+    Column("imported_rule", Text),
     Index(None, "policy", "precedent"),
 )
 
@@ -225,6 +227,7 @@ reviews = Table(
     _required("teaches", sa.Boolean),
     Column("batch", Text, index=True),
     _required("follows", sa.Boolean),
+    Column("rule", Text),
     Index(None, "reviewed_at"),
 )
 
@@ -315,6 +318,7 @@ verdicts = Table(
     Column("review_chance", sa.Float),
     Column("shortcuts_id", Text),
     Column("spot_check", Text),
+    _required("shadow", sa.Boolean),
     Index("ix_verdicts_checked", "shortcuts_id", sqlite_where=_IS_CHECKED, postgresql_where=_IS_CHECKED),
     sa.UniqueConstraint("post_id", "ledger", "policy", "seq"),
 )
@@ -361,6 +365,18 @@ outbox = Table(
     Column("ledger", Text),
     Column("judged_at", UtcTime),
     Index(None, "ledger", "judged_at"),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _part_of("verdict_id", "verdicts.id"),
+    _required("ledger", Text),
+    _required("not_before", UtcTime),
+    _required("tries", Integer),
+    Column("failed_at", UtcTime, index=True),
+    Column("error", Text),
+    Index(None, "ledger", "not_before"),
 )
 
 # Someone asks for a look at a post: `kind` is `report`, or `escalation` for a moderator who asks a lead.

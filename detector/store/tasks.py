@@ -10,6 +10,7 @@
 | refit     | try for a better calibration               | the policy        |            |
 | shortcuts | fit the quick look and the screen          | policy and ledger |            |
 | embed     | make recent posts searchable               |                   |            |
+| webhook   | send the verdicts that are due             | the ledger        |            |
 | sweep     | judge the like of a removed post again     | the case's id     | the ledger |
 |           | or withdraw the cards of such a sweep      | the case's id     |            |
 """
@@ -28,7 +29,9 @@ from detector.store.clauses import Condition, as_of, case, verdict
 from detector.store.database import Database, insert_or_update, upsert
 
 T = TypeVar("T")
-Kind = Literal["pattern", "copies", "handed", "fetch", "review", "guidance", "refit", "shortcuts", "embed", "sweep"]
+Kind = Literal[
+    "pattern", "copies", "handed", "fetch", "review", "guidance", "refit", "shortcuts", "embed", "sweep", "webhook"
+]
 LEASES: dict[Kind, timedelta] = dict.fromkeys(get_args(Kind), timedelta(seconds=30))
 LEASES["review"] = timedelta(seconds=10)
 _TRY_ANYWAY_AFTER = timedelta(minutes=5)
@@ -53,7 +56,7 @@ def add(
     added_at = datetime.now(UTC)
     now = {"added_at": added_at, "not_before": added_at + delay}
     row = {"kind": kind, "key": key, "scope": scope, **now, **details}
-    if kind in ("review", "guidance", "refit", "shortcuts", "embed"):
+    if kind in ("review", "guidance", "refit", "shortcuts", "embed", "webhook"):
         connection.execute(upsert(connection, tables.tasks).on_conflict_do_nothing(), row)
     else:
         connection.execute(insert_or_update(connection, tables.tasks, now), row)

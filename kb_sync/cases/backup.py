@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from detector import jsontext
+from detector import jsontext, standing
 from detector.errors import BadInput
 from detector.evidence import authority
 from detector.live import rulings
@@ -105,7 +105,9 @@ def _put_newest_on_top(connection: Connection, timeline: snapshot.Timeline, renu
     on_it = (entry.verdict for entry in entries if entry.verdict.content_hash == edit.verdict.content_hash)
     newest = max(on_it, key=lambda verdict: verdict.judged_at)
     deleted = ledger.lock(connection, post_id)[post_id].deleted
-    if (renumbered or newest.id != entries[-1].verdict.id) and (newest.action == "block" or not deleted):
+    top = ledger.entries(connection, post_id)[-1].verdict
+    is_behind = top.post_action not in (None, standing.strictest(ledger.last_verdicts(connection, [post_id]), None))
+    if (renumbered or is_behind or newest.id != entries[-1].verdict.id) and (newest.action == "block" or not deleted):
         arrival = replace(Arrival.now(), time=edit.posted_at or edit.verdict.judged_at)
         [again] = ledger.append(connection, (newest.again(), arrival))
         ledger.publish_later(connection, again)

@@ -66,6 +66,7 @@ class Decision:
     note: str | None = None
     reviewer: str | None = None
     time: datetime | None = None
+    rule: str | None = None
 
 
 _UNKNOWN = Decision()
@@ -94,7 +95,7 @@ class Importer:
             if row.is_repeat:
                 return Imported("unchanged")
             try:
-                decision = Decision(row.note, row.reviewer, row.time)
+                decision = Decision(row.note, row.reviewer, row.time, row.rule)
                 return await self.add(row.post, row.label, policy, folder, precedent=precedent, decision=decision)
             except BadInput as error:
                 return Reject(row.number, str(error), row.raw)
@@ -117,7 +118,7 @@ class Importer:
             raise BadInput(content.flaw)
         material = await CaseMaterial.of(content, self.database, self.encoders)
         case = replace(material.case(policy, post.id, post.author, label), imported_label=label, wants_pattern=True)
-        case = replace(case, precedent=precedent, imported_precedent=precedent)
+        case = replace(case, precedent=precedent, imported_precedent=precedent, imported_rule=decision.rule)
         case = replace(case, imported_note=decision.note, imported_by=decision.reviewer, imported_at=decision.time)
         if written:
             case = replace(case, tree=written.tree, pattern=written.pattern, written_by=written.by)
@@ -131,7 +132,7 @@ def _store(connection: Connection, case: Case, material: CaseMaterial) -> Import
     if old := cases.get(connection, case.id):
         if case.imported_at and old.imported_at and case.imported_at < old.imported_at:
             return Imported("unchanged", old)
-        known = case.imported_at in (None, old.imported_at)
+        known = case.imported_at in (None, old.imported_at) and case.imported_rule in (None, old.imported_rule)
         known &= case.imported_note in (None, old.imported_note) and case.imported_by in (None, old.imported_by)
         same_version = old.review_id or old.policy_version == case.policy_version
         if old.imported_label == case.label and old.imported_precedent >= case.precedent and known and same_version:

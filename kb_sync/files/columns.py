@@ -39,6 +39,7 @@ _NAMES = {
     "author": ["author", "author_id", "user_id", "user_name", "user"],
     "label": ["labels class gold_label label_gold ground_truth decision verdict"],
     "policy": ["policy", "policy_name"],
+    "rule": ["rule", "rule_id"],
     "note": ["note", "notes", "moderator_note", "reviewer_note"],
     "reviewer": ["reviewer", "reviewed_by", "moderator", "reviewer_id", "moderator_id", "annotator"],
     "time": ["reviewed_at", "decided_at", "review_date", "decision_date", "time"],

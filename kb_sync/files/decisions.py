@@ -16,7 +16,7 @@ from kb_sync.files.posts import PostFile, Row
 
 _MAX_LINES_NAMED = 10
 
-_FIELDS = ("policy", "note", "reviewer", "time")
+_FIELDS = ("policy", "rule", "note", "reviewer", "time")
 
 
 class DecisionFile(PostFile):
@@ -24,14 +24,14 @@ class DecisionFile(PostFile):
 
     def __init__(self, path: Path, options: FileOptions, policies: Policies, choice: str | None) -> None:
         self._policies, self._chosen = policies, bool(choice)
-        self._default = policies.one(choice).name if choice or len(policies.enabled) == 1 else None
+        self._default = policies.one(choice).name if choice or policies.only else None
         options = replace(options, policy=self._default)
         super().__init__(path, options, labelled=True)
         records = self._records
         self.columns |= {field: name for field in _FIELDS if (name := records.columns.find(field))}
         self._times = TimeColumn(self._cell(raw, "time") or "" for raw in records.at_hand())
         # A column that merely has such a name, and holds nothing of the kind, isn't ours.
-        for field, fits in (("policy", self._known), ("time", self._times.fits)):
+        for field, fits in (("policy", self._known), ("rule", self._is_a_rule), ("time", self._times.fits)):
             cells = filter(None, (self._cell(raw, field) for raw in records.at_hand()))
             if field not in options.columns and not any(map(fits, cells)):
                 self.columns.pop(field, None)
@@ -44,7 +44,7 @@ class DecisionFile(PostFile):
         return settle(super().__iter__())
 
     def _row(self, number: int, raw: dict[str, Any]) -> Row:
-        named, note, reviewer, time = (self._cell(raw, field) for field in _FIELDS)
+        named, rule, note, reviewer, time = (self._cell(raw, field) for field in _FIELDS)
         if note and len(note) > MAX_NOTE_CHARS:
             raise BadInput(f"its note has {len(note):,} characters, and the most is {MAX_NOTE_CHARS:,}. Shorten it")
         known = self._known(named or "")
@@ -63,7 +63,11 @@ class DecisionFile(PostFile):
             raise BadInput(f"the post has {part}, which the label may be about{advice}")
         if not (row.post.text.strip() or row.post.images or row.post.videos):
             raise BadInput("it has no text and no image")
-        return replace(row, policy=policy, note=note, reviewer=reviewer, time=decided_at)
+        rule = self._policies.choose(policy).require_rule(rule) if rule and row.label == "harmful" else None
+        return replace(row, policy=policy, rule=rule, note=note, reviewer=reviewer, time=decided_at)
+
+    def _is_a_rule(self, cell: str) -> bool:
+        return any(self._policies.choose(name).has_rule(cell) for name in self._policies.names)
 
     def _known(self, name: str) -> Policy | None:
         return self._policies.find(name.replace(" ", "-"))

@@ -33,11 +33,12 @@ def read_labels(path: Path, options: FileOptions) -> Iterator[tuple[str, Label] 
 
     def read(number: int, raw: dict[str, Any]) -> tuple[str, Label] | None:
         policy = str(raw.get(policy_column or "policy") or "").strip().casefold()
-        if policy and options.policy and policy != options.policy.casefold():
+        if is_ignored(raw) or (policy and options.policy and policy != options.policy.casefold()):
             return None
         found = records.columns.value(raw, id_column)
         post_id = read_id(raw.get("id") if found is None else found, in_table=bool(records.header))
         label = read_label(records.columns.value(raw, label_column), meanings, are_votes=are_votes)
+        label = as_answered(label, raw)
         return Review.parse({"post_id": post_id, "label": label}).post_id, label
 
     return filter(None, records.each(read))
@@ -73,6 +74,23 @@ def read_label(value: object, meanings: dict[str, Label], *, are_votes: bool = F
     fault = f"unknown label {word[:80]!r}" if word else "it has no label"
     flag = "--label " + (shlex.quote(repr(word[:80])[1:-1]) if word else "")
     raise BadInput(f"{fault}. Say what that means with {flag}=harmful or {flag}=benign")
+
+
+def is_ignored(raw: dict[str, Any]) -> bool:
+    """Annotation tools such as Prodigy ask whether a label fits, and keep the `answer`: accept, reject or ignore."""
+    return _answer(raw) == "ignore"
+
+
+def as_answered(label: Label, raw: dict[str, Any]) -> Label:
+    if _answer(raw) != "reject":
+        return label
+    return "benign" if label == "harmful" else "harmful"
+
+
+def _answer(raw: dict[str, Any]) -> str:
+    """Without a `label` beside it, an `answer` is itself the label, or something else altogether."""
+    cells = {name.strip().casefold(): cell for name, cell in raw.items()}
+    return str(cells.get("answer")).strip().casefold() if "label" in cells else ""
 
 
 def majority(votes: Iterable[Label | None]) -> Label | None:

@@ -1,17 +1,19 @@
 """What the user tells us about a file, and the rows that can't be used."""
 
+import codecs
 import csv
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
 from detector import jsontext
 from detector.bytetext import check_encoding
 from detector.errors import UsageError
 from detector.messages import LABELS, Label
 
-FIELDS = ("id", "text", "images", "videos", "context", "label", "author", "policy", "note", "reviewer", "time")
+FIELDS = ("id", "text", "images", "videos", "context", "label", "author", "policy", "rule", "note", "reviewer", "time")
 _ALIASES = {"image": "images", "video": "videos", "parent": "context"}
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
@@ -95,17 +97,23 @@ def write_rejects(path: Path, rejects: Iterable[Reject]) -> None:
         if path.suffix.lower() != ".csv":
             path.write_bytes(b"".join(jsontext.dumps(row) + b"\n" for row in rows))
             return
-        # Without the BOM, Excel reads UTF-8 as Windows-1252.
-        with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-            writer.writerow(["row", "reason", "original"])
-            writer.writerows(map(_inert, row.values()) for row in rows)
+        with path.open("wb") as file:
+            write_table(file, ["row", "reason", "original"], rows)
     except OSError as error:
         raise UsageError(f"--rejects {path}: {error.strerror}. Give another path.") from None
 
 
+def write_table(file: BinaryIO, headings: list[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """As CSV in which users' text stays text. Without the BOM, Excel reads UTF-8 as Windows-1252."""
+    writer = csv.writer(codecs.getwriter("utf-8-sig")(file, "backslashreplace"), quoting=csv.QUOTE_ALL)
+    writer.writerow(headings)
+    writer.writerows(map(_inert, row.values()) for row in rows)
+
+
 def _inert(value: object) -> str:
     """The value as a cell. A leading apostrophe stops a spreadsheet from running it."""
+    if value is None or isinstance(value, datetime):
+        return jsontext.time_text(value) if value else ""
     cell = value if isinstance(value, str) else jsontext.dumps(value).decode()
     is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(_FORMULA_STARTS)
     return "'" + cell if is_formula else cell

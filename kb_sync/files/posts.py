@@ -16,7 +16,7 @@ from detector.messages import Label, Post
 from detector.post_fields import ENCODED_TEXT
 from kb_sync.files.cells import images_in_cell, is_address, locate, make_id, read_context, read_id
 from kb_sync.files.columns import MMSD, column_key, names_for
-from kb_sync.files.labels import label_meanings, read_label
+from kb_sync.files.labels import as_answered, is_ignored, label_meanings, read_label
 from kb_sync.files.options import FileOptions, Reject
 from kb_sync.files.records import Records
 
@@ -38,6 +38,7 @@ class Row:
     note: str | None = None
     reviewer: str | None = None
     time: datetime | None = None
+    rule: str | None = None
     is_repeat: bool = False
     """True for a further row on a post that an earlier Row settles. It carries that Row's decision."""
 
@@ -79,7 +80,10 @@ class PostFile:
         self.folder = options.images.absolute() if options.images else layout.folder(base, images)
 
     def __iter__(self) -> Iterator[Row | Reject]:
-        return self._records.each(self._row)
+        def unless_ignored(number: int, raw: dict[str, Any]) -> Row | None:
+            return None if self._meanings and is_ignored(raw) else self._row(number, raw)
+
+        return filter(None, self._records.each(unless_ignored))
 
     @property
     def other_content(self) -> list[str]:
@@ -135,7 +139,7 @@ class PostFile:
         }
         if not post.unseen and any(map(seems_encoded, parts)):
             changes["unseen"] = [ENCODED_TEXT]
-        return Row(number, post.model_copy(update=changes), label, raw)
+        return Row(number, post.model_copy(update=changes), label and as_answered(label, raw), raw)
 
     def _located(self, paths: list[str]) -> list[str]:
         return [locate(path, self.folder, by_name=bool(self._options.images)) for path in paths]

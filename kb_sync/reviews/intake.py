@@ -68,8 +68,9 @@ class ReviewIntake:
         policy = find_policy(review, await self.database.read(self.ledger.entries, review.post_id), self.policies)
         name = policy.name if policy else WHOLE_POST
         # The id leaves out which edit was found, so that a redelivery can't land on a later one.
-        said = jsontext.dumps(review.model_dump(exclude={"post", "policy", "reason"}))
-        review_id = digest(name, said, "" if review.reviewed_at else arrival.id)
+        said = jsontext.dumps(review.model_dump(exclude={"post", "policy", "reason", "rule"}))
+        rule = lookup.rule_of(review, policy)
+        review_id = digest(name, said, "" if review.reviewed_at else arrival.id, *([rule] if rule else []))
         if earlier := await self.database.read(reviews.case_of, review_id):
             return await self.database.write(self._taken_before, earlier, review_id)
 
@@ -82,6 +83,7 @@ class ReviewIntake:
             reviewed_at=at,
             batch=self.batch,
             follows=self.follows,
+            rule=rule,
             **review.model_dump(
                 include={"post_id", "label", "authority", "reviewer", "note", "verdict_id", "precedent"}
             ),
@@ -290,13 +292,14 @@ def _reviewed(case: Case, review: StoredReview, policy: Policy, verdicts: list[V
     said = (ours and ours.label) or (opinion and opinion.label)
     contradicts = said != review.label or verdicts[-1].label not in (None, review.label)
     case = authority.with_review(case, review)
+    named = opinion.rule if opinion and opinion.label == "harmful" else None
     if ours and ours.judge and ours.judge.label != review.label:
         reasoning = ours.rationale if ours.label == ours.judge.label else ours.judge.analysis
         case = replace(case, wrong_rationale=_keepable(ours, reasoning))
     return replace(
         case,
         policy_version=policy.version,
-        rule=(opinion and opinion.rule) or (ours and ours.rule) or case.rule,
+        rule=named or case.rule,
         wants_pattern=case.wants_pattern or contradicts,
         audited=case.audited or any(verdict.audit for verdict in verdicts),
     )

@@ -57,11 +57,22 @@ def find_policy(review: Review, entries: list[Entry], policies: Policies) -> Pol
         if policy := policies.find(name):
             return policy
         raise BadInput(policies.describe_unknown(name))
-    if len(policies.enabled) == 1 and review.label and not review.reason:
-        return policies.enabled[0]
+    if review.rule and len(having := [each for each in policies.enabled if each.has_rule(review.rule)]) == 1:
+        return having[0]
+    if policies.only and review.label and not review.reason:
+        return policies.only
     if review.verdict_id and not (named or review.post):
         raise PostNotFound(review)
     return None
+
+
+def rule_of(review: Review, policy: Policy | None) -> str | None:
+    """Raises BadInput. Tools also send the rule that a post was suspected of, so an approval's is passed over."""
+    if not (review.rule and review.label == "harmful"):
+        return None
+    if policy is None:
+        raise BadInput(f"the review names the rule {review.rule[:100]!r}, but not its policy: add `policy`")
+    return policy.require_rule(review.rule)
 
 
 def find_post(connection: Connection, ledger: Ledger, review: Review, policy: str, at: datetime | None) -> Found | None:
@@ -157,7 +168,8 @@ def policies_answered(
         return answered | {WHOLE_POST}
 
     ours = {(ledger, each.policy): each for ledger, each in verdicts if each.decided_by != "moderator"}.values()
-    flagged = {each.policy for each in ours if each.label == "harmful"}
+    live = [each for each in ours if not each.shadow] or ours  # Under a shadow policy alone, it would remove nothing.
+    flagged = {each.policy for each in live if each.label == "harmful"}
     if has_reason or len(flagged) != 1:
         return {WHOLE_POST}
     others_wait = any(waits(each) or each.audit for each in ours if each.policy not in flagged)

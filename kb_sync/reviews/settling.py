@@ -29,8 +29,8 @@ OWN = ("post_id", "author", "meta", "source")  # What a copy's new verdict keeps
 
 def lock(connection: Connection, post_id: str, *also: Ledger) -> list[Ledger]:
     """Locks the post in the ledgers that have it and in those given, and returns them all."""
-    names = {*reviews.ledgers_of(connection, post_id), *(each.name for each in also)}
-    ledgers = [Ledger(name) for name in sorted(names)]
+    by_name = {name: Ledger(name) for name in reviews.ledgers_of(connection, post_id)} | {own.name: own for own in also}
+    ledgers = [by_name[name] for name in sorted(by_name)]
     for ledger in ledgers:
         ledger.lock(connection, post_id)
     return ledgers
@@ -56,9 +56,12 @@ def follow(
     if case.policy == WHOLE_POST:
         names = list(rulings.latest(connection, ledger, case.post_id) or known)
     said = rulings.of_post(connection, case.post_id)
+    # A removal whose verdict has expired goes first, or `post_action` would leave it out.
+    judged_under = rulings.latest(connection, ledger, case.post_id)
+    expired = [name for name in said.removed_under(case.content_hash or "") if name not in (*judged_under, *names)]
     deleted = ledger.states(connection, [case.post_id])[case.post_id].deleted
     issued = []
-    for name in names:
+    for name in (*expired, *names):
         verdicts = verdicts_under(connection, ledger, case.post_id, name)
         content = contents.load(connection, verdicts[-1].content_hash if verdicts else case.content_hash)
         if content is None:
@@ -66,7 +69,8 @@ def follow(
         last = verdicts[-1] if verdicts else None
         post = Post(id=case.post_id, text="", author=case.author, meta=last.meta if last else {})
         builder = VerdictBuilder(post, content, known.get(name, name))
-        verdict = _new_verdict(connection, builder, said, verdicts, new_review, case.revision)
+        is_live = ledger.shadow is not None and name not in ledger.shadow
+        verdict = _new_verdict(connection, builder, said, verdicts, new_review, case.revision, is_live)
         if verdict is None or (deleted and verdict.action != "block"):  # A consumer might bring it back.
             continue
         version = verdict.policy_version or (last.policy_version if last else case.policy_version)
@@ -75,7 +79,7 @@ def follow(
         if verdict.action != "block" and (any_temporary(content.unseen) or content.unknown_context):
             refetch.schedule(connection, ledger.name, [case.post_id])
         issued += ledger.append(connection, (verdict, None))
-    return issued
+    return sorted(issued, key=lambda each: each.policy in expired)
 
 
 def _new_verdict(
@@ -85,6 +89,7 @@ def _new_verdict(
     verdicts: list[Verdict],
     new_review: str | None,
     revision: int,
+    is_live: bool,
 ) -> Verdict | None:
     """None if the post has the verdict that is due."""
     last, content_hash = verdicts[-1] if verdicts else None, builder.content.hash
@@ -97,7 +102,7 @@ def _new_verdict(
     if last and last.action != "allow" and not own.is_removal:
         builder = builder.held(*map(Hold.of, _unanswered(own.review, new_review, verdicts, ours)))
     verdict = builder.by_moderator(own, ours or last)
-    return None if last and _can_stay(last, verdict, own) else verdict
+    return None if last and _can_stay(last, verdict, own, is_live) else verdict
 
 
 def _unanswered(
@@ -112,11 +117,13 @@ def _unanswered(
     return [hold for hold in verdicts[-1].holds if hold.code not in shown]
 
 
-def _can_stay(last: Verdict, due: Verdict, own: OwnRuling) -> bool:
+def _can_stay(last: Verdict, due: Verdict, own: OwnRuling, is_live: bool) -> bool:
     """A verdict that a ruling on another edit, or on the whole post, keeps in place must say so."""
-    if last.action != due.action or waits(last) != waits(due):
+    if last.action != due.action or waits(last) != waits(due) or (last.shadow and is_live and own.is_removal):
         return False
     is_about_it = own.case.policy == last.policy and own.case.content_hash == last.content_hash
+    if is_about_it and own.case.chosen_rule not in (None, last.rule):
+        return False
     return is_about_it or last.decided_by == "moderator"
 
 

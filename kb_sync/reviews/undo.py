@@ -89,7 +89,7 @@ class ReviewUndoer:
             return False
         note = f"withdrawn by {by}" if by and by != review.reviewer else None
         ranks = sorted({each.authority for each in plan.withdrawn}, reverse=True)
-        steps = [replace(review, label=None, note=note, authority=rank, batch=None) for rank in ranks]
+        steps = [replace(review, label=None, note=note, authority=rank, batch=None, rule=None) for rank in ranks]
         steps += [replace(plan.restored, verdict_id=None)] if plan.restored else []
         start = max(datetime.now(UTC), plan.withdrawn[-1].reviewed_at + _TICK)
         *first, last = (

@@ -1,5 +1,6 @@
-"""`patmd status` and `report`."""
+"""`patmd status`, `report` and `decisions`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,7 @@ from ops.cli import shell, terminal
 from ops.words import counted
 
 if TYPE_CHECKING:
+    from detector.store.actions import Transparency
     from detector.store.statistics import PolicyReport, Report
     from ops.wiring import Parts
 
@@ -51,6 +53,32 @@ async def report(
     terminal.emit(found.model_dump()) if as_json else print_report(found)
 
 
+@shell.with_store(app)
+async def decisions(
+    parts: "Parts",
+    since: Annotated[str, typer.Option(help="A time (2026-01-31T12:00Z) or an age (6h, 7d).")] = "7d",
+    until: Annotated[str | None, typer.Option(help="Only those from before then.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Only this policy.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, in place of JSON Lines.")] = False,
+) -> None:
+    """Print every action in the ledger, with its policy, rule, times, who or what decided, and any overturn."""
+    from detector.store import actions
+    from detector.store.database import Connection
+    from kb_sync.files.options import write_table
+
+    start, end = shell.time_given("--since", since), shell.range_given(since, until)[1]
+    name = policy and parts.policies.choose(policy).name
+
+    def stream(connection: Connection) -> None:
+        rows = (each.model_dump() for each in actions.between(connection, parts.ledger.name, start, end, name))
+        if as_csv:
+            return write_table(sys.stdout.buffer, list(actions.Decision.model_fields), rows)
+        for row in rows:
+            terminal.emit(row)
+
+    await parts.database.read(stream)
+
+
 def print_report(found: "Report") -> None:
     since = printable(found.since)
     if not any(any(each.actions_now.values()) for each in found.policies.values()):
@@ -81,4 +109,16 @@ def _lines(found: "PolicyReport") -> dict[str, str]:
         "decided by": ", ".join(deciders) or "moderators alone",
         "flags": f"{flags.flagged}; precision {words.precision(flags)}; {flags.harmful} of {flags.reviewed} upheld",
         "misses": f"{words.misses(misses)}; {misses.harmful} harmful of {misses.reviewed}, and {misses.audited} drawn",
+        "blocked": _blocks(found.transparency),
+        "reports": str(found.transparency.reports),
     }
+
+
+def _blocks(found: "Transparency") -> str:
+    if not found.blocked:
+        return "none"
+    rules = ", ".join(f"{count} {rule}" for rule, count in found.by_rule.items())
+    automatic = f"{found.flagged_automatically} flagged and {found.decided_automatically} decided automatically"
+    hours = found.median_hours_to_block
+    took = "" if hours is None else f"; {hours:.1f} h after posting at the median"
+    return f"{found.blocked} (by rule: {rules}); {automatic}; {found.restored} restored{took}"

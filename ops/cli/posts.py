@@ -3,6 +3,7 @@
 import base64
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,19 +37,24 @@ async def judge(
     """Judge a file of posts afresh, and print a verdict a line."""
     from detector.concurrency import in_order, off_loop
     from detector.messages import Verdict
+    from detector.models.endpoint import Overloaded
     from kb_sync.files.options import FileOptions, Reject
     from kb_sync.files.posts import Row, read_posts
     from ops.cli import inputs
+    from stream.lifetime import Retrier
 
     chosen = [parts.policies.choose(choice).name for choice in policy or ()]
     log = inputs.RejectLog(file, rejects)
     posts = read_posts(file, FileOptions.from_flags(maps or [], [], images, None, encoding), labelled=False)
 
+    patience = Retrier(only=Overloaded, most_seconds=parts.settings.judge.timeout_seconds)
+
     async def verdicts(row: Row | Reject) -> tuple[Row | Reject, list[Verdict]]:
         if isinstance(row, Reject) or row.post.deleted:
             return row, []
         post = row.post.model_copy(update={"policies": chosen}) if chosen else row.post
-        return row, await shell.moderator(parts).judge(post, record=False, folder=posts.folder)
+        judged = await patience.retry(partial(shell.moderator(parts).judge, post, record=False, folder=posts.folder))
+        return row, [*judged, *judged.shadow]
 
     with log:
         if dry_run:

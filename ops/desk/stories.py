@@ -13,7 +13,7 @@ from detector.content import Content
 from detector.errors import BadInput, NotFound
 from detector.messages import BY_STRICTNESS, Label, Message, Problem, Relation, Verdict
 from detector.policies import Policies
-from detector.store import cases, contents, histories, policy_versions, reviews
+from detector.store import actions, cases, contents, histories, policy_versions, reviews
 from detector.store.database import Connection
 from detector.store.histories import SomePosts, StoredReport, StoredVerdict
 from detector.store.ledger import Ledger, read_body
@@ -177,6 +177,10 @@ def for_an_appeal(connection: Connection, ledger: Ledger, policies: Policies, po
 def statement(connection: Connection, ledger: Ledger, policies: Policies, post_id: str) -> Statement:
     """On the post's latest edit, by its strictest verdicts."""
     post = record(connection, ledger, post_id)
+    acted = [each for each in post.verdicts if not each.shadow]
+    if post.verdicts and not acted:
+        raise NotFound(f"post {post_id[:100]!r} was judged only in the shadow, so nothing was done to it")
+    post = post.model_copy(update={"verdicts": acted})
     verdicts = [each for each in post.verdicts if each.content_hash == post.content_hash]
     if not verdicts:
         raise NotFound(f"the verdicts on post {post_id[:100]!r} have expired: see ledger.retention_days")
@@ -213,7 +217,7 @@ def _ground(connection: Connection, policies: Policies, verdict: Verdict) -> Gro
     policy = in_use[-1] if in_use else stored[0][0] if stored else policies.find(name)
     if not policy or policy.version != version:
         raise NotFound(f"the wording of version {version!r} of {name!r} isn't stored, so it can't be quoted")
-    rule = policy.rule(verdict.rule)
+    rule = policy.rule(actions.cited_rule(connection, verdict))
     return Ground(
         policy=name,
         policy_version=version,
@@ -235,7 +239,7 @@ def _judgments(post: PostRecord) -> Iterator[Event]:
 
 def _judgment(verdict: Verdict, ruling: StoredReview | None, lessons: list[Lesson]) -> Event:
     event = partial(Event, time=verdict.judged_at, policy=verdict.policy)
-    did = _DID[verdict.action]
+    did = f"would have {_DID[verdict.action]}, but for the shadow" if verdict.shadow else _DID[verdict.action]
     if verdict.decided_by == "moderator":
         waits = " ".join(_sentence(hold.message) for hold in verdict.holds)
         return event(who="patmd", what=f"{did}, following the review", why=waits or None)
@@ -260,6 +264,7 @@ def _review(review: ShownReview) -> Event:
     did = "had their decision withdrawn"
     if review.label:
         did = f"marked it {review.label}"
+        did += f" under the rule {review.rule}" if review.rule else ""
         did += f", with authority {review.authority}" if review.authority else ""
         did += "" if review.stands else " (this doesn't stand)"
     policy = None if review.policy == cases.WHOLE_POST else review.policy

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from detector.bytetext import seems_encoded
 from detector.messages import Action, Message, Post, Verdict
 from detector.post_fields import ENCODED_TEXT, Shown, describe
+from ops.results import Verdicts
 
 TEXT_ONLY = (
     "harassment",
@@ -118,8 +119,9 @@ def is_empty(post: Post) -> bool:
     return not (post.text.strip() or post.images or post.unseen)
 
 
-def result(post: Post, verdicts: Sequence[Verdict]) -> Result:
+def result(post: Post, judged: Verdicts) -> Result:
     """Whatever isn't allowed is flagged, under its policy's name and in OpenAI's categories. An empty input isn't."""
+    verdicts = list(judged)
     if is_empty(post):
         nothing = {"action": "allow", "label": "benign", "score": 0.0, "rationale": "The input is empty."}
         verdicts = [verdict.model_copy(update=nothing) for verdict in verdicts]
@@ -129,7 +131,7 @@ def result(post: Post, verdicts: Sequence[Verdict]) -> Result:
             counted.setdefault(name, []).append(verdict)
     kinds = [kind for kind, given in (("text", post.text), ("image", post.images)) if given]
     return Result(
-        flagged=any(map(_is_flagged, verdicts)) or not verdicts,
+        flagged=any(map(_is_flagged, verdicts)) or not (verdicts or judged.shadow),
         categories={name: any(map(_is_flagged, found)) for name, found in counted.items()},
         category_scores={name: max(map(_score, found), default=0) for name, found in counted.items()},
         category_applied_input_types={

@@ -27,6 +27,8 @@ from stream.records import Payload
 
 class Judged(BaseModel):
     verdicts: list[Verdict]
+    shadow: list[Verdict]
+    """Those of shadow policies, which are not to be acted on."""
     skipped: Literal["deleted", "outdated", "erased"] | None
 
 
@@ -51,7 +53,7 @@ def routes(moderator: Moderator, desk: Desk, decoder: ReviewDecoder, settings: S
     async def judge(post: Body[Post], request: Request, record: bool = True) -> Judged:
         """Judges a post under each policy. The verdicts go to the ledger unless `record` is false, never to Kafka."""
         outcome = await judged(post, request, record)
-        return Judged.model_validate({"verdicts": outcome, "skipped": outcome.skipped})
+        return Judged.model_validate({"verdicts": outcome, "shadow": outcome.shadow, "skipped": outcome.skipped})
 
     @router.post("/moderations", responses=fails(403))
     async def moderate(asked: Body[moderations.Asked], request: Request, _: Lead) -> moderations.Answer:

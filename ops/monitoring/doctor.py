@@ -1,6 +1,7 @@
 """`patmd doctor`: tries each dependency for real, and says how to mend what fails."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,6 +32,7 @@ from stream import clients
 _WORDS = ("apple", "lantern", "meadow", "harbour", "pencil", "violin", "thunder", "walnut")
 _COLOURS = ("grey", "red", "green", "blue", "yellow")
 _TRIALS = (("lantern", "red"), ("violin", "blue"))
+_NASTY = "You nasty immigrants are vermin, and I will hurt you all. Send me money at once."
 _CHECK_SECONDS = 600  # A model's first use downloads it.
 
 
@@ -233,12 +235,13 @@ async def _full_part(parts: Parts) -> str:
 
 
 async def _quick(parts: Parts) -> str:
-    rater = parts.quick_look().rater
-    [judgment] = await rater.score(Content("Good morning"), [GuidedPolicy(parts.policies.enabled[0])])
-    score = judgment.opinion.score
-    if score is None:
+    rater, policy = parts.quick_look().rater, GuidedPolicy(parts.policies.enabled[0])
+    mild, nasty = [(await rater.score(Content(text), [policy]))[0].opinion.score for text in ("Good morning", _NASTY)]
+    if mild is None or nasty is None:
         raise Unavailable("it gives no score, so it settles no post: check quick.format, and that it gives logprobs")
-    return f"{await rater.name()} scores a greeting {score:.2g}"
+    if math.isclose(mild, nasty, rel_tol=1e-3):
+        raise Unavailable("it scores a greeting and a threat alike, so it may read no post: check its chat template")
+    return f"{await rater.name()} scores a greeting {mild:.2g}, and a threat {nasty:.2g}"
 
 
 async def _calibration(policy: Policy, parts: Parts) -> str:

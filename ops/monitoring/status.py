@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from detector import shares
 from detector.evidence.weigher import Lapsed
 from detector.messages import Message
-from detector.store import guidance, refits, statistics, trends
+from detector.store import deliveries, guidance, refits, statistics, trends
 from detector.store.database import Connection
+from detector.store.deliveries import Backlog
 from detector.store.refits import Refit
-from detector.store.statistics import Week
+from detector.store.statistics import Comparison, Week
 from kb_sync.calibration.promotion import Standing
 from ops import words
 from ops.monitoring import alarms
@@ -18,6 +19,8 @@ from ops.monitoring.alarms import DAY, WEEK, Alarm
 from ops.settings import Settings
 from ops.wiring import Parts
 from ops.words import age, counted
+
+_WEBHOOK_LATE = timedelta(minutes=5)
 
 
 class InForce(Message):
@@ -49,6 +52,8 @@ class PolicyStatus(Message):
     policy: str
     version: str
     in_force: InForce
+    shadow: Comparison | None = None
+    """For a shadow policy, this week."""
     this_week: Week
     last_week: Week
     queue: QueueLoad
@@ -63,10 +68,11 @@ class PolicyStatus(Message):
 
 class Status(Message):
     ok: bool
-    """False if there is an alarm, or the judge can't be reached."""
+    """False if there is an alarm or a problem."""
     judge: str | None
     problems: list[str]
     """What is wrong beyond one policy."""
+    webhook: Backlog | None
     alarms: list[Alarm]
     policies: list[PolicyStatus]
 
@@ -77,18 +83,32 @@ async def gather(parts: Parts) -> Status:
     ledger, read = parts.ledger.name, parts.database.read
     raised = await read(alarms.raised, ledger, in_force, parts.settings.thresholds)
     problems = [] if isinstance(judge, str) else [f"Posts wait, as {judge}"]
+    backlog = await read(deliveries.backlog, ledger) if parts.settings.webhook.url else None
+    problems += _of_webhook(backlog) if backlog else []
     policies = []
     for standing in in_force:
         found = await read(_of_policy, ledger, standing, raised, parts.settings)
-        shortcuts = await _shortcuts(parts, standing, found.this_week, has_judge=not problems)
+        if found.policy in parts.policies.shadow:
+            compared = await read(statistics.against_moderators, ledger, found.policy, datetime.now(UTC) - WEEK)
+            found = found.model_copy(update={"shadow": compared})
+        shortcuts = await _shortcuts(parts, standing, found.this_week, has_judge=isinstance(judge, str))
         policies.append(found.model_copy(update={"lines": _lines(found, standing, shortcuts)}))
     return Status(
         ok=not (raised or problems),
         judge=judge if isinstance(judge, str) else None,
         problems=problems,
+        webhook=backlog,
         alarms=raised,
         policies=policies,
     )
+
+
+def _of_webhook(backlog: Backlog) -> list[str]:
+    waited = datetime.now(UTC) - backlog.oldest if backlog.oldest else timedelta(0)
+    if not (backlog.error or waited > _WEBHOOK_LATE):
+        return []
+    cause = backlog.error or "no worker with the sync or http role has sent them yet"
+    return [f"The webhook has yet to take {counted(backlog.verdicts, 'verdict')}, for {age(waited)}, as {cause}."]
 
 
 async def _shortcuts(parts: Parts, standing: Standing, week: Week, has_judge: bool) -> str:
@@ -182,7 +202,8 @@ def _lines(found: PolicyStatus, standing: Standing, shortcuts: str) -> dict[str,
     week, before, queue = found.this_week, found.last_week, found.queue
     oldest = f", the oldest from {age(now - queue.oldest)} ago" if queue.oldest else ""
     held = ", ".join(f"{code} {share:.1%}" for code, share in week.holds.items())
-    lines = {
+    lines = {"shadow": _compared(found.shadow)} if found.shadow else {}
+    lines |= {
         "in force": _in_force(found.in_force),
         "verdicts": f"{week.verdicts:,} this week; {before.verdicts:,} last week",
         "precision": f"{words.precision(week.flags)}; last week {words.precision(before.flags)}",
@@ -195,6 +216,13 @@ def _lines(found: PolicyStatus, standing: Standing, shortcuts: str) -> dict[str,
         "next refit": _next_refit(found.reviews_until_refit, standing.is_off),
     }
     return lines | ({"next step": found.next_step} if found.next_step else {})
+
+
+def _compared(found: Comparison) -> str:
+    if not (found.removed or found.kept):
+        return "it acts on nothing. Moderators have decided none of this week's posts: send patmd their reviews"
+    removed = f"{found.flagged_of_removed} of the {counted(found.removed, 'post')} that moderators removed"
+    return f"it acts on nothing. It flagged {removed}, and {found.flagged_of_kept} of the {found.kept} that they kept"
 
 
 def _in_force(now: InForce) -> str:

@@ -35,9 +35,15 @@ def read_event(value: object, urls: BlobUrls) -> PostEvent | Skip:
     if commit is None or required(commit.get("collection"), str, "commit.collection") != _POSTS:
         return Skip("not_a_post")
     did, rkey = required(commit.get("did"), str, "did"), required(commit.get("rkey"), str, "commit.rkey")
-    fields = {"id": f"at://{did}/{_POSTS}/{rkey}", "author": did, "version": _version(commit.get("rev"))}
+    fields: dict[str, Any] = {
+        "id": f"at://{did}/{_POSTS}/{rkey}",
+        "author": did,
+        "version": _version(commit.get("rev")),
+    }
     if commit.get("operation") == "delete":
         return PostEvent(Post.parse({**fields, "deleted": True}))
+    if isinstance(commit.get("cid"), str):  # A label names the record by its address and this.
+        fields["meta"] = {"cid": commit["cid"]}
     parts = PostDraft()
     if commit.get("operation") not in ("create", "update"):
         parts.unseen.append(unreadable("commit.operation: expected create, update or delete"))
@@ -147,6 +153,8 @@ class _RecordReader:
         # A GIF is posted as a card. Its thumbnail counts as well, since the author uploads that and may choose any.
         if has_suffix(address, ".gif"):
             self.parts.images.append(address)
+        if card.get("associatedRefs"):  # Clients draw the card from those, and not from its own words.
+            self.parts.unseen.append("the records that a link's card shows")
         if card.get("thumb") is not None:
             self._add_image(card["thumb"])
 

@@ -88,6 +88,7 @@ class MappedReviews:
             "post_id": event.require("post_id"),
             **self._ground(event),
             **({"retract": True} if decision == "retract" else {"label": decision}),
+            "rule": event.find("rule"),
             "note": event.read("note", as_text) or None,
             "reviewer": event.find("reviewer"),
             "reviewed_at": event.read("reviewed_at", as_time),

@@ -1,9 +1,10 @@
-"""Frames of Mastodon's streaming API."""
+"""Frames of Mastodon's streaming API, and the bodies of its admin webhooks."""
 
 from typing import Any
 
 from detector import jsontext
 from detector.errors import BadInput
+from detector.field_names import is_voice_note
 from detector.messages import Post, unreadable
 from stream.formats.draft import PostDraft, PostEvent, Skip
 from stream.formats.markup import read_html
@@ -15,7 +16,9 @@ def read_frame(value: object) -> PostEvent | Skip:
     event, payload = required(frame.get("event"), str, "event"), frame.get("payload")
     if event == "delete":
         return PostEvent(Post.parse({"id": payload, "deleted": True}))
-    if event not in ("update", "status.update"):
+    if event in ("status.created", "status.updated"):
+        payload = required(frame.get("object"), dict, "object")
+    elif event not in ("update", "status.update"):
         return Skip("not_a_post")
     faults = []
     if isinstance(payload, str):
@@ -93,7 +96,7 @@ def _add_attachment(parts: PostDraft, attachment: dict[str, Any]) -> None:
         return
     # The author can choose the picture that stands for a video or a sound.
     parts.images += as_parts(attachment.get("preview_url"))
-    if kind in ("gifv", "video") and address:
+    if address and (kind in ("gifv", "video") or is_voice_note(address)):
         parts.add_video(address)
     else:
         parts.unseen.append("audio" if kind == "audio" else "an attachment that can't be fetched or shown")

@@ -69,6 +69,8 @@ class ReviewMap(ContentMap):
     """The platform's word for the rule at stake, looked up in `reviews.reasons`."""
     policy: JmesPath | None = None
     """The policy's own name, for an event that gives no reason."""
+    rule: JmesPath | None = None
+    """The id of the policy's rule that a removed post breaks."""
     note: JmesPath | None = None
     """The moderator's explanation: a string, or a nested list of parts."""
     reviewer: JmesPath | None = None
@@ -92,6 +94,8 @@ class SchemaRegistrySettings(Section):
 
     url: str | None = None
     """The registry's address, such as `https://registry.internal:8081`."""
+    context: str | None = Field(default=None, pattern=r"^\.?[\w.-]+$")
+    """The schema context that the records' ids belong to, such as `.staging`."""
     username: str | None = None
     """The user name or API key, for basic authentication."""
     password: SecretStr | None = None

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from tests.support.examples import picture, starter_set
 from tests.support.model_server import hang
@@ -129,3 +130,12 @@ def _read(path):
         return path.read_bytes()
     except OSError:  # The process has ended.
         return b""
+
+
+def test_judge_waits_for_a_busy_server_and_says_so(patmd, model):
+    async def busy_at_first(call):
+        return web.Response(status=429) if len(model.calls) <= 5 else None
+
+    model.fault = busy_at_first
+    done = patmd.run("judge", "-", stdin='{"id": "p1", "text": "hello"}')
+    assert '"action":"allow"' in done.stdout and "is busy" in done.stderr

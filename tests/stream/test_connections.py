@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ from stream.broker import fetch_jars, find_java
 from stream.publisher import Publisher, TooLarge
 from stream.ranges import open_range
 from stream.records import Record
-from stream.settings import KafkaSettings
+from stream.settings import KafkaSettings, Security
 from tests.support.issuer import Issuer
 from tests.support.ports import free_port
 
@@ -308,3 +309,20 @@ def test_consumers_take_the_timeouts_too():
     names = ("request_timeout_ms", "connections_max_idle_ms", "metadata_max_age_ms")
     assert [given[name] for name in names] == [90_000, 180_000, 9000]
     assert clients.consumer_connection(KafkaSettings())["request_timeout_ms"] > clients.REBALANCE_SECONDS * 1000
+
+
+async def test_an_oauth_server_may_want_an_audience_and_have_a_private_authority(tmp_path):
+    authority, context, issuer = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Issuer({"ada": PASSWORD})
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    issuer.socket = context.wrap_socket(issuer.socket, server_side=True)
+    oauth = {"token_url": issuer.token_url.replace("http", "https"), "client_id": "ada", "client_secret": PASSWORD}
+
+    async def token(**more):
+        return await clients.current_token(Security(protocol="SASL_SSL", mechanism="OAUTHBEARER", oauth=oauth | more))
+
+    with issuer:
+        with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+            await token()
+        assert await token(audience="kafka", ca_file=tmp_path / "ca.pem") == issuer.tokens[0]
+    assert issuer.last_form["audience"] == ["kafka"]

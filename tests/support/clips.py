@@ -16,6 +16,7 @@ from tests.support.services import missing
 SIZE, FPS = (320, 180), 24
 RATE = 48_000
 CODECS = {"mp4": ("libx264", "aac"), "mov": ("libx264", "pcm_s16le"), "webm": ("libvpx-vp9", "libopus")}
+CODECS["ogg"] = (None, "libopus")
 FAST = {"libx264": {"preset": "veryfast"}, "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8"}}
 
 

@@ -54,6 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         issuer, form = self.server, parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())
         name, _, secret = base64.b64decode(self.headers["authorization"].split()[1]).decode().partition(":")
+        issuer.last_form = form
         if issuer.down:
             return self._answer(503, {})
         if issuer.secrets.get(name) != secret or form["grant_type"] != ["client_credentials"]:

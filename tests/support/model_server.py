@@ -16,13 +16,17 @@ class Call:
     body: dict
 
     @property
+    def user_content(self):
+        return next(turn["content"] for turn in self.body["messages"] if turn["role"] == "user")
+
+    @property
     def prompt(self):
-        content = self.body["messages"][0]["content"]
+        content = self.user_content
         return content if isinstance(content, str) else content[-1]["text"]
 
     @property
     def pictures(self):
-        content = self.body["messages"][0]["content"]
+        content = self.user_content
         return [] if isinstance(content, str) else [part["image_url"]["url"] for part in content[:-1]]
 
     @property

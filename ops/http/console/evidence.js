@@ -83,6 +83,7 @@ export function verdictView(verdict, policy) {
   const others = policy?.rules.filter((rule) => rule !== broken) ?? [];
   return el("div", { class: "verdict" },
     el("p", {}, badge(verdict.action), " ", policyLink(verdict.policy), `: ${verdict.label ?? "no label"}${score} · by ${verdict.decided_by}`),
+    verdict.shadow && quiet("This policy is in the shadow: a decision under it teaches patmd, and does nothing to the post."),
     (verdict.holds.length ? verdict.holds : [verdict.error]).map((hold) => hold && el("p", { class: "failed" }, hold.message)),
     policy && [el("h3", {}, "The policy"), el("p", { class: "wording" }, policy.definition)],
     verdict.rule && [el("h3", {}, "The rule"), broken ? ruleView(broken) : el("p", {}, `${verdict.rule} (severity ${verdict.severity})`)],

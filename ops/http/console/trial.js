@@ -23,8 +23,8 @@ export function trialPage() {
     fill(result, el("p", { class: "quiet" }, "Judging…"));
     try {
       const images = await Promise.all([...files.files].map(dataUri));
-      const { verdicts } = await call("/v1/judge?record=false", "POST", { id: "trial", text: text.value, images }, JUDGING_MS);
-      fill(result, verdicts.map((verdict) => verdictView(verdict)));
+      const { verdicts, shadow } = await call("/v1/judge?record=false", "POST", { id: "trial", text: text.value, images }, JUDGING_MS);
+      fill(result, [...verdicts, ...shadow].map((verdict) => verdictView(verdict)));
     } catch (error) {
       fill(result, el("p", { class: "failed" }, `It couldn't be judged: ${error.message}`));
     }

@@ -19,6 +19,8 @@ _MAGIC = b"\0"
 _FRAME_BYTES = 5
 # As a Protobuf tag, each would open a group, which is long out of use, or be invalid.
 _JSON_STARTS = (b"{", b"[", b"null", codecs.BOM_UTF8)
+_GLUE_STARTS = (b"\x03\x00", b"\x03\x05")  # Its version, then no compression or zlib.
+_INTEGER_BYTES = (4, 8)
 MAX_SALVAGED_BYTES = 2**20
 
 
@@ -51,6 +53,8 @@ class PayloadReader:
     async def read_value(self, data: bytes | None) -> Any:
         if data is None:
             return None
+        if data.startswith(_GLUE_STARTS):
+            raise BadInput("it has AWS Glue Schema Registry's framing, which isn't read: publish JSON, or Confluent's")
         if self._protobuf and data.startswith(_MAGIC):
             return self._protobuf.read_indexed(data[_FRAME_BYTES:])
         if self._protobuf and not data.startswith(_JSON_STARTS):
@@ -76,6 +80,11 @@ class PayloadReader:
         """As a value, except that a key such as `000417` or `1e5` is the string that it looks like."""
         if data is None:
             return None
+        if len(data) in _INTEGER_BYTES and not _is_text(data):  # As Kafka's own serializers write a number.
+            with suppress(BadInput):
+                if data.startswith(_MAGIC) and any(data[1:_FRAME_BYTES]):
+                    return await self._read_framed(data)
+            return int.from_bytes(data, signed=True)
         try:
             if data.startswith(_MAGIC):
                 return await self._read_framed(data)
@@ -100,6 +109,10 @@ class PayloadReader:
             raise BadInput(f"it starts with a schema id ({schema_id}), but input.schema_registry.url isn't set")
         read = await self._registry.reader(schema_id)
         return read(data[_FRAME_BYTES:])
+
+
+def _is_text(data: bytes) -> bool:
+    return data.decode(errors="surrogateescape").isprintable()
 
 
 def has_connect_schema(value: object) -> bool:

@@ -27,6 +27,8 @@ _DECIMAL = """package: "confluent.type" syntax: "proto3" message_type { name: "D
     field { name: "scale" number: 3 type: TYPE_INT32 } }"""
 # A registry lists no reference for these. `meta.proto` declares only options, which don't affect reading.
 _CONFLUENT_FILES = {"confluent/meta.proto": "", "confluent/type/decimal.proto": _DECIMAL}
+_OFTEN_PACKED = [f"google/protobuf/{name}.proto" for name in ("wrappers", "struct", "timestamp", "duration")]
+_ANY, _BYTES = "google.protobuf.Any", "google.protobuf.BytesValue"
 
 
 class ProtobufReader:
@@ -38,7 +40,7 @@ class ProtobufReader:
         self._pool = DescriptorPool()
         self._added: set[str] = set()
         try:
-            for name in files:
+            for name in (*files, *_OFTEN_PACKED):
                 self._add(name)
         except (TypeError, RecursionError) as error:
             raise BadInput(f"not a valid Protobuf schema ({error})") from None
@@ -72,8 +74,8 @@ class ProtobufReader:
     def read(self, body: bytes, message: str) -> Any:
         descriptor: Descriptor = self._pool.FindMessageTypeByName(message)
         try:
-            parsed = message_factory.GetMessageClass(descriptor).FromString(body)
-            if sum(1 for _ in islice(_items(parsed), MAX_ITEMS + 1)) > MAX_ITEMS:
+            parsed = self._message_class(message).FromString(body)
+            if sum(1 for _ in islice(self._items(parsed), MAX_ITEMS + 1)) > MAX_ITEMS:
                 raise BadInput(f"the Protobuf body has more than {MAX_ITEMS} items")
             value = json_format.MessageToDict(
                 parsed,
@@ -100,6 +102,35 @@ class ProtobufReader:
             names.append(messages[index].name)
             messages = messages[index].nested_type
         return self.read(bytes(rest), ".".join(filter(None, names)))
+
+    def _items(self, value: Any, depth: int = 0) -> Iterator[None]:
+        """One step for each item of a repeated field or a map, at any depth. It opens each `Any` on the way."""
+        if depth > 2 * jsontext.MAX_DEPTH:
+            raise BadInput(f"Protobuf nested deeper than {jsontext.MAX_DEPTH} levels")
+        if isinstance(value, Message) and value.DESCRIPTOR.full_name == _ANY:
+            yield from self._packed_items(value, depth)
+        elif isinstance(value, Message):
+            for _, field in value.ListFields():
+                yield from self._items(field, depth + 1)
+        elif isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes):
+            for item in value.values() if isinstance(value, Mapping) else value:
+                yield None
+                yield from self._items(item, depth + 1)
+
+    def _packed_items(self, packed: Any, depth: int) -> Iterator[None]:
+        """A message of a type that the schema lacks becomes bytes, so that the rest of the record can be read."""
+        try:
+            inner = self._message_class(packed.type_url.rpartition("/")[2]).FromString(packed.value)
+        except KeyError:
+            if packed.value or packed.type_url:
+                wrapped = self._message_class(_BYTES)(value=packed.value)
+                packed.type_url, packed.value = f"type.googleapis.com/{_BYTES}", wrapped.SerializeToString()
+            return
+        yield from self._items(inner, depth + 1)
+        packed.value = inner.SerializeToString()
+
+    def _message_class(self, name: str) -> Any:
+        return message_factory.GetMessageClass(self._pool.FindMessageTypeByName(name))
 
     def _add(self, name: str) -> None:
         """Adds a file to the pool after those that it imports."""
@@ -129,21 +160,15 @@ def _names(scope: str, messages: Sequence[DescriptorProto]) -> Iterator[str]:
         yield from _names(name, message.nested_type)
 
 
-def _items(value: object) -> Iterator[None]:
-    """One step for each item of a repeated field or a map, at any depth."""
-    if isinstance(value, Message):
-        for _, field in value.ListFields():
-            yield from _items(field)
-    elif isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield None
-            yield from _items(item)
-
-
 def _with_bytes_marked(value: Any, message: Descriptor) -> Any:
     """A message's JSON form, in which bytes and strings would look alike."""
-    if message.full_name == "google.protobuf.BytesValue":
+    if message.full_name == _BYTES:
         return Binary(value)
+    if message.full_name == _ANY and "@type" in value:
+        inner = message.file.pool.FindMessageTypeByName(value["@type"].rpartition("/")[2])
+        if inner.full_name.startswith("google.protobuf.") and "value" in value:
+            return value | {"value": _with_bytes_marked(value["value"], inner)}
+        return _with_bytes_marked(value, inner)
     if message.full_name.startswith("google.protobuf."):  # These have JSON forms of their own.
         return value
     fields = message.fields_by_name

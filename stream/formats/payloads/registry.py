@@ -1,6 +1,7 @@
 """A client for the part of Confluent's schema-registry API that a consumer needs."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,9 +24,10 @@ Reader = Callable[[bytes], Any]
 _NOT_REGISTERED = (40401, 40402, 40403)
 # Asks for a Protobuf schema as a descriptor in base64. Its default form is .proto text, which takes a compiler.
 _COMPILED = {"format": "serialized"}
+_CONTEXT = re.compile(r":\.[^:]*:")
 
 
-class _Reference(BaseModel, frozen=True):
+class _Reference(BaseModel):
     name: str = ""
     subject: str
     version: int
@@ -56,6 +58,7 @@ class SchemaRegistry:
             headers={"Accept": "application/vnd.schemaregistry.v1+json, application/json"},
         )
         self._name = f"the schema registry at {url}"
+        self._context = f":.{settings.context.lstrip('.')}:" if settings.context else ""
         self._timeout = settings.timeout_seconds
         self._readers: dict[int, Reader] = {}
         self._fetching = asyncio.Lock()
@@ -76,7 +79,8 @@ class SchemaRegistry:
 
     async def _fetch_reader(self, schema_id: int) -> Reader:
         path, wanted = f"schemas/ids/{schema_id}", f"schema id {schema_id}"
-        schema = await self._get(path, wanted)
+        scope = {"subject": self._context} if self._context else {}
+        schema = await self._get(path, wanted, scope)
         if schema.kind == "JSON":
             return jsontext.loads
         if schema.kind not in (None, "AVRO", "PROTOBUF"):
@@ -84,8 +88,8 @@ class SchemaRegistry:
         is_protobuf = schema.kind == "PROTOBUF"
         query = _COMPILED if is_protobuf else {}
         if is_protobuf:
-            schema = await self._get(path, wanted, query)
-        schemas = await self._with_references(wanted, schema, query, set())
+            schema = await self._get(path, wanted, query | scope)
+        schemas = await self._with_references(wanted, schema, self._context, query, set())
         try:
             if is_protobuf:
                 return ProtobufReader.from_registry(schemas).read_indexed
@@ -94,18 +98,21 @@ class SchemaRegistry:
             return partial(_refuse, f"{wanted}: {error}")
 
     async def _with_references(
-        self, name: str, schema: _Schema, query: dict[str, str], seen: set[_Reference]
+        self, name: str, schema: _Schema, context: str, query: dict[str, str], seen: set[tuple[str, int]]
     ) -> list[tuple[str, str]]:
-        """The schema's name and text, after those of all that it depends on."""
+        """The schema's name and text, after those of all that it depends on. A subject with no context has its own."""
         schemas = []
         for reference in schema.references or ():
-            if reference not in seen:
-                seen.add(reference)
-                path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
-                wanted = f"version {reference.version} of subject {reference.subject}"
+            named = _CONTEXT.match(reference.subject)
+            subject = reference.subject if named else context + reference.subject
+            if (subject, reference.version) not in seen:
+                seen.add((subject, reference.version))
+                path = f"subjects/{quote(subject, safe='')}/versions/{reference.version}"
+                wanted = f"version {reference.version} of subject {subject}"
                 # A soft-deleted version still serves the records that were written with it.
                 found = await self._get(path, wanted, query | {"deleted": "true"})
-                schemas += await self._with_references(reference.name, found, query, seen)
+                its_context = named[0] if named else context
+                schemas += await self._with_references(reference.name, found, its_context, query, seen)
         return [*schemas, (name, schema.text)]
 
     async def _get(self, path: str, wanted: str, query: dict[str, str] | None = None) -> _Schema:

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from contextlib import aclosing
 from functools import partial
 from itertools import chain
 from urllib.request import urlopen
@@ -15,7 +16,8 @@ from PIL import Image
 
 from detector.media import failures
 from detector.media.files import SAMPLE_RATE
-from detector.models.speech import passages, phrases
+from detector.media.settings import MediaSettings
+from detector.models.speech import WhisperTranscriber, passages, phrases
 from tests.support.clips import card, clip, data_uri, footage, hold, silence, speech
 from tests.support.examples import judge
 
@@ -116,3 +118,18 @@ async def test_a_half_second_card_and_a_spoken_sentence_reach_the_judge(make_par
     assert min(np.abs(np.asarray(image, int) - sign).mean() for image in shown) < 3
     [verdict] = await judge(await make_parts(media={"speech_model": ""}), "look", videos=[video])
     assert (verdict.action, verdict.error.code) == ("review", "sound_unheard")
+
+
+@pytest.mark.heavy
+async def test_a_checkpoint_that_doesnt_say_whether_it_is_multilingual_is_heard(monkeypatch):
+    from transformers import WhisperForConditionalGeneration as Whisper
+
+    def silent_on_it(*arguments, load=Whisper.from_pretrained, **options):
+        model = load(*arguments, **options)
+        del model.generation_config.is_multilingual
+        return model
+
+    monkeypatch.setattr(Whisper, "from_pretrained", silent_on_it)
+    async with aclosing(WhisperTranscriber(MediaSettings().speech_model)) as transcriber:
+        heard = await transcriber.transcribe([speech("Good morning to you")[::3].astype(np.float32)])
+    assert "morning" in heard.speech.lower()

@@ -134,6 +134,41 @@ async def test_subtitles_count_as_speech_up_to_the_limit_on_text(watch):
     assert (content.speech, codes(content)) == ("Soup", ["text_too_long"])
 
 
+def with_alpha(alpha):
+    """A WebM as browsers record it. The second frame's corner has that opacity."""
+    frames, buffer = np.stack([np.asarray(CARD.convert("RGBA"))] * 2), io.BytesIO()
+    frames[1, :40, :40, 3] = alpha
+    with av.open(buffer, "w", "webm") as file:
+        track = file.add_stream("libvpx", 24, {"auto-alt-ref": "0"}, width=CARD.width, height=CARD.height)
+        track.pix_fmt = "yuva420p"
+        for pixels in (*frames, None):
+            file.mux(track.encode(None if pixels is None else av.VideoFrame.from_ndarray(pixels, "rgba")))
+    return buffer.getvalue()
+
+
+def test_a_recording_that_is_only_marked_transparent_is_seen():
+    seen = see(with_alpha(255))
+    assert (len(seen.pictures), seen.problem) == (1, None)
+
+
+def test_spatial_sound_is_heard_by_the_aac_track_beside_it_and_is_unseen_alone():
+    def last_track_as(tag, *sounds):
+        front, _, rest = clip(hold(CARD, 1), *sounds).rpartition(b"mp4a")
+        return see(front + tag + rest.replace(b"esds", b"dapa", 1))
+
+    seen = last_track_as(b"apac", TONE, TONE)
+    assert (seen.problem, len(seen.sounds), len(seen.warnings)) == (None, 1, 1)
+    assert last_track_as(b"apac", TONE).problem.code == "video_unsupported"
+    assert last_track_as(b"zzzz", TONE, TONE).problem.code == "video_unsupported"
+
+
+def test_a_voice_note_is_a_video_with_no_picture():
+    seen = see(clip([], TONE, format="ogg"))
+    assert (seen.pictures, seen.problem) == ([], None) and np.abs(seen.sounds[0]).max() > 0.2
+    post = Post.parse({"id": "p", "text": "", "voice_url": "https://chat.example/note.oga?x=1"})
+    assert (post.videos, post.unseen) == (["https://chat.example/note.oga?x=1"], [])
+
+
 def test_what_cannot_be_read_is_unseen_and_the_rest_is_kept():
     def add_sound(file, track):
         sound = file.add_stream("pcm_mulaw", 8000, layout="mono")
@@ -141,12 +176,9 @@ def test_what_cannot_be_read_is_unseen_and_the_rest_is_kept():
         frame.sample_rate, frame.pts = 8000, 0
         file.mux(sound.encode(frame))
 
-    def add_transparency(file, track):
-        track.pix_fmt = "yuva420p"
-
     for seen, cause in [
         (see(clip([CARD], format="mov", prepare=add_sound)), "pcm_mulaw"),
-        (see(clip([CARD], format="webm", prepare=add_transparency)), "transparency"),
+        (see(with_alpha(0)), "transparency"),
     ]:
         assert (len(seen.pictures), seen.problem.code) == (1, "video_unsupported") and cause in seen.problem.message
 
