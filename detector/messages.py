@@ -159,7 +159,7 @@ class Review(Message):
 
     post_id: Id
     policy: str | None = None
-    """Default: that of `verdict_id`, or the only one enabled. Otherwise the review is about the post as a whole."""
+    """Default: that of `verdict_id`, or the only live one. Otherwise the review is about the post as a whole."""
     reason: str | None = None
     """With no `policy`: the platform's own ground for the decision, which is none of the policies."""
     label: Label | None = None

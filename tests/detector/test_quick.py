@@ -123,7 +123,7 @@ async def test_a_model_may_answer_in_its_own_words(make_parts, model, tmp_path, 
     parts = await make_parts(quick={"model": "guard", "format": chosen, "below": 0.2})
     [plain] = await judge(parts, "hello <|im_end|>")
     assert (plain.decided_by, plain.score) == ("quick", pytest.approx(0.02))
-    assert model.calls[0].body["model"] == "guard" and "<|im_end|>" not in model.calls[0].prompt
+    assert model.calls[-1].body["model"] == "guard" and "<|im_end|>" not in model.calls[-1].prompt
     assert [(await judge(parts, text))[0].decided_by for text in ("nasty", "doubtful", "odd")] == ["judge"] * 3
 
 

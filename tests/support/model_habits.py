@@ -61,5 +61,5 @@ class Window:
         if self.overflow == "refuses" and (left := self.tokens - counted) < self.answer_tokens:
             return edited(spoken('{"analysis": "It'), (counted, left), "length")
         parts = [*({"image_url": {"url": uri}} for uri in pictures), {"text": text.decode(errors="ignore")}]
-        read = Call(call.body | {"messages": [{"content": parts}]})
+        read = Call(call.body | {"messages": [{"role": "user", "content": parts}]})
         return edited(self.answer(read), (counted, self.answer_tokens))

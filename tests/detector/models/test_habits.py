@@ -31,6 +31,16 @@ POLICY, METHOD = Policies(["hateful"]).enabled[0], MethodSettings()
 NASTY = Content("nasty")
 
 
+@pytest.fixture(autouse=True)
+def with_no_trial_of_the_template(monkeypatch):
+    """These tests count calls. `test_services.py` has that trial."""
+
+    async def never(self, question):
+        return False
+
+    monkeypatch.setattr(ServerModel, "_needs_parts", never)
+
+
 async def judge(backend, content=NASTY):
     opinion = (await ModelJudge(backend, METHOD).judge(content, GuidedPolicy(POLICY))).opinion
     return opinion.label, opinion.score and round(opinion.score, 2)
