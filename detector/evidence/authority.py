@@ -97,7 +97,8 @@ def among_reviews(reviews: Iterable[StoredReview]) -> StoredReview | None:
 def with_review(case: Case, review: StoredReview | None) -> Case:
     """Rule 2, once another review stands, or none. A case with neither a review nor a file's label is retired."""
     if review and review.label:
-        decided = replace(case.relabelled(review.label), status="active" if review.teaches else "retired")
+        is_in_use = review.teaches and not (case.retired_at and review.reviewed_at < case.retired_at)
+        decided = replace(case.relabelled(review.label), status="active" if is_in_use else "retired")
         return replace(
             decided, review_id=review.id, note=review.note, precedent=review.precedent, chosen_rule=review.rule
         )
@@ -105,7 +106,8 @@ def with_review(case: Case, review: StoredReview | None) -> Case:
     case = replace(case, audited=False, chance=None, stratum=None)
     if case.imported_label is None:
         return replace(case, status="retired")
-    return replace(case.relabelled(case.imported_label), wants_pattern=True)
+    case = replace(case.relabelled(case.imported_label), wants_pattern=True)
+    return replace(case, status="retired") if case.retired_at else case
 
 
 def with_import(case: Case, imported: Case) -> Case:

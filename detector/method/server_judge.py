@@ -14,7 +14,8 @@ from detector.models.protocol import LABEL, Question, choice, record, token_limi
 class ServerJudge(ModelJudge):
     """With patterns to weigh it reasons first, as in the paper.
 
-    With none the label comes first, so that its probability ranks posts, and the quick look can foresee it.
+    With none it gets the quick look's very prompt, and the schema has it go on from the label. A server has then read
+    the post already, and a small model flags far more benign posts if it is told that an analysis is to follow.
     """
 
     @property
@@ -28,7 +29,10 @@ class ServerJudge(ModelJudge):
             fields = {"analysis": fields["analysis"], "reflection": words(sentence), "label": fields["label"]}
         if len(policy.rules) > 1:
             fields["rule"] = choice([each.id for each in policy.rules])
-        front = prompts.render("live", policy=policy, clarifications=guided.clarifications, fields=fields)
+        if guided.patterns:
+            front = prompts.render("live", policy=policy, clarifications=guided.clarifications, fields=fields)
+        else:
+            front = prompts.render("quick", fields={"label": guided})
         reminders = prompts.render(
             "reminders", misses=guided.reminders("miss"), false_alarms=guided.reminders("false_alarm")
         )

@@ -23,10 +23,20 @@ class _Change:
     """A regular expression for a refusal of it."""
     effect: str
     instead: Callable[[Any], Body] = lambda _: {}
+    in_words: Callable[[Any], str] | None = None
+    """What is added to the prompt in its place."""
 
     def applied(self, body: Body) -> Body:
         if self.parameter not in body:
             return body
+        if self.in_words:
+            *earlier, last = body["messages"]
+            content, added = last["content"], f"\n\n{self.in_words(body[self.parameter])}"
+            if isinstance(content, str):
+                content += added
+            else:
+                content = [*content[:-1], content[-1] | {"text": content[-1]["text"] + added}]
+            body = body | {"messages": [*earlier, last | {"content": content}]}
         gone = {self.parameter, f"top_{self.parameter}"}
         return {name: value for name, value in body.items() if name not in gone} | self.instead(body[self.parameter])
 
@@ -35,6 +45,10 @@ def _unbounded(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     return {name: _unbounded(part) for name, part in schema.items() if name not in _BOUNDS}
+
+
+def _keys_of(form: Body) -> str:
+    return f"Your JSON must have all of these keys: {', '.join(form['json_schema']['schema']['properties'])}."
 
 
 _CHANGES = (
@@ -50,7 +64,12 @@ _CHANGES = (
         "its schemas go without bounds on lengths",
         lambda form: {"response_format": _unbounded(form)},
     ),
-    _Change("response_format", "response_format|json_schema", "answers are checked, but not constrained"),
+    _Change(
+        "response_format",
+        "response_format|json_schema",
+        "answers are checked, but not constrained",
+        in_words=_keys_of,
+    ),
 )
 
 

@@ -78,7 +78,9 @@ class Queue:
         return next((card for card in cards if any(row.policy in card.policies for row in rows)), None)
 
     def oldest_post(self, card: Card) -> str | None:
+        """The one that has waited longest or, on a card with reports, the most reported."""
         query = sa.select(_waiting.post_id).where(_waiting.card == card.key, _waiting.ledger == self.ledger)
+        query = query.order_by(_waiting.reports.desc()) if card.reports else query
         query = query.where(_waiting.policy == (self._policy or card.policies[0]))
         return self.connection.scalars(query.order_by(_waiting.since).limit(1)).first()
 

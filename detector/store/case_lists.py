@@ -1,5 +1,6 @@
 """Cases as people list, search and count them."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -93,7 +94,7 @@ def search(
     stored = tables.contents.c
     query = sa.select(column.id).join(tables.contents, stored.hash == column.content_hash).where(_matching(wanted))
     for word in words.split():
-        within = (text.icontains(word, autoescape=True) for text in (column.pattern, stored.text))
+        within = (text.regexp_match(_in_any_case(word)) for text in (column.pattern, stored.text))
         is_case_id = column.id == word if word.isalnum() else sa.false()
         query = query.where(sa.or_(*within, column.post_id == word, is_case_id))
     if before is not None:
@@ -122,6 +123,16 @@ def stats(connection: sa.Connection) -> KnowledgeCounts:
     return KnowledgeCounts(
         **totals, revision=head.revision, encoders=head.encoders, waiting_reviews=early, policies=policies
     )
+
+
+def _in_any_case(word: str) -> str:
+    """A regular expression, as SQLite, and PostgreSQL in the C locale, know the letter cases of ASCII alone."""
+
+    def spellings(letter: str) -> str:
+        forms = {letter, letter.lower(), letter.upper(), letter.upper().lower()}
+        return "|".join(map(re.escape, sorted(forms | {"ς"} if "σ" in forms else forms)))
+
+    return "".join(f"(?:{spellings(letter)})" for letter in word)
 
 
 def _matching(wanted: CaseFilter) -> Condition:

@@ -67,6 +67,8 @@ class Case:
     chosen_rule: str | None = None
     """That of the review that stands."""
     imported_rule: str | None = None
+    retired_at: datetime | None = None
+    """When a person retired it. Only a review from after that brings it back."""
     imported_note: str | None = None
     imported_by: str | None = None
     imported_at: datetime | None = None

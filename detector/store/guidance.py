@@ -28,6 +28,8 @@ class Guidance:
     """What it fixed and broke on the newest decisions. None for a person's edit."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     drafted_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    edit_of: str | None = None
+    """The id of the guidance that a person reworded."""
 
 
 @dataclass(frozen=True)

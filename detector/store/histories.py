@@ -30,6 +30,7 @@ class StoredVerdict:
 
 
 class StoredReport(Message):
+    post_id: str
     kind: Literal["report", "escalation"]
     reporter: str
     reason: str | None

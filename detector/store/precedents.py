@@ -110,10 +110,14 @@ def ledgers_with(connection: sa.Connection, fingerprint: str) -> list[str]:
     return list(connection.scalars(query))
 
 
-def count_changed(connection: sa.Connection, ledger: str, policy: str, fingerprint: str, action: Action) -> int:
-    """How many identical posts that no one has reviewed have another action than that."""
+def count_changed(
+    connection: sa.Connection, ledger: str, policy: str, fingerprint: str, action: Action, fallen: str | None = None
+) -> int:
+    """How many identical posts that no one has reviewed have another action, or still follow the `fallen` case."""
     identical = _is_on(content.fingerprint == fingerprint)
-    chosen = (_replaceable(ledger), verdict.policy == policy, identical, verdict.action != action)
+    cites = sa.exists().where(_citation.verdict_id == verdict.id, _citation.case_id == fallen)
+    differs = (verdict.action != action) | sa.and_(verdict.decided_by == "precedent", cites)
+    chosen = (_replaceable(ledger), verdict.policy == policy, identical, differs)
     return connection.scalar(sa.select(sa.func.count()).select_from(tables.verdicts).where(*chosen)) or 0
 
 

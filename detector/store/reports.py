@@ -67,6 +67,13 @@ def add(
     return "a moderator has answered this reporter's report of this post"
 
 
+def withdraw_escalation(connection: sa.Connection, ledger: Ledger, post_id: str, reporter: str) -> None:
+    ledger.lock(connection, post_id)
+    own = (_report.post_id == post_id, _report.ledger == ledger.name, _report.reporter == reporter)
+    connection.execute(sa.delete(tables.reports).where(*own, _report.kind == "escalation"))
+    cards.refresh(connection, ledger.name, [post_id])
+
+
 def questions_about(connection: sa.Connection, ledger: str, wording: str) -> list[Question]:
     """Those on posts with that wording. One whose card went unanswered, as its post was deleted, doesn't count."""
     stored, waiting = tables.contents.c, tables.waiting.c

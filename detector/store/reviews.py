@@ -79,6 +79,11 @@ def last_words(
     return [StoredReview(**row) for row in connection.execute(query.order_by(_review.reviewed_at.desc())).mappings()]
 
 
+def reviewers(connection: sa.Connection, since: datetime) -> list[str]:
+    named = sa.select(_review.reviewer).distinct().where(_review.reviewed_at >= since, _review.reviewer.is_not(None))
+    return sorted(connection.scalars(named))
+
+
 def made_with(connection: sa.Connection, review: StoredReview) -> list[StoredReview]:
     """The others of its batch that their reviewer has neither withdrawn nor replaced."""
     query = sa.select(tables.reviews).where(_review.batch == review.batch, _review.id != review.id, is_last_word())

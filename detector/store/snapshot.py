@@ -35,7 +35,8 @@ _DEPLOYMENT = (tables.users, tables.ledgers)
 TABLES = {table.name: table for table in (*_KNOWLEDGE, *_LEDGER, *_DEPLOYMENT)}
 _LATER_COLUMNS: dict[str, dict[str, object]] = {
     "cases": dict.fromkeys(["rule", "imported_note", "imported_by", "imported_at", "chance", "stratum"])
-    | dict.fromkeys(["chosen_rule", "imported_rule"]),
+    | dict.fromkeys(["chosen_rule", "imported_rule", "retired_at"]),
+    "guidance": {"edit_of": None},
     "contents": dict.fromkeys(["speech", "lettering"]),
     "posts": {"to_fetch": None},
     "verdicts": {"holds": "", "shadow": False}

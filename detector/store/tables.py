@@ -123,6 +123,7 @@ cases = Table(
     Column("stratum", Integer),
     Column("chosen_rule", Text),
     Column("imported_rule", Text),
+    Column("retired_at", UtcTime),
     Index(None, "policy", "precedent"),
 )
 
@@ -195,6 +196,7 @@ guidance = Table(
     _required("clarifications", JsonText),
     _required("written_by", UserText),
     Column("trial", JsonText),
+    Column("edit_of", Text),
 )
 
 # A row approves a draft or, with no `guidance_id`, takes the last approval back.

@@ -116,6 +116,10 @@ def lease_sweep(connection: sa.Connection, ledger: str, policies: Collection[str
     return next(iter(lease(connection, "sweep", 1, _task.scope.in_([ledger, ""]), ~of_another)), None)
 
 
+def copies_are_settling(connection: sa.Connection, fingerprint: str) -> bool:
+    return bool(connection.scalar(sa.select(sa.exists().where(_task.kind == "copies", _task.key == fingerprint))))
+
+
 def any_copies_due(connection: sa.Connection, ledger: str, policies: Collection[str]) -> bool:
     due = (sa.exists().where(_due(kind), which) for kind, which in _copies_of(ledger, policies).items())
     return bool(connection.scalar(sa.select(sa.or_(*due))))

@@ -5,13 +5,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from detector.concurrency import with_progress
 from detector.content import Content
 from detector.errors import BadInput, Conflict
 from detector.media.loader import MediaLoader
-from detector.messages import Label, Message
+from detector.messages import MAX_NOTE_CHARS, Label, Message
 from detector.models.encoders import Encoders, Vectors
 from detector.store import case_lists, cases, contents, recent, reviews, revisions, tasks
 from detector.store.case_lists import CaseSummary, ShownStatus
@@ -84,7 +84,10 @@ def edit(
 
 
 def retire(connection: Connection, name: str, by: str | None = None, seen: int | None = None) -> RetiredCase:
-    retired = _change(connection, name, lambda case: replace(case, status="retired"), by, seen)
+    def put_away(case: Case) -> Case:
+        return case if case.status == "retired" else replace(case, status="retired", retired_at=datetime.now(UTC))
+
+    retired = _change(connection, name, put_away, by, seen)
     return RetiredCase(**dict(retired), released=reviews.resting_on(connection, retired.id))
 
 
@@ -100,7 +103,7 @@ def approve(
             raise BadInput(f"case {case.id} has no label, as its review was withdrawn: send a new review")
         if pattern is not None and pattern.strip() != (case.pattern or ""):
             case = _reworded(case, pattern)
-        return replace(case, status="active", held=False)
+        return replace(case, status="active", held=False, retired_at=None)
 
     return _change(connection, name, activated, by, seen)
 
@@ -123,6 +126,10 @@ async def switch_encoders(database: Database, encoders: Encoders, media: MediaLo
 def _reworded(case: Case, pattern: str) -> Case:
     if not pattern.strip():
         raise BadInput("the pattern is empty: to stop using a case, run `patmd kb retire`")
+    if pattern.strip() == case.pattern:
+        return case
+    if len(pattern) > MAX_NOTE_CHARS:
+        raise BadInput(f"the pattern has {len(pattern):,} characters, and may have {MAX_NOTE_CHARS:,}: shorten it")
     return case.with_pattern(pattern.strip(), BY_PERSON)
 
 

@@ -154,7 +154,7 @@ def _chosen(
     if edited is not None and (lines := clarifications_in(edited)) != chosen.clarifications:
         if not 1 <= len(lines) <= MOST or max(map(len, lines)) > LONGEST:
             raise BadInput(f"guidance is 1 to {MOST} lines of at most {LONGEST} characters each: nothing was approved")
-        chosen = Guidance(chosen.policy, chosen.policy_version, lines, BY_PERSON)
+        chosen = Guidance(chosen.policy, chosen.policy_version, lines, BY_PERSON, edit_of=chosen.id)
     current = guidance.in_force(connection, chosen.policy, chosen.policy_version)
     if current and current.id == chosen.id:
         return chosen, True

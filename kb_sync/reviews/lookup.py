@@ -234,6 +234,7 @@ def reach(connection: Connection, ledger: Ledger, policy: Policy, verdict: Verdi
         ours = RankedCase("", label, policy.version, head + 1, rank, datetime.now(UTC))
         if authority.among_copies([*others, ours], policy.version) == (ours, None):
             action = decide(Ruling(label, "content"), None, [])
-            changed = precedents.count_changed(connection, ledger.name, policy.name, content.fingerprint, action)
+            about = (ledger.name, policy.name, content.fingerprint, action, None if has_ruling else own)
+            changed = precedents.count_changed(connection, *about)
             counts[label] = max(1, changed + (has_ruling or verdict.action == action))  # Else it is among them.
     return counts

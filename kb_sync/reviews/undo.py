@@ -90,7 +90,10 @@ class ReviewUndoer:
         note = f"withdrawn by {by}" if by and by != review.reviewer else None
         ranks = sorted({each.authority for each in plan.withdrawn}, reverse=True)
         steps = [replace(review, label=None, note=note, authority=rank, batch=None, rule=None) for rank in ranks]
-        steps += [replace(plan.restored, verdict_id=None)] if plan.restored else []
+        if restored := plan.restored:  # It gets the present time, which mustn't bring a retired case back.
+            case = cases.get(connection, review.case_id)
+            was_retired = case and case.retired_at and restored.reviewed_at < case.retired_at
+            steps.append(replace(restored, verdict_id=None, teaches=restored.teaches and not was_retired))
         start = max(datetime.now(UTC), plan.withdrawn[-1].reviewed_at + _TICK)
         *first, last = (
             replace(step, id=digest("undo", review.id, str(place)), reviewed_at=start + place * _TICK)

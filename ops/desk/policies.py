@@ -104,6 +104,7 @@ class PolicyViews:
         current = await read(guidance.in_force, policy.name, policy.version)
         approved = {change.guidance_id for change in await read(guidance.approvals, policy.name)}
         drafts = [each for each in await read(guidance.drafts, policy.name) if each.policy_version == policy.version]
+        approved |= {each.edit_of for each in drafts}
         fitted = await self.weigher.stored(policy)
         return PolicySummary(
             **policy.model_dump(),

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import count
 
-from detector.content import digest
+from detector.content import Content, digest
 from detector.errors import Conflict, NotFound
+from detector.live import rulings
 from detector.messages import Label, Message, Review, Verdict
 from detector.policies import Policies, Rule
-from detector.store import bundles, card_queue, histories, reports
+from detector.store import bundles, card_queue, cases, histories, reports, reviews
 from detector.store.card_queue import Card, Queue
 from detector.store.database import Connection, Database, chunks
 from detector.store.histories import SomePosts, StoredReport
 from detector.store.ledger import Arrival, Ledger
+from detector.store.reviews import StoredReview
 from detector.waiting import LEAD_AUTHORITY, CardKind
 from kb_sync.reviews.intake import ReviewIntake
 from kb_sync.reviews.lookup import PostNotFound, reach
@@ -70,6 +72,8 @@ class Claimed(Message):
     settles: dict[str, dict[Label, int]]
     """By policy and label, how many posts the decision would settle."""
     policies: dict[str, Wording]
+    earlier: list[StoredReview]
+    """The decisions that stand on the post, or on a copy that it follows."""
     removals: SomePosts
     """The author's other posts that are blocked."""
 
@@ -137,6 +141,27 @@ class Desk:
         await self.database.write(passed_on)
         await self.skip(seat, post_id)
 
+    async def withdraw_escalation(self, post_id: str, by: str) -> None:
+        await self.database.write(reports.withdraw_escalation, self.ledger, post_id, by)
+
+    async def require_read(self, post_id: str, reports_seen: int | None) -> None:
+        """Raises Conflict if the post's card has got more reports than its moderator saw."""
+        card = await self.database.read(lambda connection: self._queue(connection).of_post(post_id))
+        if card and reports_seen is not None and card.reports > reports_seen:
+            raise Conflict("reported", "a report has come since you opened the card, so read that first")
+
+    async def overturn(self, review: Review) -> Reviewed:
+        """A lead's decision. Raises Conflict unless the verdict that it names is still the post's last."""
+
+        def is_unchanged(connection: Connection, stored: StoredReview, _: Content) -> None:
+            last = rulings.latest(connection, self.ledger, stored.post_id).get(stored.policy)
+            if last and last.id != stored.verdict_id:
+                other = reviews.behind(connection, stored.case_id)
+                what = f"{other.reviewer or 'a moderator'} has marked it {other.label}" if other else "it has changed"
+                raise Conflict("decided", f"{what} since you opened the post")
+
+        return await self._take(replace(self.intake, check=is_unchanged), review)
+
     async def decide(
         self, review: Review, leads: bool, from_card: bool, batch: str | None = None, follows: bool = False
     ) -> Reviewed:
@@ -144,9 +169,10 @@ class Desk:
 
         The review can't wait for its post or carry one, as there would be nothing to check it against.
         """
-        checked = replace(
-            self.intake, check=SenderCheck(self.ledger, self.policies, leads, from_card), batch=batch, follows=follows
-        )
+        check = SenderCheck(self.ledger, self.policies, leads, from_card)
+        return await self._take(replace(self.intake, check=check, batch=batch, follows=follows), review)
+
+    async def _take(self, checked: ReviewIntake, review: Review) -> Reviewed:
         try:
             return Reviewed.of(await checked.take(review.model_copy(update={"post": None}), Arrival.now()))
         except PostNotFound:
@@ -230,7 +256,12 @@ class Desk:
                 wordings[found.name] = Wording(definition=found.definition, rules=found.rules)
         removals = histories.removals(connection, self.ledger, shown.verdicts[0].author, _REMOVALS_SHOWN, but=post_id)
         near = near_copies.on_card(connection, self.ledger, card.key, shown.verdict) if card and card.copies > 1 else []
-        return Claimed(card=shown, near_copies=near, settles=settles, policies=wordings, removals=removals)
+        standing = [case.id for case in cases.of_posts(connection, [post_id])]
+        standing += filter(None, (verdict.precedent_case_id for verdict in shown.verdicts))
+        earlier = list(filter(None, (reviews.behind(connection, case_id) for case_id in dict.fromkeys(standing))))
+        return Claimed(
+            card=shown, near_copies=near, settles=settles, policies=wordings, earlier=earlier, removals=removals
+        )
 
 
 def listing(

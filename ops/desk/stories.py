@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import jinja2
@@ -11,9 +12,10 @@ import jinja2
 from detector import jsontext, telemetry
 from detector.content import Content
 from detector.errors import BadInput, NotFound
+from detector.evidence import authority
 from detector.messages import BY_STRICTNESS, Label, Message, Problem, Relation, Verdict
 from detector.policies import Policies
-from detector.store import actions, cases, contents, histories, policy_versions, reviews
+from detector.store import actions, cases, contents, histories, policy_versions, reviews, tasks
 from detector.store.database import Connection
 from detector.store.histories import SomePosts, StoredReport, StoredVerdict
 from detector.store.ledger import Ledger, read_body
@@ -105,6 +107,8 @@ class Appeal(Story):
     """By policy and label, how many posts a lead's review would decide."""
     settled: dict[str, int]
     """By policy, how many posts have their verdict from this one."""
+    settling: bool
+    """Whether its copies have yet to follow a decision."""
 
 
 def shown_content(connection: Connection, content_hash: str | None) -> ShownContent:
@@ -171,7 +175,9 @@ def for_an_appeal(connection: Connection, ledger: Ledger, policies: Policies, po
         if policy := policies.find(name):
             settles[name] = reach(connection, ledger, policy, verdict, LEAD_AUTHORITY)
             settled[name] = reviews.resting_on(connection, cases.case_id(name, post_id, verdict.content_hash))
-    return Appeal(**dict(found), settles=settles, settled=settled)
+    fingerprints = contents.fingerprints(connection, filter(None, [found.content_hash])).values()
+    settling = any(tasks.copies_are_settling(connection, each) for each in fingerprints)
+    return Appeal(**dict(found), settles=settles, settled=settled, settling=settling)
 
 
 def statement(connection: Connection, ledger: Ledger, policies: Policies, post_id: str) -> Statement:
@@ -199,7 +205,7 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
     facts = {
         "post_id": post_id,
         "action": action,
-        "decided_at": max([each.reviewed_at for each in by_people] or [each.judged_at for each in deciding]),
+        "decided_at": min([*(each.reviewed_at for each in by_people), *(_since(post, each) for each in deciding)]),
         "grounds": [_ground(connection, policies, each) for each in accusing],
         "automated_detection": any(each.policy in names for each in flags),
         "automated_decision": not by_people,
@@ -207,6 +213,19 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
     was_blocked = any(each.action == "block" for each in verdicts)
     is_copy = all(each.decided_by == "precedent" for each in deciding)
     return Statement(**facts, text=_WORDING.render(facts, was_blocked=was_blocked, is_copy=is_copy).strip())
+
+
+def _since(post: PostRecord, last: Verdict) -> datetime:
+    """Since when the post has had that action under that policy. A decision that was withdrawn is no break in it."""
+    by_case = groupby(sorted(post.reviews, key=lambda each: each.case_id), key=lambda each: each.case_id)
+    upheld = {review.label for _, own in by_case for review in authority.upheld(own)}
+    since = last.judged_at
+    for each in reversed([each for each in post.verdicts if each.policy == last.policy]):
+        if each.action == last.action:
+            since = each.judged_at
+        elif each.decided_by != "moderator" or each.label in upheld:
+            break
+    return since
 
 
 def _ground(connection: Connection, policies: Policies, verdict: Verdict) -> Ground:

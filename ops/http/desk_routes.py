@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -12,7 +12,7 @@ from detector.content import MAX_PICTURES
 from detector.errors import BadInput, NotFound
 from detector.messages import MAX_NOTE_CHARS, Id, Message, Review, Time
 from detector.policies import Policies
-from detector.store import card_queue, contents, histories
+from detector.store import card_queue, contents, histories, reviews
 from detector.store.database import Database
 from detector.store.histories import AuthorPage
 from detector.store.ledger import Ledger
@@ -25,7 +25,7 @@ from ops.desk.overview import Lag, Overview
 from ops.desk.queue import Claimed, DecidedTogether, Desk, Listing, NoCard, Seat, listing
 from ops.desk.stories import Appeal
 from ops.http import wire
-from ops.http.access import Anyone, Caller, require_lead
+from ops.http.access import Anyone, Caller, Lead, require_lead
 from ops.http.wire import Body, Change, Done, Limit, PolicyName, fails
 from ops.monitoring.health import Health
 from ops.monitoring.status import Status
@@ -34,6 +34,7 @@ from ops.results import Reviewed, Statement, Withdrawn
 SeatName = Annotated[
     str | None, Query(pattern=r"^[\w-]{1,64}$", description="Tells apart those who share `http.token`.")
 ]
+ReportsSeen = Annotated[int | None, Query(description="The card's `reports`, as it was shown. 409 if more have come.")]
 _PICTURE: dict[int | str, dict[str, Any]] = {200: {"content": {"image/jpeg": {}, "image/png": {}}}}
 
 
@@ -68,6 +69,10 @@ class Undo(Change):
 
 class Undone(Message):
     withdrawn: list[Withdrawn]
+
+
+class Reviewers(Message):
+    names: list[str]
 
 
 class Me(Message):
@@ -105,18 +110,20 @@ def queue_routes(desk: Desk) -> APIRouter:
         return await desk.claim(_seat(caller, seat), policy, post)
 
     @router.post("/queue/decide", responses=fails(404, 409))
-    async def decide(review: Body[Review], caller: Anyone) -> Reviewed:
+    async def decide(review: Body[Review], caller: Anyone, reports: ReportsSeen = None) -> Reviewed:
         """Takes a review of a card. 409 if the post has been decided, edited or deleted in the meantime."""
         if not (review.label and review.verdict_id):
             raise BadInput("a decision on a card needs a `label` and the card's `verdict_id`")
+        await desk.require_read(review.post_id, reports)
         with stage("review"):
             return await desk.decide(caller.signed(review), caller.leads, from_card=True)
 
     @router.post("/queue/decide-together", responses=fails(404, 409))
-    async def decide_together(said: Body[Together], caller: Anyone) -> DecidedTogether:
+    async def decide_together(said: Body[Together], caller: Anyone, reports: ReportsSeen = None) -> DecidedTogether:
         """The same for a card with near copies. Each gets its own review, and one undo takes all back."""
         if not (said.review.label and said.review.verdict_id):
             raise BadInput("a decision on a card needs a `label` and the card's `verdict_id`")
+        await desk.require_read(said.review.post_id, reports)
         others = {each.post_id: each.verdict_id for each in said.others}
         with stage("review"):
             return await desk.decide_together(caller.signed(said.review), others, said.apart, caller.leads)
@@ -138,6 +145,25 @@ def queue_routes(desk: Desk) -> APIRouter:
         """Passes that post's card to the leads."""
         await desk.escalate(_seat(caller, seat), said.post_id, (caller.name_on(said) or "")[:100], said.reason)
         return Done()
+
+    @router.post("/queue/escalate/undo")
+    async def undo_escalation(said: Body[Escalation], caller: Anyone) -> Done:
+        """Takes the caller's own escalation of that post back."""
+        await desk.withdraw_escalation(said.post_id, (caller.name_on(said) or "")[:100])
+        return Done()
+
+    @router.post("/reviews/overturn", responses=fails(403, 404, 409))
+    async def overturn(review: Body[Review], caller: Lead) -> Reviewed:
+        """A lead's review, whatever stands. 409 if the post has had another verdict since the one that it names."""
+        if not (review.label and review.verdict_id):
+            raise BadInput("an overturn needs a `label` and the post's last `verdict_id`")
+        with stage("review"):
+            return await desk.overturn(caller.signed(review))
+
+    @router.get("/reviewers", responses=fails(403))
+    async def reviewers(_: Lead) -> Reviewers:
+        """Those who have made a review in the last 30 days."""
+        return Reviewers(names=await desk.database.read(reviews.reviewers, datetime.now(UTC) - timedelta(days=30)))
 
     return router
 

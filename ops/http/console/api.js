@@ -1,7 +1,7 @@
 // Calls to the server. The token lives in this tab alone, and is never a cookie, so no other site can use it.
 
 import { waiting } from "./dom.js";
-import { signIn } from "./session.js";
+import { me, signIn } from "./session.js";
 
 const SLOW_MS = 2000, GIVE_UP_MS = 15_000;
 
@@ -18,7 +18,9 @@ export class Refused extends Error {
 }
 
 // A refused token asks for another, and the request is then made again, so nothing on the page is lost.
+// But one person's change is never made in another's name.
 export async function request(path, method = "GET", body = undefined, patience = GIVE_UP_MS) {
+  const sender = me.name;
   for (;;) {
     const token = sessionStorage.getItem("token");
     const { response, content } = await exchange(path, method, body, token, patience);
@@ -28,6 +30,7 @@ export async function request(path, method = "GET", body = undefined, patience =
       throw new Refused(response.status, said?.error?.message ?? `the server answered ${response.status}`, said?.error?.code);
     }
     if (token === sessionStorage.getItem("token")) await signIn();
+    if (method !== "GET" && (await call("/v1/me")).name !== sender) throw new Refused(403, "someone else has signed in since", "other_user");
   }
 }
 

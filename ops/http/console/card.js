@@ -1,7 +1,7 @@
 // What a card of the queue shows. `claimed` is the answer of /v1/queue/claim.
 
 import { badge, button, counted, el, time, words } from "./dom.js";
-import { authorLink, likeLink, postLink, postView, verdictView } from "./evidence.js";
+import { authorLink, likeLink, postLink, verdictView } from "./evidence.js";
 
 export function heading({ card, near_copies }) {
   const { verdict, copies, reports, escalated, since } = card;
@@ -16,17 +16,26 @@ export function heading({ card, near_copies }) {
     el("span", { class: "quiet" }, `waiting since ${time(since)}`));
 }
 
-export function postColumn({ card, removals }) {
-  const asked = { report: "reported it", escalation: "passed it to a lead" };
-  return el("div", {},
-    postView(card.content),
+// What people have said of the post, and of its author.
+export function historyOf({ card, earlier, removals }) {
+  const asked = { report: "reported", escalation: "asked for a lead on" };
+  const which = (post_id) => (post_id === card.verdict.post_id ? "it" : ["the copy ", postLink(post_id)]);
+  const said = (who, what, at, why) => el("li", {}, el("span", { class: "quiet" }, who, " ", what, `, ${time(at)}`), why && words(why));
+  return el("div", { class: "history" },
+    earlier.length > 0 && [el("h3", { class: "held" }, "It has been decided before"), el("ul", { class: "plain" }, earlier.map((each) =>
+      said(each.reviewer ?? "A moderator", ["marked ", which(each.post_id), ` ${each.label}`, each.policy !== "*" && ` under ${each.policy}`], each.reviewed_at, each.note)))],
     card.reasons.length > 0 && [el("h3", {}, "Why it is here"), el("ul", { class: "plain" }, card.reasons.map((each) =>
-      el("li", {}, el("span", { class: "quiet" }, `${each.reporter || "Someone"} ${asked[each.kind]}, ${time(each.reported_at)}`),
-        each.reason && words(each.reason))))],
+      said(each.reporter || "Someone", [`${asked[each.kind]} `, which(each.post_id)], each.reported_at, each.reason)))],
     card.verdict.author && [
       el("h3", {}, removals.total ? `The author has ${counted(removals.total, "earlier removal")}` : "The author has no earlier removal"),
       removals.total > 0 && el("ul", { class: "plain" }, removals.posts.map((post) =>
-        el("li", {}, postLink(post.id), el("span", { class: "quiet" }, ` ${post.policy}, ${time(post.judged_at)}`))))]);
+        el("li", {}, postLink(post.id), ` ${post.opening.slice(0, 60)}`, el("span", { class: "quiet" }, ` ${post.policy}, ${time(post.judged_at)}`))))]);
+}
+
+// It starts empty, as only a rule that the moderator chose may be told to the author as theirs.
+export function rulePicker(policy) {
+  return policy?.rules.length > 1 && el("select", { "aria-label": "The rule that it breaks", "data-key": "r" },
+    el("option", { value: "" }, "Rule…"), policy.rules.map((rule) => el("option", { value: rule.id, title: rule.text }, rule.id)));
 }
 
 // The verdict that the keys decide, under a button for each of the card's policies.

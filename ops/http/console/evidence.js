@@ -2,6 +2,7 @@
 
 import { escaped, request } from "./api.js";
 import { badge, button, el, quiet, table, time, words } from "./dom.js";
+import { openViewer } from "./viewer.js";
 
 const RELATIONS = { parent: "It replies to", quoted: "It quotes", topic: "It stands under" };
 
@@ -41,12 +42,17 @@ function contextView({ relation, post_id, content }) {
 }
 
 function parts({ text, speech, lettering, pictures }, owner) {
+  const draw = (place) => picture(pictures[place], `Picture or frame ${place + 1} of ${owner}`);
+  const read = () => [
+    speech && el("div", { class: "read" }, el("h3", {}, "Said in it, as transcribed"), words(speech)),
+    lettering && el("div", { class: "read" }, el("h3", {}, "Words read in its pictures"), words(lettering))];
+  const enlarge = (place) => ({ currentTarget }) => openViewer({
+    count: pictures.length, place, draw, blurred: Boolean(currentTarget.closest(".blurred")), beside: (speech || lettering) && el("div", {}, read()) });
   return [
     text ? words(text) : quiet("No text."),
-    pictures.length > 0 && el("div", { class: `pictures ${pictures.length > 2 ? "many" : ""}` },
-      pictures.map((path, place) => picture(path, `Picture or frame ${place + 1} of ${owner}`))),
-    speech && el("div", { class: "read" }, el("h3", {}, "Said in its video, as transcribed"), words(speech)),
-    lettering && el("div", { class: "read" }, el("h3", {}, "Words read in its pictures"), words(lettering))];
+    pictures.length > 0 && el("div", { class: `pictures ${pictures.length > 2 ? "many" : ""}` }, pictures.map((_, place) =>
+      el("button", { type: "button", title: "Enlarge", "data-key": owner === "the post" && place === 0 && "v", onclick: enlarge(place) }, draw(place)))),
+    read()];
 }
 
 function picture(path, alt) {
@@ -85,14 +91,14 @@ export function verdictView(verdict, policy) {
     el("p", {}, badge(verdict.action), " ", policyLink(verdict.policy), `: ${verdict.label ?? "no label"}${score} · by ${verdict.decided_by}`),
     verdict.shadow && quiet("This policy is in the shadow: a decision under it teaches patmd, and does nothing to the post."),
     (verdict.holds.length ? verdict.holds : [verdict.error]).map((hold) => hold && el("p", { class: "failed" }, hold.message)),
-    policy && [el("h3", {}, "The policy"), el("p", { class: "wording" }, policy.definition)],
     verdict.rule && [el("h3", {}, "The rule"), broken ? ruleView(broken) : el("p", {}, `${verdict.rule} (severity ${verdict.severity})`)],
-    others.length > 0 && el("details", {}, el("summary", {}, broken ? "Its other rules" : "Its rules"), others.map(ruleView)),
     el("h3", {}, "Rationale"), words(verdict.rationale),
     verdict.judge && verdict.judge.label !== verdict.label && [
       el("h3", {}, `The model found it ${verdict.judge.label}`), words(verdict.judge.analysis)],
     verdict.precedent_case_id && el("p", {}, caseLink(verdict.precedent_case_id, "See the precedent")),
     verdict.warnings.map((warning) => quiet(warning)),
+    policy && [el("h3", {}, "The policy"), el("p", { class: "wording" }, policy.definition)],
+    others.length > 0 && el("details", {}, el("summary", {}, broken ? "Its other rules" : "Its rules"), others.map(ruleView)),
     treeView(verdict.tree),
     cited.length > 0 && [el("h3", {}, "Patterns and notes shown to the model"), table(["pattern", ...parts], cited)]);
 }

@@ -5,13 +5,14 @@ import { attempt, badge, button, confirmed, counted, el, fill, notify, quiet, ta
 import { authorLink, caseLink, policyLink, postLink, postView, postsTable } from "./evidence.js";
 import { drafted, leads, myName } from "./session.js";
 
+const SETTLING_MS = 1000;
 const field = (label, control) => el("label", { class: "field" }, label, control);
 const submitted = (action) => (event) => {
   event.preventDefault();
   attempt(action);
 };
 
-export function lookupPage() {
+export async function lookupPage() {
   const finder = (label, page, key) => {
     const id = el("input", { required: true, autocomplete: "off", "data-key": key, autofocus: Boolean(key) });
     return el("form", { class: "bar ends", onsubmit: submitted(() => { location.hash = `#/${page}/${escaped(id.value)}`; }) },
@@ -20,11 +21,11 @@ export function lookupPage() {
   return el("div", {},
     el("div", { class: "bar" }, el("h1", {}, "Look up")),
     el("div", { class: "card" }, el("h2", {}, "A post or an author"), finder("Post's id", "post", "/"), finder("Author's id", "author")),
-    leads() && undoForm());
+    leads() && undoForm((await call("/v1/reviewers")).names));
 }
 
-function undoForm() {
-  const reviewer = el("input", { required: true, autocomplete: "off" });
+function undoForm(names) {
+  const reviewer = el("select", { required: true }, el("option", { value: "" }, "Choose…"), names.map((value) => el("option", { value }, value)));
   const since = el("input", { type: "datetime-local", required: true }), until = el("input", { type: "datetime-local" });
   const listed = (withdrawn) => table(["post", "policy", "label", "reviewed"],
     withdrawn.slice(0, 100).map((each) => [each.post_id, each.policy, each.label, time(each.reviewed_at)]));
@@ -68,17 +69,24 @@ export async function postPage(id) {
 
   async function overturn(post, verdict, label, withCopies, note) {
     const verb = label === "harmful" ? "Block" : "Allow", others = post.settles[verdict.policy][label] - 1, resting = post.settled[verdict.policy];
+    const staysDeleted = post.deleted && label === "benign" ? " Its author deleted it, and it stays deleted." : "";
     const effect = withCopies
-      ? `This also decides ${counted(others, "copy", "copies")} of it, and later reposts.`
+      ? `This also decides ${others ? `${counted(others, "copy", "copies")} of it, and ` : ""}later reposts.`
       : resting ? `${counted(resting, "copy", "copies")} rested on the earlier decision, and will be judged anew.` : "No other post changes.";
-    if (!await confirmed(`${verb} post ${post.id} under ${verdict.policy}?`, verb, el("p", {}, effect))) return;
+    if (!await confirmed(`${verb} post ${post.id} under ${verdict.policy}?`, verb, el("p", {}, effect, staysDeleted))) return;
     const authority = Math.max(1, ...post.reviews.filter((review) => review.stands).map((review) => review.authority));
-    const answer = await call("/v1/reviews/native", "POST", {
-      post_id: post.id, policy: verdict.policy, verdict_id: verdict.id, label, note: note.value.trim() || null,
-      precedent: withCopies || !post.copies.total, reviewer: myName(), authority });
+    let answer;
+    try {
+      answer = await call("/v1/reviews/overturn", "POST", {
+        post_id: post.id, policy: verdict.policy, verdict_id: verdict.id, label, note: note.value.trim() || null,
+        precedent: withCopies, reviewer: myName(), authority });
+    } catch (error) {
+      if (error.status !== 409) throw error;
+      return changed(`Nothing was changed: ${error.message}. This is how it stands now.`, true);
+    }
     note.forget();
     const stands = answer.outcome === "learned" && !answer.reason;
-    await changed(stands ? `Post ${post.id} is marked ${label}.` : `The review is ${answer.outcome}: ${answer.reason ?? "nothing changed"}.`, !stands);
+    await changed(stands ? `Post ${post.id} is marked ${label}.${staysDeleted}` : `The review is ${answer.outcome}: ${answer.reason ?? "nothing changed"}.`, !stands);
   }
 
   async function withdraw(review) {
@@ -98,13 +106,22 @@ export async function postPage(id) {
       const verb = label === "harmful" ? "Block" : "Allow", others = post.settles[verdict.policy][label] - 1;
       return [
         button(`${verb} this post`, () => overturn(post, verdict, label, false, note)),
-        others > 0 && button(`${verb} it and ${counted(others, "copy", "copies")}`, () => overturn(post, verdict, label, true, note))];
+        button(`${verb} it and ${others > 0 ? counted(others, "copy", "copies") : "later reposts"}`, () => overturn(post, verdict, label, true, note))];
     };
     return el("div", { class: "present" },
       el("p", {}, badge(verdict.action), " under ", policyLink(verdict.policy), `, by ${review ? review.reviewer ?? "a moderator" : verdict.decided_by}`),
       el("div", { class: "bar" },
         leads() && verdict.policy in post.settles && labels.map(choices),
         review?.reviewer && (leads() || review.reviewer === myName()) && button("Withdraw the decision", () => withdraw(review))));
+  }
+
+  // A worker settles them after a decision, so they are read again until it is done.
+  function copiesView(post, view = el("div")) {
+    const { total, posts } = post.copies;
+    const again = async () => view.isConnected && copiesView(await call(path).catch(() => post), view);
+    if (post.settling && total) setTimeout(again, SETTLING_MS);
+    return fill(view, total > 0 && [
+      el("h2", {}, counted(total, "copy", "copies")), postsTable(posts), total > posts.length && quiet(`The first ${posts.length} are shown.`)]);
   }
 
   async function load() {
@@ -124,9 +141,7 @@ export async function postPage(id) {
         time(event.time), event.who, [event.what, event.source_post && [" (see ", postLink(event.source_post), ")"]], event.policy,
         [event.why, event.lessons.map((lesson) =>
           el("p", {}, "It was shown ", caseLink(lesson.case_id, `the ${lesson.corrected ? "correction" : "label"} of post ${lesson.post_id}`), "."))]])),
-      post.copies.total > 0 && [
-        el("h2", {}, counted(post.copies.total, "copy", "copies")), postsTable(post.copies.posts),
-        post.copies.total > post.copies.posts.length && quiet(`The first ${post.copies.posts.length} are shown.`)],
+      copiesView(post),
       latest.length > 0 && [el("h2", {}, "For its author"), fill(statement, button("Show the statement of reasons", showStatement))]);
   }
 

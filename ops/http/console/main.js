@@ -10,11 +10,13 @@ import { queuePage } from "./queue.js";
 import { searchPage } from "./search.js";
 import { me, signOut } from "./session.js";
 import { trialPage } from "./trial.js";
+import { waitingPage } from "./waiting.js";
 import { watchPage } from "./watch.js";
 
 // For each first part of an address: its link in the header, its page, and its page for an id.
 const PAGES = new Map([
   ["queue", ["queue", queuePage]],
+  ["waiting", ["waiting", waitingPage]],
   ["lookup", ["lookup", lookupPage]],
   ["post", ["lookup", lookupPage, postPage]],
   ["author", ["lookup", lookupPage, authorPage]],
@@ -67,7 +69,8 @@ document.addEventListener("keydown", (event) => {
   if (document.querySelector("dialog")) return;
   if (event.key === "Escape") return main.focus({ preventScroll: true });
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox]), textarea, select")) return;
-  const key = event.key.toLowerCase();
+  // On a layout with other letters, such as Russian or Greek, a key counts by its place.
+  const key = (/^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^Key|^Digit/, "")).toLowerCase();
   if (main.firstChild?.ignoresKey?.(key) || event.repeat) return;
   const control = [...main.querySelectorAll("[data-key]:not([hidden])")].find((each) => each.dataset.key === key);
   if (!control) return;

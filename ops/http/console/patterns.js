@@ -68,11 +68,12 @@ export async function casePage(id) {
     const text = drafted(`pattern/${found.id}`, el("textarea", { id: "pattern", rows: 4, "data-key": "e" }, found.pattern));
     const seen = { revision: found.revision, by: myName() };
     const send = (done, route, method) => change(done, text, route, method, { ...seen, pattern: text.value });
+    const save = () => (text.value.trim() === found.pattern ? notify("The pattern is unchanged.") : send("The pattern is saved.", path, "PATCH"));
     return [
       text.value !== (found.pattern ?? "") && [el("h3", {}, "The pattern as it is stored"), words(found.pattern ?? "None.")],
       el("h3", {}, el("label", { for: "pattern" }, "Pattern", el("kbd", { "aria-hidden": "true" }, "e"))), text,
       el("div", { class: "bar" },
-        button("Save", () => send("The pattern is saved.", path, "PATCH"), { kind: "main" }),
+        button("Save", save, { kind: "main" }),
         found.status !== "active" && button("Approve", () => send("It is in use.", `${path}/approve`, "POST")),
         found.status !== "retired" && button("Retire", () => retire(seen)))];
   }
@@ -81,14 +82,16 @@ export async function casePage(id) {
     const found = await call(path);
     const states = [...found.history, found].reverse();
     fill(page,
-      el("div", { class: "bar" }, el("h1", {}, `Case ${found.id}`), badge(found.status),
+      el("div", { class: "bar" }, el("h1", {}, `Case ${found.text ? `“${shortened(found.text)}”` : found.id}`), badge(found.status),
         el("span", { class: "quiet" }, `${found.policy}: ${found.label} · uses: ${found.uses} · check: ${checked(found)}`)),
       el("div", { class: "card columns" },
         el("div", {}, el("h2", {}, "Source: post ", postLink(found.post_id)), postView(found.content), treeView(found.tree),
           found.wrong_rationale && [el("h3", {}, "The reasoning that was wrong"), words(found.wrong_rationale)]),
         el("div", {},
           el("h2", {}, "What it teaches"),
-          found.status === "held" && el("p", { class: "failed" }, "It broke more nearby cases than it fixed, so it isn't in use until a lead edits or approves it."),
+          found.status === "held" && el("p", { class: "failed" },
+            found.broken > found.fixed ? "It broke more nearby cases than it fixed" : "Its wording was found unfit to show the judge",
+            ", so it isn't in use until a lead edits or approves it."),
           leads() ? editor(found) : [words(found.pattern ?? "No pattern."), quiet("A lead can change it.")])),
       found.reviews.length > 0 && [el("h2", {}, "Reviews"), table(["when", "reviewer", "label", "note"],
         found.reviews.map((review) => [time(review.reviewed_at), review.reviewer, review.label ?? "withdrawn", review.note]))],

@@ -3,9 +3,9 @@
 import { call, escaped } from "./api.js";
 import { badge, button, confirmed, counted, el, fill, notify, percent, quiet, table, time, words } from "./dom.js";
 import { caseLink, policyLink, ruleView } from "./evidence.js";
-import { drafted, leads, myName } from "./session.js";
+import { drafted, leads, myName, remember } from "./session.js";
 
-const DRAFTING_MS = 3_600_000, DRAFTS_SHOWN = 3;
+const DRAFTING_MS = 3_600_000, DRAFTS_SHOWN = 3, IN_FORCE = "in force";
 
 export async function policiesPage() {
   const { policies } = await call("/v1/policies");
@@ -42,7 +42,8 @@ function trialView(draft) {
 export async function policyPage(name) {
   const page = el("div"), path = `/v1/policies/${escaped(name)}`;
 
-  async function change(done, ...request) {
+  // `after` is told whether it was done, before the page is drawn again.
+  async function change(done, after, ...request) {
     let text = done, failed = false;
     try {
       await call(...request);
@@ -50,34 +51,38 @@ export async function policyPage(name) {
       if (error.status !== 409 || error.code === "worse") throw error;
       [text, failed] = [`Nothing was changed: ${error.message}. This is how it stands now.`, true];
     }
+    after?.(!failed);
     await load().then(() => notify(text, failed), (error) => notify(`${text} The page couldn't be loaded again: ${error.message}.`, true));
   }
 
-  // `written` is a draft, or the guidance in force.
-  function editor(written, label, action, seen) {
+  // `written` is a draft, or the guidance in force. That may change under a lead's hands, so what they type there is kept by its place.
+  function editor(written, label, action, seen, place = written.id) {
     if (!leads()) return words(written.text);
-    const text = drafted(`guidance/${written.id}`, el("textarea", { rows: 5, "aria-label": label }, written.text));
+    const text = drafted(`guidance/${name}/${place}`, el("textarea", { rows: 5, "aria-label": label }, written.text));
     const approve = async (force = false) => {
-      notify("Approving. A calibration is refitted first, which can take minutes.");
+      notify("Approving. If there is a calibration, it is refitted first, which can take minutes.");
+      // If another was first, the words are still there to approve on top of theirs.
+      const keep = (isDone) => (isDone ? text.forget() : text.value !== written.text && remember(`draft/guidance/${name}/${IN_FORCE}`, text.value));
       try {
-        await change("The guidance is in force.", `/v1/guidance/${written.id}/approve`, "POST", { ...seen, text: text.value, force }, DRAFTING_MS);
+        await change("The guidance is in force.", keep, `/v1/guidance/${written.id}/approve`, "POST", { ...seen, text: text.value, force }, DRAFTING_MS);
       } catch (error) {
         if (error.code !== "worse") throw error;
         notify("");
         if (await confirmed("This guidance tests worse", "Approve anyway", el("p", {}, `Tested ${error.message}.`))) await approve(true);
       }
     };
-    return [text, button(action, () => approve(), { kind: "main" })];
+    const isEdited = text.value !== written.text;
+    return [isEdited && [words(written.text), el("h3", {}, "Your edit, which isn't saved")], text, button(action, () => approve(), { kind: "main" })];
   }
 
   async function load() {
     const policy = await call(path), { guidance } = policy;
     const seen = { in_force: guidance?.id ?? "", by: myName() };
     const rollBack = async () => await confirmed("Roll the guidance back?", "Roll back", el("p", {}, "The one before it, if any, is in force again."))
-      && change("The guidance is rolled back.", `${path}/rollback`, "POST", seen);
+      && change("The guidance is rolled back.", null, `${path}/rollback`, "POST", seen);
     const suggest = () => {
       notify("Drafting and testing guidance. This can take minutes.");
-      return change("A draft is ready.", `${path}/suggest`, "POST", undefined, DRAFTING_MS);
+      return change("A draft is ready.", null, `${path}/suggest`, "POST", undefined, DRAFTING_MS);
     };
     const events = [
       ...policy.versions.map((each) => [each.first_seen, "", `version ${each.version} first used`]),
@@ -91,7 +96,7 @@ export async function policyPage(name) {
         el("div", {}, el("h2", {}, "Calibration"), calibrationView(policy))),
       el("div", { class: "card" }, el("h2", {}, "Guidance in force"),
         guidance
-          ? [trialView(guidance), editor(guidance, "Guidance in force", "Save the edit", seen), " ", leads() && button("Roll back", rollBack)]
+          ? [trialView(guidance), editor(guidance, "Guidance in force", "Save the edit", seen, IN_FORCE), " ", leads() && button("Roll back", rollBack)]
           : quiet("None. Guidance is a few clarifications of the wording, drafted from moderators' corrections.")),
       el("div", { class: "card" },
         el("div", { class: "bar" }, el("h2", { class: "grow" }, "Suggested guidance"), leads() && button("Suggest guidance", suggest)),

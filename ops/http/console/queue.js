@@ -1,8 +1,9 @@
 // The review queue: one reserved card at a time, decided by one key. A card never changes under a moderator's hands.
 
 import { call, query } from "./api.js";
-import { heading, postColumn, reachOf, verdictColumn } from "./card.js";
+import { heading, historyOf, reachOf, rulePicker, verdictColumn } from "./card.js";
 import { attempt, button, counted, el, empty, fill, notify } from "./dom.js";
+import { postView } from "./evidence.js";
 import { askWhatWasMissed } from "./lesson.js";
 import { NearCopies } from "./near.js";
 import { Pause } from "./pause.js";
@@ -108,7 +109,7 @@ class Queue {
       notify("Saving…");
       fill(this.asking);
       for (const verdict of verdicts) {
-        const answer = await this.save(verdict, label, sent);
+        const answer = await this.save(verdict, label, sent, verdicts[0]);
         if (!answer) return;
         said.push(answer);
       }
@@ -126,23 +127,28 @@ class Queue {
   }
 
   // It is remembered before it is sent, so that Undo means this decision even if no answer comes.
-  async save(verdict, label, note) {
-    const about = { post_id: verdict.post_id, verdict_id: verdict.id, reviewer: myName() };
-    const isRetry = last("decided")?.verdict_id === verdict.id;
-    if (!isRetry) push("decided", about);
+  // One press may decide several verdicts, from `first` on, and one Undo then takes all of those back.
+  async save(verdict, label, note, first) {
+    const { card } = this.claimed, about = { post_id: verdict.post_id, reviewer: myName() };
+    const before = recall("decided", []), earlier = before.at(-1)?.verdict_ids ?? [], goesOn = earlier.includes(first.id);
+    if (goesOn) pop("decided");
+    push("decided", { ...about, verdict_ids: [...new Set([...(goesOn ? earlier : []), verdict.id])] });
     try {
-      const review = { ...about, policy: verdict.policy, label, note: note.trim() || null, authority: this.claimed.card.escalated ? 1 : 0 };
+      const review = { ...about, verdict_id: verdict.id, policy: verdict.policy, label, note: note.trim() || null, authority: card.escalated ? 1 : 0 };
+      if (label === "harmful" && this.rule?.value) review.rule = this.rule.value;
       const answer = this.near.view
-        ? await call("/v1/queue/decide-together", "POST", { review, ...this.near.chosen(verdict.policy, label) }, TOGETHER_MS)
-        : await call("/v1/queue/decide", "POST", review);
+        ? await call(`/v1/queue/decide-together?reports=${card.reports}`, "POST", { review, ...this.near.chosen(verdict.policy, label) }, TOGETHER_MS)
+        : await call(`/v1/queue/decide?reports=${card.reports}`, "POST", review);
       if (answer.outcome === "learned" && label === OTHER[verdict.label] && !review.note) fill(this.asking, askWhatWasMissed(review));
       return answer;
     } catch (error) {
-      if (error.isCertain && !isRetry) pop("decided");
+      if (error.isCertain && error.code !== "other_user") remember("decided", before);
       notify(error.isCertain
         ? `Your decision on post ${verdict.post_id} wasn't saved: ${error.message}.`
         : `Your decision on post ${verdict.post_id} may not be saved: ${error.message}. It is safe to send it again.`, true);
-      if (error.status === 409) {
+      if (error.code === "reported") {
+        this.replace(await this.claim(verdict.post_id), verdict.policy);
+      } else if (error.status === 409) {
         const edited = error.code === "edited";
         this.close({ text: edited ? "Show the edit" : "Next card", post: edited && verdict.post_id });
       }
@@ -201,23 +207,34 @@ class Queue {
     });
   }
 
+  // With no note yet, it first asks for the reason, which Enter sends.
   escalate() {
     return this.alone(async () => {
+      if (!this.note.value.trim() && !this.asksWhy) return this.askWhy(true);
       await call(this.route("escalate"), "POST", { post_id: this.postId, reason: this.note.value.trim() || null, by: myName() });
+      push("decided", { post_id: this.postId, by: myName() });
       const text = `Post ${this.postId} is passed to the leads.`;
       notify(text);
       await this.advance(null, text);
     });
   }
 
+  askWhy(asks) {
+    this.asksWhy = asks;
+    notify(asks ? "Why should a lead look at it? Enter passes it on, and Esc doesn't." : "");
+    if (asks) this.note.focus();
+  }
+
   undo() {
     return this.alone(async () => {
-      const about = last("decided");
+      const { verdict_ids, ...about } = last("decided"), withdrawn = [];
       fill(this.asking); // Its answer would decide the post again.
-      const { withdrawn } = await call("/v1/reviews/undo", "POST", about, TOGETHER_MS);
+      if (!verdict_ids) await call("/v1/queue/escalate/undo", "POST", about);
+      for (const verdict_id of verdict_ids ?? []) withdrawn.push(...(await call("/v1/reviews/undo", "POST", { ...about, verdict_id }, TOGETHER_MS)).withdrawn);
       pop("decided");
-      const text = withdrawn.length
-        ? `Your decision on post ${about.post_id}${withdrawn.length > 1 ? ` and ${withdrawn.length - 1} more` : ""} is withdrawn.`
+      const others = new Set(withdrawn.map((each) => each.post_id)).size - 1;
+      const text = !verdict_ids ? `Your escalation of post ${about.post_id} is withdrawn.`
+        : withdrawn.length ? `Your decision on post ${about.post_id}${others ? ` and ${others} more` : ""} is withdrawn.`
         : `You have no decision on post ${about.post_id} to withdraw.`;
       notify(text);
       try {
@@ -245,7 +262,8 @@ class Queue {
 
   show(claimed, policy) {
     const { card, skipped, missed } = this.claimed = claimed;
-    this.closed = this.note = null;
+    this.closed = this.note = this.rule = null;
+    this.asksWhy = false;
     this.renewedAt = this.activeAt = Date.now();
     remember("post", this.postId);
     if (missed) notify(missed, true);
@@ -260,7 +278,7 @@ class Queue {
       fill(this.controls, this.reach,
         el("div", { class: "bar" }, el("label", { for: "note" }, "Note", el("kbd", { "aria-hidden": "true" }, "n")), this.note, this.actions));
       fill(this.body, el("article", { class: "card", tabindex: -1, "aria-label": `Post ${this.postId}` },
-        heading(claimed), el("div", { class: "columns" }, postColumn(claimed), this.verdict), this.near.view, this.controls));
+        heading(claimed), el("div", { class: "columns wide-first" }, el("div", {}, postView(card.content), this.near.view), el("div", {}, historyOf(claimed), this.verdict)), this.controls));
       this.choose(card.verdicts.find((verdict) => verdict.policy === (policy ?? card.verdict.policy)) ?? card.verdict);
     } else {
       fill(this.body, empty("Nothing waits for review", skipped
@@ -281,7 +299,8 @@ class Queue {
     fill(this.verdict, verdictColumn(this.claimed, verdict, (each) => this.busy || this.closed || this.choose(each)));
     if (hadFocus) this.verdict.querySelector("[aria-pressed=true]").focus();
     fill(this.reach, reachOf(this.claimed, card.verdicts, ["harmful", "benign"]));
-    fill(this.actions,
+    this.rule = rulePicker(this.claimed.policies[verdict.policy]);
+    fill(this.actions, this.rule,
       other
         ? [choice(`Agree: ${label}`, label, "a", "main"), choice(`Correct: ${other}`, other, "c")]
         : [choice("Benign", "benign", "b"), choice("Harmful", "harmful", "h")],
@@ -291,9 +310,11 @@ class Queue {
 
   noteKey(event) {
     this.activeAt = Date.now();
+    if (event.key === "Escape" && this.asksWhy) this.askWhy(false);
     if (event.key !== "Enter" || event.isComposing || event.repeat) return;
     const saved = this.closed?.saved, other = OTHER[this.chosen.label];
-    if (saved) this.decide(saved.verdicts, saved.label);
+    if (this.asksWhy && !this.closed) this.escalate();
+    else if (saved) this.decide(saved.verdicts, saved.label);
     else if (this.closed || !other) return;
     else if (this.note.value.trim()) this.decide([this.chosen], other);
     else notify("The note is empty, so nothing was sent. Esc leaves it.");

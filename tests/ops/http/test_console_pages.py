@@ -44,7 +44,7 @@ async def test_an_appeal_is_looked_up_and_overturned_and_a_careless_hour_undone(
         assert run(actions(team, "first", "copy", "third")) == ["block", "allow", "block"]
 
         lea.visit("lookup", "Look up")
-        lea.page.get_by_label("Reviewer").fill("ann")
+        lea.page.get_by_label("Reviewer").select_option("ann")
         lea.page.get_by_label("From").fill("2020-01-01T00:00")
         lea.click("List them")
         lea.sees("Withdraw 1 decision of ann?")

@@ -1,4 +1,4 @@
-"""Shadow verdicts, the webhook's deliveries, and the rules that people choose."""
+"""Shadow verdicts, the webhook's deliveries, the rules that people choose, and what they retire or edit."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +14,8 @@ def upgrade() -> None:
     op.add_column("reviews", sa.Column("rule", sa.Text()))
     op.add_column("cases", sa.Column("chosen_rule", sa.Text()))
     op.add_column("cases", sa.Column("imported_rule", sa.Text()))
+    op.add_column("cases", sa.Column("retired_at", sa.DateTime()))
+    op.add_column("guidance", sa.Column("edit_of", sa.Text()))
     op.create_table(
         "deliveries",
         sa.Column("verdict_id", sa.Text(), nullable=False),
