@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from detector.errors import Unavailable, UsageError
-from detector.store import answers, retention, revisions
+from detector.store import answers, deliveries, retention, revisions
 from detector.telemetry import logger
 from ops.http import app as http
 from ops.monitoring import alarms
@@ -146,6 +146,8 @@ async def _expire_ledgers(parts: Parts, roles: Sequence[str], retrier: Retrier) 
     while True:
         periods = await retrier.retry(partial(database.read, retention.recorded))
         periods[own] = retention.period(parts.settings.ledger.retention_days)
+        if parts.settings.webhook.url:
+            await retrier.retry(partial(database.write, deliveries.keep, own))
         for ledger, kept in periods.items():
             has_no_publisher = ledger != own or set(roles) == {"http"}
             await retrier.retry(partial(retention.sweep, database, ledger, kept, unsent_too=has_no_publisher))

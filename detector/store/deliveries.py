@@ -46,19 +46,25 @@ def record(connection: sa.Connection, taken: Sequence[str], failed: Mapping[str,
     connection.execute(sa.delete(tables.deliveries).where(_row.verdict_id.in_(taken)))
     for verdict_id, failure in failed.items():
         step = sa.update(tables.deliveries).where(_row.verdict_id == verdict_id)
-        connection.execute(step.values(**failure._asdict(), tries=_row.tries + 1, failed_at=datetime.now(UTC)))
+        connection.execute(step.values(**failure._asdict(), tries=_row.tries + 1, tried_at=datetime.now(UTC)))
 
 
 def backlog(connection: sa.Connection, ledger: str) -> Backlog:
     waiting = sa.select(sa.func.count(), sa.func.min(verdict.judged_at)).join_from(tables.deliveries, tables.verdicts)
     count, oldest = connection.execute(waiting.where(_row.ledger == ledger)).one()
-    failures = sa.select(_row.error).where(_row.ledger == ledger, _row.failed_at.is_not(None))
-    error = connection.scalar(failures.order_by(_row.failed_at.desc()).limit(1))
+    failures = sa.select(_row.error).where(_row.ledger == ledger, _row.error.is_not(None))
+    error = connection.scalar(failures.order_by(_row.tried_at.desc()).limit(1))
     return Backlog(verdicts=count, oldest=oldest, error=error)
 
 
+def keep(connection: sa.Connection, ledger: str) -> None:
+    """Says that the ledger has a webhook, for verdicts that grew old while no worker ran to try them."""
+    one = sa.select(_row.verdict_id).where(_row.ledger == ledger).order_by(_row.not_before.desc()).limit(1)
+    connection.execute(sa.update(tables.deliveries).where(_row.verdict_id.in_(one)).values(tried_at=datetime.now(UTC)))
+
+
 def is_held_up(verdict_id: sa.ColumnElement[str], ledger: str, since: datetime) -> Condition:
-    """Whether it waits, and a worker has failed to reach the webhook since then. So an outage loses nothing."""
-    failed = tables.deliveries.alias().c
-    is_failing = sa.exists().where(failed.ledger == ledger, failed.failed_at >= since)
-    return sa.and_(is_failing, sa.exists().where(_row.verdict_id == verdict_id))
+    """Whether it waits, and a worker with a webhook has seen to that ledger since then. So an outage loses nothing."""
+    other = tables.deliveries.alias().c
+    has_a_webhook = sa.exists().where(other.ledger == ledger, other.tried_at >= since)
+    return sa.and_(has_a_webhook, sa.exists().where(_row.verdict_id == verdict_id))

@@ -122,7 +122,7 @@ def removals(connection: sa.Connection, book: Ledger, author: str | None, limit:
     recent = sa.select(post.post_id).where(post.author == author, post.ledger == book.name, post.post_id != but)
     recent = recent.order_by(post.seen_at.desc()).limit(_POSTS_SEARCHED)
     blocked = sa.select(verdict.post_id).where(verdict.post_id.in_(recent), verdict.ledger == book.name)
-    blocked = blocked.where(verdict.action == "block", clauses.is_latest()).group_by(verdict.post_id)
+    blocked = blocked.where(verdict.action == "block", ~verdict.shadow, clauses.is_latest()).group_by(verdict.post_id)
     ids = list(connection.scalars(blocked.order_by(sa.func.max(verdict.judged_at).desc())))
     return SomePosts(total=len(ids), posts=summaries(connection, book, ids[:limit]))
 
@@ -147,13 +147,14 @@ def summaries(
     """With `verdict_ids`, only those count."""
     if not post_ids:
         return []
-    query = sa.select(*verdict["post_id", "policy", "action", "decided_by", "judged_at", "content_hash"])
+    query = sa.select(*verdict["post_id", "policy", "action", "decided_by", "judged_at", "content_hash", "shadow"])
     query = query.where(verdict.post_id.in_(post_ids), verdict.ledger == book.name, clauses.is_latest())
     query = query.where(verdict.id.in_(verdict_ids)) if verdict_ids else query
     latest = defaultdict(list)
     for row in connection.execute(query):
         latest[row.post_id].append(row)
-    rows = [max(latest[key], key=lambda row: BY_STRICTNESS.index(row.action)) for key in post_ids if key in latest]
+    own = (latest[key] for key in post_ids if key in latest)
+    rows = [max(each, key=lambda row: (not row.shadow, BY_STRICTNESS.index(row.action))) for each in own]
     texts = contents.texts(connection, {row.content_hash for row in rows})
     states = book.states(connection, post_ids)
     found = []

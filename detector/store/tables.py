@@ -376,7 +376,7 @@ deliveries = Table(
     _required("ledger", Text),
     _required("not_before", UtcTime),
     _required("tries", Integer),
-    Column("failed_at", UtcTime, index=True),
+    Column("tried_at", UtcTime, index=True),
     Column("error", Text),
     Index(None, "ledger", "not_before"),
 )

@@ -91,7 +91,7 @@ def test_a_knowledge_base_from_an_interrupted_import_to_erasure(patmd, model):
     patmd.run("kb", "retire", "1")
     cases = {case["post_id"]: case for case in patmd.lines("kb", "list", "--json")}
     assert (cases["0"]["pattern"], cases["1"]["status"], len(cases)) == ("In my own words.", "retired", 48)
-    assert "Held out, on 48 posts" in patmd.run("calibrate", "train.jsonl", "--limit", "0").stdout
+    assert "Held out, on 48 posts" in patmd.run("calibrate", "train.jsonl", "--limit", "0", "--force").stdout
 
     patmd.run("kb", "export", "backup.jsonl")
     assert "remains in Kafka" in patmd.run("erase", "--post", "0").stdout

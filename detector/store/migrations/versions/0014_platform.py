@@ -22,11 +22,11 @@ def upgrade() -> None:
         sa.Column("ledger", sa.Text(), nullable=False),
         sa.Column("not_before", sa.DateTime(), nullable=False),
         sa.Column("tries", sa.Integer(), nullable=False),
-        sa.Column("failed_at", sa.DateTime()),
+        sa.Column("tried_at", sa.DateTime()),
         sa.Column("error", sa.Text()),
         sa.PrimaryKeyConstraint("verdict_id", name="pk_deliveries"),
         sa.ForeignKeyConstraint(["verdict_id"], ["verdicts.id"], "fk_deliveries_verdict_id", ondelete="CASCADE"),
     )
     op.create_index("ix_deliveries_ledger_not_before", "deliveries", ["ledger", "not_before"])
-    op.create_index("ix_deliveries_failed_at", "deliveries", ["failed_at"])
+    op.create_index("ix_deliveries_tried_at", "deliveries", ["tried_at"])
     values_0014.upgrade(op.get_bind())
