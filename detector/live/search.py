@@ -12,7 +12,7 @@ from detector.content import Content
 from detector.index.client import MOST_TERMS, WORDS, Query
 from detector.index.recent import RecentIndex
 from detector.method import arithmetic
-from detector.models.encoders import Encoders, Modality, Vectors
+from detector.models.encoders import Encoders, Vectors
 from detector.store import contents, recent
 from detector.store.database import Connection, Database
 from detector.store.ledger import Ledger
@@ -20,8 +20,7 @@ from detector.store.recent import Filters, Found
 
 By = Literal["words", "meaning", "likeness"]
 
-_RELATED: dict[Modality, float] = {"text": 0.35, "image": 0.75}
-"""The cosines under which posts have nothing in common, for the default encoders."""
+_RELATED_PICTURE = 0.75
 _FEW = 1000
 """Where the filters leave no more posts than this, only those are searched."""
 _MOST_ROWS = 8000
@@ -46,6 +45,8 @@ class Finder:
     index: RecentIndex
     encoders: Encoders
     days: float
+    related_text: float = 0.35
+    """The cosine under which texts have nothing in common, for the default encoder."""
 
     def filters(self, since: datetime | None = None, **others: object) -> Filters:
         start = datetime.now(UTC) - timedelta(days=self.days)
@@ -68,8 +69,9 @@ class Finder:
         return [await self._search(name, vector, filters, limit) for name, vector in queries]
 
     async def like(self, content: Content, note: str | None, filters: Filters, limit: int) -> list[Hit]:
-        """By vectors, by the content's rare words, and by the words of it that a moderator's note names."""
+        """By vectors, by the content's rare words, and by what a moderator's note says and which of them it names."""
         rankings = await self.near(await self.encoders.embed(content), filters, limit)
+        rankings += [await self.meaning(note, filters, limit)] if note else []
         telling = await asyncio.to_thread(words.telling, content.words, note)
         for terms in filter(None, (telling.named, telling.rare - telling.named)):
             rankings.append(await self._search(WORDS, frozenset(sorted(terms)[:MOST_TERMS]), filters, limit))
@@ -85,7 +87,7 @@ class Finder:
         among = await self.database.read(recent.numbers_if_few, filters, _FEW) if is_narrow else None
         if among == []:
             return []
-        floor, asked = _RELATED["image" if name == "image" else "text"], 2 * limit
+        floor, asked = _RELATED_PICTURE if name == "image" else self.related_text, 2 * limit
         while True:
             rows = await self.index.search(name, query, filters.since.date(), asked, among)
             related = rows if name == WORDS else [row for row in rows if row[1] >= floor]

@@ -25,6 +25,7 @@ log = telemetry.logger(__name__)
 
 MOST_CALLS = 100
 _AT_ONCE = 4
+_LOOSELY_RELATED = 0.2  # The judge reads each, so a sweep may look further than a search does.
 _WAITS_FOR_ITS_PATTERN = timedelta(minutes=2)
 _CATCHING_UP = 4  # Turns of the indexer. A sweep doesn't wait for a long backlog.
 
@@ -75,7 +76,7 @@ class Sweeper:
             if not await self.indexer.embed_some():
                 break
         filters = finder.filters(policy=case.policy, action="allow", unreviewed=True)
-        hits = await finder.like(content, case.remark, filters, MOST_CALLS)
+        hits = await replace(finder, related_text=_LOOSELY_RELATED).like(content, case.remark, filters, MOST_CALLS)
         detector = replace(self.detector, guide=OneLesson(self.database, case), watchlist=None)
 
         with telemetry.collected() as calls:

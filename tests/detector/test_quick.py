@@ -149,7 +149,7 @@ async def test_a_calibration_sets_the_cut_by_its_bound_and_states_the_joint_loss
     assert found["below"] == pytest.approx(min(scores[text] for text in truth if truth[text] == "harmful"))
     assert (
         found["lost"] == 0
-        and found["benign_settled"] > 0.5
+        and 0.4 < found["benign_settled"] <= 0.7  # So many are under the cut, and the screen takes some first.
         and found["joint_lost"] < found["joint_lost_at_most"] < 0.25
     )
     plain = [text for text in truth if scores[text] < found["below"]]

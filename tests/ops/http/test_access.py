@@ -23,13 +23,24 @@ ROUTES = {
     "POST /v1/reviews": USERS,
     "POST /v1/reviews/native": USERS,
     "POST /v1/reviews/undo": LEADS,  # Of another's.
+    "POST /v1/reviews/overturn": LEADS,
+    "GET /v1/reviewers": LEADS,
     "GET /v1/me": USERS,
+    "GET /v1/status": USERS,
+    "GET /v1/search": USERS,
+    "POST /v1/search": USERS,
+    "GET /v1/watch": USERS,
+    "POST /v1/watch": LEADS,
+    "DELETE /v1/watch/{term_id}": LEADS,
     "GET /v1/queue": USERS,
     "POST /v1/queue/claim": USERS,
     "POST /v1/queue/decide": USERS,
     "POST /v1/queue/skip": USERS,
     "DELETE /v1/queue/skip": USERS,
     "POST /v1/queue/escalate": USERS,
+    "POST /v1/queue/escalate/undo": USERS,
+    "POST /v1/queue/decide-together": USERS,
+    "POST /v1/queue/send": USERS,
     "GET /v1/posts/{post_id}": USERS,
     "GET /v1/posts/{post_id}/statement": USERS,
     "GET /v1/authors/{author}": USERS,
@@ -57,7 +68,7 @@ async def test_what_each_caller_may_do_on_every_route(team):
     tokens = {role: team.tokens[name] for role, name in callers.items()} | {"no one": "none", "token": "sesame"}
     for route, needs in ROUTES.items():
         method, path = route.replace("{", "").replace("}", "").split()
-        body = {"reviewer": "bob", "post_id": "p"} if path.endswith("undo") else {}
+        body = {"reviewer": "bob", "post_id": "p"} if path.endswith("reviews/undo") else {}
         refused = {}
         for caller, token in tokens.items():
             said = await team.request(method, path, json=body, headers={"authorization": f"Bearer {token}"})

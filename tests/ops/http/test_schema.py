@@ -71,7 +71,28 @@ async def test_real_answers_fit_the_schema(team):
     assert (await call("GET", "/v1/policies/{name}", name="hateful"))["history"]
     await call("POST", "/v1/policies/{name}/rollback", name="hateful")
     await call("POST", "/v1/policies/{name}/suggest", status=400, name="hateful")
-    for path in ("/v1/me", "/v1/cases", "/v1/policies", "/v1/overview", "/healthz", "/readyz"):
+    [other] = (await call("POST", "/v1/judge", {"id": "other", "text": "nasty too"}))["verdicts"]
+    await call("POST", "/v1/queue/send", {"post_ids": ["other", "none"]})
+    await call("POST", "/v1/queue/escalate/undo", {"post_id": "other"})
+    decision = {"post_id": "other", "label": "harmful", "verdict_id": other["id"]}
+    removal = (await call("POST", "/v1/queue/decide-together", {"review": decision}))["verdict"]
+    await call("POST", "/v1/reviews/overturn", decision | {"label": "benign", "verdict_id": removal["id"]})
+    await team.parts.indexer.embed_some()
+    assert (await call("GET", "/v1/search", query={"q": "nasty"}))["posts"]
+    assert (await call("POST", "/v1/search", {"picture": picture().data_uri}))["posts"]
+    await call("POST", "/v1/watch", {"term": "nasty", "policy": "hateful"})
+    [term] = (await call("GET", "/v1/watch"))["terms"]
+    await call("DELETE", "/v1/watch/{term_id}", term_id=term["id"])
+    for path in (
+        "/v1/reviewers",
+        "/v1/status",
+        "/v1/me",
+        "/v1/cases",
+        "/v1/policies",
+        "/v1/overview",
+        "/healthz",
+        "/readyz",
+    ):
         await call("GET", path)
     assert untried == {("GET", "/metrics")}
 
