@@ -205,7 +205,7 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
     facts = {
         "post_id": post_id,
         "action": action,
-        "decided_at": min([*(each.reviewed_at for each in by_people), *(_since(post, each) for each in deciding)]),
+        "decided_at": (max if action == "allow" else min)(_since(post, each) for each in deciding),
         "grounds": [_ground(connection, policies, each) for each in accusing],
         "automated_detection": any(each.policy in names for each in flags),
         "automated_decision": not by_people,

@@ -73,7 +73,7 @@ async def test_the_queue_takes_the_most_severe_first_and_a_moderators_verdict_ke
     await deliver(scams, "missed", "phishing 0.1")
     queue = await scams.database.read(dumped(listing), scams.ledger, ["scams"], 10)
     assert [item["verdict"]["post_id"] for item in queue["items"]] == ["grave", "mild"]
-    assert (await review(scams, "harmful", "missed")).verdict.rule == "phishing"
+    assert (await review(scams, "harmful", "missed")).verdict.rule is None  # The judge had only guessed.
     assert (await review(scams, "harmful", "mild")).verdict.action == "block"
     [copy] = (await deliver(scams, "copy", "begging 0.99", author="u2")).verdicts
     assert (copy.decided_by, copy.rule, copy.author) == ("precedent", "begging", "u2")

@@ -21,7 +21,7 @@ from tests.support.model_server import hang
 from tests.support.services import wait_for
 from tests.support.traffic import Traffic, flipping, play
 
-AUDITS = {"rate": 0.5, "per_day": 10_000}
+AUDITS = {"rate": 0.7, "per_day": 10_000}
 
 
 @pytest.fixture

@@ -196,7 +196,7 @@ async def test_the_story_names_the_correction_and_an_erasure_takes_its_note_from
 
 async def test_an_index_of_an_earlier_layout_is_replaced_on_opening(make_parts, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(milvus, "_LAYOUT", "earlier")
+        earlier.setattr("detector.index.client._LAYOUT", "earlier")
         before = await make_parts()
         case = await correct(before)
         await before.index().catch_up()
