@@ -14,7 +14,7 @@ from detector.waiting import CardKind
 from kb_sync.patterns import approval
 from ops.api import Moderator
 from ops.desk.queue import listing
-from tests.support.examples import arrival, deliver, dumped, review, settle
+from tests.support.examples import approve, arrival, deliver, dumped, review, settle
 from tests.support.image_host import ImageHost
 
 SLY = "a sly remark about the neighbours"
@@ -152,7 +152,7 @@ async def test_a_new_version_keeps_removals_and_holds_their_reposts(version):
 
 
 async def test_guidance_carries_over_until_it_is_replaced(version):
-    async def approve(parts, words):
+    async def approved(parts, words):
         draft = Guidance("house", parts.policies.enabled[0].version, [words], "test")
         await parts.database.write(guidance.add, draft)
         await approve(parts, draft.id)
@@ -162,10 +162,10 @@ async def test_guidance_carries_over_until_it_is_replaced(version):
         return (await deliver(parts, text="Soup is on")).verdicts[0].guidance_id
 
     old = await version(1)
-    first = await approve(old, "Sly remarks count.")
+    first = await approved(old, "Sly remarks count.")
     new = await version(2)
     assert await in_use(new) == first
-    second = await approve(new, "Soup never counts.")
+    second = await approved(new, "Soup never counts.")
     assert (await in_use(new), await in_use(old)) == (second, first)
     for expected in (first, None):
         await new.database.write(approval.roll_back, new.policies.enabled[0])
