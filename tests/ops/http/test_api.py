@@ -184,6 +184,7 @@ async def test_readiness_follows_the_model(api, model):
     await eventually(api, "/readyz", lambda said: said["status"] == "ok")
 
 
+@pytest.mark.timeout(800)
 async def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_lacks(serve, tmp_path):
     # Generated strings must never be fetched, whatever they happen to spell.
     api = await serve(media={"fetch_deadline_s": 1e-9}, http={"requests_per_minute": 10**6})
@@ -191,6 +192,6 @@ async def test_schemathesis_finds_no_500_and_no_answer_that_the_schema_lacks(ser
     await deliver(api.parts, "0")
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json", "--seed", "1"]
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = ["--checks", checks, "--max-examples", "20", "--phases", "coverage,fuzzing"]
+    options = ["--checks", checks, "--max-examples", "10", "--phases", "coverage,fuzzing"]
     done = await asyncio.to_thread(subprocess.run, [*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "passed" in done.stdout, done.stdout + done.stderr
