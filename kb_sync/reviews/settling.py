@@ -52,12 +52,10 @@ def follow(
     `policies` are those that the case bears on, where they are at hand. `new_review` is the id of one just stored.
     """
     known = {policy.name: policy for policy in policies}
-    names = [case.policy]
-    if case.policy == WHOLE_POST:
-        names = list(rulings.latest(connection, ledger, case.post_id) or known)
+    judged_under = rulings.latest(connection, ledger, case.post_id)
+    names = list(judged_under or known) if case.policy == WHOLE_POST else [case.policy]
     said = rulings.of_post(connection, case.post_id)
     # A removal whose verdict has expired goes first, or `post_action` would leave it out.
-    judged_under = rulings.latest(connection, ledger, case.post_id)
     expired = [name for name in said.removed_under(case.content_hash or "") if name not in (*judged_under, *names)]
     deleted = ledger.states(connection, [case.post_id])[case.post_id].deleted
     issued = []

@@ -33,6 +33,7 @@ export function table(headings, rows) {
   return el("div", { class: "scroll", tabindex: 0 }, el("table", {}, el("thead", {}, head), el("tbody", {}, body)));
 }
 
+export const field = (label, control) => el("label", { class: "field" }, label, control);
 export const badge = (text, kind = text) => el("span", { class: `badge ${kind}` }, text);
 export const words = (text) => el("p", { class: "words" }, text);
 export const quiet = (...text) => el("p", { class: "quiet" }, text);

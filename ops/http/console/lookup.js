@@ -1,12 +1,11 @@
 // Appeals: any post with its story, an author's posts, and taking back a reviewer's decisions.
 
 import { call, escaped, query } from "./api.js";
-import { attempt, badge, button, confirmed, counted, el, fill, notify, quiet, table, time, words } from "./dom.js";
+import { attempt, badge, button, confirmed, counted, el, field, fill, notify, quiet, table, time, words } from "./dom.js";
 import { authorLink, caseLink, policyLink, postLink, postView, postsTable } from "./evidence.js";
 import { drafted, leads, myName } from "./session.js";
 
 const SETTLING_MS = 1000;
-const field = (label, control) => el("label", { class: "field" }, label, control);
 const submitted = (action) => (event) => {
   event.preventDefault();
   attempt(action);

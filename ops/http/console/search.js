@@ -1,7 +1,7 @@
 // Finding recent posts, and sending them to the queue on one card.
 
 import { call, query } from "./api.js";
-import { attempt, badge, button, counted, el, empty, fill, notify, quiet, table, time, words } from "./dom.js";
+import { attempt, badge, button, counted, el, empty, field, fill, notify, quiet, table, time, words } from "./dom.js";
 import { authorLink, likeLink, picturesOf, postLink } from "./evidence.js";
 import { me, myName } from "./session.js";
 import { dataUri } from "./trial.js";
@@ -9,7 +9,6 @@ import { dataUri } from "./trial.js";
 const SEARCHING_MS = 120_000;
 const SPANS = [["", "Any time"], ["1", "The last hour"], ["6", "The last 6 hours"], ["24", "The last day"]];
 
-const field = (label, control) => el("label", { class: "field" }, label, control);
 const choice = (options) => el("select", {}, options.map(([value, name]) => el("option", { value }, name)));
 
 // With a post's id, it starts by finding the like of that post.

@@ -1,7 +1,7 @@
 // The watch lists: terms that hold every new post that has one.
 
 import { call } from "./api.js";
-import { attempt, button, confirmed, counted, el, empty, fill, notify, table, time, words } from "./dom.js";
+import { attempt, button, confirmed, counted, el, empty, field, fill, notify, table, time, words } from "./dom.js";
 import { leads, me, myName } from "./session.js";
 
 const COUNTING_MS = 120_000;
@@ -40,7 +40,6 @@ export async function watchPage() {
   }
 
   await load();
-  const field = (label, control) => el("label", { class: "field" }, label, control);
   return el("div", {}, el("div", { class: "bar" }, el("h1", {}, "Watch lists")),
     leads() && el("form", { class: "bar ends", onsubmit: (event) => { event.preventDefault(); attempt(add); } },
       field("Word, phrase or domain", term), field("Policy", policy), field("For", lasts), el("button", { class: "main" }, "Add")),
