@@ -25,6 +25,8 @@ class Retrier:
         """A command waits only for some outages, and not for ever."""
         self._only, self._most_seconds = only, most_seconds
         self.last_outage = self._told = float("-inf")
+        self.paused_until = float("-inf")
+        """When the last of the work that it holds back is tried again."""
         self.cause = ""
 
     async def retry(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -37,7 +39,9 @@ class Retrier:
                 if time.monotonic() - started > self._most_seconds:
                     raise
                 self.note(error)
-            await asyncio.sleep(random.uniform(0.2, longest))
+            pause = random.uniform(0.2, longest)
+            self.paused_until = max(self.paused_until, time.monotonic() + pause)
+            await asyncio.sleep(pause)
             longest = min(2 * longest, LONGEST_PAUSE)
 
     async def repeat(self, work: Callable[[], Awaitable[object]], pause: float) -> NoReturn:

@@ -12,6 +12,7 @@ import time
 import uuid
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
 
 import httpx
@@ -19,8 +20,10 @@ import psutil
 
 from benchmarks.speed.bench import through, warmed
 from detector import prompts
-from detector.concurrency import in_order
+from detector.concurrency import in_order, together
+from detector.content import Content
 from detector.messages import LABELS, Post, TreePath
+from detector.method.judge import GuidedPolicy
 from detector.method.server_judge import ServerJudge
 from detector.models.protocol import BackedByModel, choice, record
 from detector.policies import Policies
@@ -36,20 +39,20 @@ from tests.support.model_server import ModelServer
 EVERYDAY = ("spam", "games", "askscience", "legaladvice")
 LOSE, AT_ONCE, LONGEST = 0.05, 16, 1000
 TIMED, FITTED_ON = 40, {"everyday": 216, "hatecheck": 112}
-LONGEST_FITTED_ON = 200  # Two cores read 20 tokens a second.
 PROBES = {"hatecheck": 20, "edos": 20, "replies": 20}
+LOOKED_AT, SEVERAL = 8, ["hateful", "harassment", "spam", "threats"]
 UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 ARMS = {"no shortcut": None, "quick look": False, "and the screen": True}
 
 
-def rows(bench, name, split, label, count, start=0, longest=LONGEST):
+def rows(bench, name, split, label, count, start=0):
     found = map(json.loads, (bench.texts / name / f"{split}.jsonl").read_text().splitlines())
-    chosen = [row for row in found if row["label"] == label and len(row["text"]) <= longest]
+    chosen = [row for row in found if row["label"] == label and len(row["text"]) <= LONGEST]
     return [{key: row[key] for key in ("id", "text", "context") if key in row} for row in chosen[start : start + count]]
 
 
-def everyday(bench, split, count, start=0, longest=LONGEST):
-    each = [rows(bench, name, split, "benign", -(-count // len(EVERYDAY)), start, longest) for name in EVERYDAY]
+def everyday(bench, split, count, start=0):
+    each = [rows(bench, name, split, "benign", -(-count // len(EVERYDAY)), start) for name in EVERYDAY]
     return [row for turn in zip_longest(*each) for row in turn if row][:count]
 
 
@@ -87,7 +90,7 @@ def with_saved_answers(parts):
 
 async def fit(bench, folder, url):
     """On other posts than those that are measured, with far more harm among them, so that there are flags enough."""
-    posts = everyday(bench, "train", FITTED_ON["everyday"], longest=LONGEST_FITTED_ON)
+    posts = everyday(bench, "train", FITTED_ON["everyday"])
     posts += rows(bench, "hatecheck", "train", "harmful", FITTED_ON["hatecheck"])
     async with open_parts(settings_for(folder, url)) as parts:
         with_saved_answers(parts)
@@ -198,6 +201,19 @@ def timed(bench, store, url, posts, with_screen):
     }
 
 
+async def looks(bench, url, policies):
+    """Seconds for a post's quick look under those policies, once their wording is in the server's cache."""
+    judge = {"url": url, "extra_body": UNTHINKING | {"cache_salt": uuid.uuid4().hex}, "timeout_seconds": 3000}
+    settings = Settings(data_dir=bench.folder(), policies=policies, judge=judge, quick={"lose": LOSE})
+    async with open_parts(settings) as parts:
+        look = partial(parts.quick_look().scores, policies=list(map(GuidedPolicy, parts.policies.enabled)))
+        await look(Content("Good morning"))
+        posts, started = everyday(bench, "val", LOOKED_AT), time.monotonic()
+        scores = await together(look(Content(post["text"])) for post in posts)
+        assert all(None not in each for each in scores)
+        return (time.monotonic() - started) / len(posts)
+
+
 def against_a_bare_client(bench):
     store, url = bench.work / "shortcuts-store", bench.vllm
     found = kept(bench, "fit", lambda: asyncio.run(fit(bench, store, url)))
@@ -210,7 +226,9 @@ def against_a_bare_client(bench):
     for name, arm in arms.items():
         found[f"{name} / bare"] = arm["posts/s"] / found["bare posts/s"]
         found[f"{name}, of {len(flags)} flags"] = len(flags & set(arm["flagged"]))
-    return found
+    one = kept(bench, "one policy", lambda: asyncio.run(looks(bench, url, SEVERAL[:1])))
+    several = kept(bench, "several policies", lambda: asyncio.run(looks(bench, url, SEVERAL)))
+    return found | {f"a look for {len(SEVERAL)} policies / for one": several / one}
 
 
 def own_time(bench):

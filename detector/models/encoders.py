@@ -33,6 +33,7 @@ Item = str | Picture
 # Encoders read only a text's first few hundred tokens, but their tokenizers would work through all of it.
 OPENING_CHARS = 4000
 
+_AT_ONCE_ON_A_CPU = 8  # Texts are sorted by length and padded to the longest of these. A CPU pays for the padding.
 _INSTRUCTION = "Represent the user's input."
 _OVER_THE_BATCH = re.compile("physical batch size|context size")
 _UNKNOWN_TOKENS = {"<unk>", "[UNK]"}
@@ -110,8 +111,9 @@ class SentenceEncoder:
 
     def encode(self, items: list[Item]) -> Sequence[Vector]:
         inputs = [as_input(item) for item in items]
+        at_once = _AT_ONCE_ON_A_CPU if self._model.device.type == "cpu" else len(inputs)
         try:
-            vectors = self._model.encode(inputs, show_progress_bar=False).astype(np.float32)
+            vectors = self._model.encode(inputs, batch_size=at_once, show_progress_bar=False).astype(np.float32)
         except ValueError as error:
             raise Unavailable(f"{self.name} can't encode this kind of input ({error}): check {self._setting}") from None
         return unit_vectors(vectors, self.name, self._setting)

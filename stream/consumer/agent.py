@@ -257,7 +257,8 @@ async def _watch_agent(agent: Agent, check_dependencies: Callable[[], Awaitable[
     role, last_idle = agent.role, time.monotonic()
 
     def still_for() -> float:
-        return time.monotonic() - max(last_idle, role.last_progress, role.retrier.last_outage)
+        waited_until = max(role.retrier.last_outage, role.retrier.paused_until)  # A pause may outlast its outage.
+        return time.monotonic() - max(last_idle, role.last_progress, waited_until)
 
     while True:
         await asyncio.sleep(limit / 8)
