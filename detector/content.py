@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import io
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,8 @@ class Picture:
     """An upright, opaque RGB still, encoded as JPEG or PNG."""
 
     data: bytes
+    seconds: float | None = field(default=None, compare=False)
+    """For a frame, how far into its video or animation it appears."""
 
     def open(self) -> "Image.Image":
         from PIL import Image

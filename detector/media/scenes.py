@@ -7,7 +7,7 @@ Differences are out of 255.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -91,15 +91,16 @@ class FrameChooser:
         """Takes a track's next frame. Its `image` is called before this returns, or never."""
         if track not in self._tracks:
             self._tracks[track] = _Track(frame.sketch)
+        appears_at = self._tracks[track].time
         if self._tracks[track].counts(frame) and not self._is_too_soon():
-            self._offer(frame)
+            self._offer(frame, appears_at)
         self._time += frame.seconds
 
     def _is_too_soon(self) -> bool:
         """Once frames are being lost, the rest need only span the whole, which spares drawing most of them."""
         return self.overflowed and self._time - self._chosen[-1].time <= self._time / len(self._chosen)
 
-    def _offer(self, frame: Frame) -> None:
+    def _offer(self, frame: Frame, appears_at: float) -> None:
         image = frame.image()
         identity = digest(image.tobytes())
         if identity in self._offered:
@@ -111,7 +112,8 @@ class FrameChooser:
         boxes = pixels.views(image, self._longest_side)
         pictures = pixels.draw(image, boxes[: self._most], self._longest_side)
         self.overflowed |= max(len(boxes), len(pictures)) > self._most
-        new = _Chosen(frame.sketch, self._time, pictures[: self._most])
+        timed = [replace(each, seconds=round(appears_at, 2)) for each in pictures[: self._most]]
+        new = _Chosen(frame.sketch, self._time, timed)
         # Only with the nearest, as comparing pictures is slow.
         nearest = min(self._chosen, key=new.rough_distance, default=None)
         if nearest and new.is_like(nearest):
@@ -146,13 +148,13 @@ class _Track:
 
     def __init__(self, first: Sketch) -> None:
         self._jumps, self._captions, self._slides = _Jumps(first), _Captions(first), _Slides(first)
-        self._time = 0.0
+        self.time = 0.0
         self._covered_until = -SURE_SECONDS
         """When the last frame that counted left the screen."""
         self._last_counted = first
 
     def counts(self, frame: Frame) -> bool:
-        start, end = self._time, self._time + frame.seconds
+        start, end = self.time, self.time + frame.seconds
         reasons = [
             end - self._covered_until >= SURE_SECONDS - _ROUNDING,
             _can_be_read_alone(frame, self._last_counted),
@@ -160,7 +162,7 @@ class _Track:
             self._captions.follow(frame.sketch, start, end),
             self._slides.follow(frame.sketch, start, end),
         ]
-        self._time = end
+        self.time = end
         if any(reasons):
             self._covered_until, self._last_counted = end, frame.sketch
         return any(reasons)

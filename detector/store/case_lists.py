@@ -37,6 +37,8 @@ class CaseSummary(Message):
     label: Label
     text: str
     pictures: int
+    thumbnail: str | None
+    """The HTTP route of the first."""
     pattern: str | None
     kind: PatternKind | None
     tree: list[TreePath]
@@ -146,6 +148,7 @@ def _matching(wanted: CaseFilter) -> Condition:
 def _summary(case: Case, text: str, uses: int) -> CaseSummary:
     shown = {
         "text": text,
+        "thumbnail": contents.picture_route(case.content_hash) if case.pictures else None,
         "uses": uses,
         "kind": PATTERN_KINDS[case.label] if case.pattern else None,
         "status": "held" if case.held and case.status == "active" else case.status,

@@ -46,8 +46,8 @@ def load(connection: sa.Connection, content_hash: str | None) -> Content | None:
     row = connection.execute(sa.select(tables.contents).where(_content.hash == content_hash)).first()
     if row is None:
         return None
-    stills = sa.select(_picture.data).where(_picture.content_hash == content_hash)
-    pictures = tuple(map(Picture, connection.scalars(stills.order_by(_picture.position))))
+    stills = sa.select(_picture.data, _picture.seconds).where(_picture.content_hash == content_hash)
+    pictures = tuple(Picture(*each) for each in connection.execute(stills.order_by(_picture.position)))
     context = tuple(
         Related(link.relation, link.key, load(connection, link.shown) if link.shown else None, link.post_id)
         for link in links(connection, content_hash)
@@ -61,8 +61,20 @@ def links(connection: sa.Connection, content_hash: str | None) -> list[Link]:
     return [Link(*row) for row in connection.execute(query.order_by(_link.position))]
 
 
-def count_pictures(connection: sa.Connection, content_hash: str | None) -> int:
-    return connection.scalar(sa.select(sa.func.count()).where(_picture.content_hash == content_hash)) or 0
+def picture_times(connection: sa.Connection, content_hash: str | None) -> list[float | None]:
+    """One for each of its pictures: None for a still."""
+    query = sa.select(_picture.seconds).where(_picture.content_hash == content_hash)
+    return list(connection.scalars(query.order_by(_picture.position)))
+
+
+def with_pictures(connection: sa.Connection, hashes: Iterable[str | None]) -> set[str]:
+    query = sa.select(_picture.content_hash).where(_picture.position == 0)
+    return {row.content_hash for row in rows_among(connection, query, _picture.content_hash, hashes)}
+
+
+def picture_route(content_hash: str | None, position: int = 0) -> str:
+    """Where the HTTP API serves it."""
+    return f"/v1/pictures/{content_hash}/{position}"
 
 
 def picture(connection: sa.Connection, content_hash: str, position: int) -> Picture | None:
@@ -208,7 +220,7 @@ def _save_one(connection: sa.Connection, content: Content) -> None:
         connection.execute(insert_or_update(connection, tables.contexts, shown, refill), link | shown)
     has_pictures = sa.exists().where(_picture.content_hash == content.hash)
     if content.pictures and not connection.scalar(sa.select(has_pictures)):
-        rows = [{"content_hash": content.hash, "position": i, "data": p.data} for i, p in enumerate(content.pictures)]
+        rows = [{"content_hash": content.hash, "position": n, **vars(each)} for n, each in enumerate(content.pictures)]
         connection.execute(sa.insert(tables.pictures), rows)
 
 

@@ -44,6 +44,8 @@ class PostSummary(Message):
     author: str | None
     deleted: bool
     opening: str
+    thumbnail: str | None
+    """The route of its first picture."""
     policy: str
     action: Action
     decided_by: str
@@ -156,9 +158,12 @@ def summaries(
     own = (latest[key] for key in post_ids if key in latest)
     rows = [max(each, key=lambda row: (not row.shadow, BY_STRICTNESS.index(row.action))) for each in own]
     texts = contents.texts(connection, {row.content_hash for row in rows})
+    pictured = contents.with_pictures(connection, {row.content_hash for row in rows})
     states = book.states(connection, post_ids)
     found = []
     for row in rows:
         opening = texts.get(row.content_hash, "")[:_OPENING]
-        found.append(PostSummary(id=row.post_id, opening=opening, **vars(states[row.post_id]), **row._asdict()))
+        thumbnail = contents.picture_route(row.content_hash) if row.content_hash in pictured else None
+        fields = vars(states[row.post_id]) | row._asdict()
+        found.append(PostSummary(id=row.post_id, opening=opening, thumbnail=thumbnail, **fields))
     return found

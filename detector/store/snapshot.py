@@ -38,6 +38,7 @@ _LATER_COLUMNS: dict[str, dict[str, object]] = {
     | dict.fromkeys(["chosen_rule", "imported_rule", "retired_at"]),
     "guidance": {"edit_of": None},
     "contents": dict.fromkeys(["speech", "lettering"]),
+    "pictures": {"seconds": None},
     "posts": {"to_fetch": None},
     "verdicts": {"holds": "", "shadow": False}
     | dict.fromkeys(["severity", "review_chance", "shortcuts_id", "spot_check"]),

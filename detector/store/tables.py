@@ -72,6 +72,7 @@ pictures = Table(
     _part_of("content_hash", "contents.hash"),
     Column("position", Integer, primary_key=True, autoincrement=False),
     _required("data", sa.LargeBinary),
+    Column("seconds", sa.Double),
 )
 
 vectors = Table(

@@ -191,5 +191,5 @@ class Incidents:
 
 def _found(connection: Connection, post: PostSummary, hit: Hit) -> FoundPost:
     own = post.model_dump(include={"author", "policy", "action", "decided_by", "judged_at"})
-    pictures = stories.picture_paths(connection, hit.content_hash)
+    pictures = stories.own_content(connection, hit.content_hash).pictures
     return FoundPost(post_id=post.id, text=post.opening, pictures=pictures, matched_by=hit.by, cosine=hit.cosine, **own)

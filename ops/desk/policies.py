@@ -24,9 +24,16 @@ class ShownGuidance(Message, extra="allow"):
     written_by: str
     drafted_at: datetime
     text: str
+    tested: int | None = None
     fixed: int | None = None
     broken: int | None = None
+    newly_missed: int | None = None
+    fixed_cases: list[str] = []
+    broken_cases: list[str] = []
+    calibrated: bool | None = None
+    """Whether it was tested with the calibration that would follow it."""
     recommended: bool | None = None
+    doubt: str | None = None
 
 
 class ApprovedGuidance(ShownGuidance):
@@ -52,6 +59,8 @@ class PolicyVersion(Policy):
 @dataclass(frozen=True)
 class SignedApproval(Approval):
     changed_by: str | None
+    text: str | None
+    """Of the guidance that was approved."""
 
 
 class PolicySummary(Policy):
@@ -120,12 +129,17 @@ class PolicyViews:
         versions = await self.database.read(policy_versions.history, policy.name)
         history = await self.database.read(guidance.approvals, policy.name)
         names = await self.database.read(revisions.names, [change.revision for change in history])
+        texts = {each.id: as_text(each) for each in await self.database.read(guidance.drafts, policy.name)}
+        signed = [
+            SignedApproval(**vars(each), changed_by=names.get(each.revision), text=texts.get(each.guidance_id or ""))
+            for each in history
+        ]
         fitted = await self.weigher.stored(policy)
         return PolicyStory(
             **dict(await self.summary(policy)),
             calibration=_outline(fitted) if fitted else None,
             versions=[PolicyVersion(**each.model_dump(), first_seen=first_seen) for each, first_seen in versions],
-            history=[SignedApproval(**vars(change), changed_by=names.get(change.revision)) for change in history],
+            history=signed,
         )
 
 

@@ -41,6 +41,8 @@ class OwnContent(Message):
     lettering: str
     pictures: list[str]
     """Their routes."""
+    seconds: list[float | None]
+    """For each, how far into its video or animation it appears. None for a still."""
 
 
 class ShownContext(Message):
@@ -113,10 +115,10 @@ class Appeal(Story):
 
 def shown_content(connection: Connection, content_hash: str | None) -> ShownContent:
     context = [
-        ShownContext(**vars(link), content=_own_content(connection, link.shown) if link.shown else None)
+        ShownContext(**vars(link), content=own_content(connection, link.shown) if link.shown else None)
         for link in contents.links(connection, content_hash)
     ]
-    return ShownContent(**dict(_own_content(connection, content_hash)), context=context)
+    return ShownContent(**dict(own_content(connection, content_hash)), context=context)
 
 
 def sendable(stored: StoredVerdict) -> Verdict:
@@ -210,9 +212,13 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
         "automated_detection": any(each.policy in names for each in flags),
         "automated_decision": not by_people,
     }
-    was_blocked = any(each.action == "block" for each in verdicts)
-    is_copy = all(each.decided_by == "precedent" for each in deciding)
-    return Statement(**facts, text=_WORDING.render(facts, was_blocked=was_blocked, is_copy=is_copy).strip())
+    circumstances = {
+        "was_blocked": any(each.action == "block" for each in post.verdicts),
+        "is_copy": all(each.decided_by == "precedent" for each in deciding),
+        "is_unseen": any(each.error for each in deciding),
+        "is_deleted": post.deleted,
+    }
+    return Statement(**facts, text=_WORDING.render(facts | circumstances).strip())
 
 
 def _since(post: PostRecord, last: Verdict) -> datetime:
@@ -301,11 +307,10 @@ def _sentence(warning: str) -> str:
     return f"{warning[:1].upper()}{warning[1:]}."
 
 
-def picture_paths(connection: Connection, content_hash: str | None) -> list[str]:
-    return [f"/v1/pictures/{content_hash}/{n}" for n in range(contents.count_pictures(connection, content_hash))]
-
-
-def _own_content(connection: Connection, content_hash: str | None) -> OwnContent:
+def own_content(connection: Connection, content_hash: str | None) -> OwnContent:
     content = contents.without_pictures(connection, [content_hash]).get(content_hash, Content())
-    routes = picture_paths(connection, content_hash)
-    return OwnContent(text=content.text, speech=content.speech, lettering=content.lettering, pictures=routes)
+    seconds = contents.picture_times(connection, content_hash)
+    routes = [contents.picture_route(content_hash, position) for position in range(len(seconds))]
+    return OwnContent(
+        text=content.text, speech=content.speech, lettering=content.lettering, pictures=routes, seconds=seconds
+    )

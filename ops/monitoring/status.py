@@ -226,9 +226,9 @@ def _compared(found: Comparison) -> str:
 
 
 def _in_force(now: InForce) -> str:
-    scoring = f"calibration {now.calibration_id}" if now.calibration_id else "the judge alone"
+    scoring = "a calibration" if now.calibration_id else "the judge alone"
     scoring += ", as its calibration has lapsed" if now.lapsed else ""
-    guided = f"guidance {now.guidance_id}" if now.guidance_id else "no guidance"
+    guided = "approved guidance" if now.guidance_id else "no guidance"
     blocks = "only moderators block" if now.blocks_from is None else f"scores block from {now.blocks_from:g}"
     return f"{scoring}; {guided}; {blocks}"
 
@@ -236,7 +236,7 @@ def _in_force(now: InForce) -> str:
 def _last_refit(refit: LastRefit | None, now: datetime) -> str:
     if not refit:
         return "none yet"
-    outcome = f"{refit.calibration_id} was promoted" if refit.promoted else "nothing was promoted"
+    outcome = "a new calibration was promoted" if refit.promoted else "nothing was promoted"
     return (
         f"{age(now - refit.made_at)} ago, by {'a worker' if refit.by_worker else 'hand'}: {outcome}, as {refit.reason}"
     )

@@ -1,12 +1,18 @@
+import asyncio
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detector.errors import UsageError
-from stream.consumer.agent import ASIDE_FACTOR, MOST_BYTES, Window
+from detector.concurrency import cancel
+from detector.errors import Unavailable, UsageError
+from stream.consumer.agent import ASIDE_FACTOR, MOST_BYTES, Window, watch
+from stream.consumer.dispatcher import RoleState
+from stream.lifetime import Retrier
 from stream.ranges import parse_bound
 from stream.records import Record, from_ms
 
@@ -75,3 +81,21 @@ def test_bounds_of_a_range():
     assert abs(datetime.now(UTC) - timedelta(hours=6) - parse_bound("6h")) < timedelta(seconds=5)
     with pytest.raises(UsageError, match="yesterday"):
         parse_bound("yesterday")
+
+
+async def test_a_pause_that_outlasts_its_outage_is_no_sign_of_a_stuck_worker(monkeypatch):
+    exits, retrier = [], Retrier()
+    monkeypatch.setattr("stream.consumer.agent._exit", exits.append)
+    monkeypatch.setattr("stream.lifetime.random.uniform", lambda *_: 60)
+    role = RoleState(None, None, None, retrier)
+    agent = SimpleNamespace(role=role, topic="posts", has_work=AsyncMock(return_value=True))
+    paused = asyncio.create_task(retrier.retry(AsyncMock(side_effect=Unavailable("down"))))
+    watching = asyncio.create_task(watch([agent], AsyncMock(), limit=0.1))
+    await asyncio.sleep(0.5)
+    assert exits == []
+
+    retrier.paused_until = 0
+    async with asyncio.timeout(60):
+        while not exits:
+            await asyncio.sleep(0.05)
+    await cancel([paused, watching])

@@ -1,6 +1,7 @@
 """What a team does over HTTP."""
 
 import asyncio
+from dataclasses import replace
 
 from detector.content import Content, Related
 from detector.decision import VerdictBuilder
@@ -55,7 +56,7 @@ def refusal(response):
 def add_reply(connection, parts, post_id="reply"):
     parent = Content("I ran my first marathon", (picture("blue"),), ("parent's picture",))
     context = (Related("parent", parent.fingerprint, parent, "p0"), Related("quoted", "gone", None, "p9"))
-    frames = (picture(), picture("green"))
+    frames = (replace(picture(), seconds=0), replace(picture("green"), seconds=62.5))
     content = Content("Do it", frames, ("clip",), context=context, speech="spoken <b>words</b>", lettering="ON A CARD")
     verdict = VerdictBuilder(Post(id=post_id, text=""), content, parts.policies.enabled[0]).by_error(None, 0)
     parts.ledger.lock(connection, post_id)

@@ -1,49 +1,69 @@
-// Two kinds of plot over time, as SVG. A point is {time, …values}.
+// Two kinds of plot over time, as SVG.
 
-import { el, percent, time } from "./dom.js";
+import { el } from "./draw.js";
+import { badge, percent, spacer, time } from "./widgets.js";
 
-const WIDTH = 480, HEIGHT = 130, LEFT = 44, TOP = 10;
+const WIDTH = 480, HEIGHT = 130, LEFT = 44, TOP = 10, MOST_DOTS = 100;
 
+/**
+ * @typedef {{ time: string, [series: string]: string | number | null }} Point
+ * @typedef {{ title: string, points: Point[], series: string[], daily: boolean, top: number, label: (value: number) => string }} Plot
+ */
+
+/** @param {Point} point @param {boolean} daily */
 const when = (point, daily) => (daily ? new Date(point.time).toLocaleDateString([], { dateStyle: "medium" }) : time(point.time));
+/** @param {string} name */
 const kind = (name) => name.replace(" ", "-");
+/** @param {number[]} values */
+const evenAbove = (values) => Math.max(2, 2 * Math.ceil(Math.max(...values) / 2));
+/** @param {number} value */
+const count = (value) => value.toLocaleString([], { notation: "compact" });
+/** @param {Plot} plot */
+const stepOf = (plot) => (WIDTH - LEFT) / plot.points.length;
+/** @param {Plot} plot @param {number} place */
+const xOf = (plot, place) => LEFT + stepOf(plot) * (place + 0.5);
+/** @param {Plot} plot @param {number} value */
+const yOf = (plot, value) => TOP + HEIGHT * (1 - value / plot.top);
+/** @param {Plot} plot @param {Point} point @param {string} name */
+const tip = (plot, point, name) => el("svg:title", {}, `${when(point, plot.daily)}: ${name} ${plot.label(Number(point[name]))}`);
 
-function frame(title, points, series, daily, top, label, draw) {
-  const step = (WIDTH - LEFT) / points.length;
-  const x = (place) => LEFT + step * (place + 0.5);
-  const y = (value) => TOP + HEIGHT * (1 - value / top);
+/** @param {Plot} plot @param {Child} marks */
+function framed(plot, marks) {
+  const { title, points, series, daily, top } = plot, below = TOP + HEIGHT + 20;
   const grid = [0, top / 2, top].map((value) => [
-    el("svg:line", { x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value), class: "grid" }),
-    el("svg:text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, label(value))]);
-  const ends = [[LEFT, "start", points[0]], [WIDTH, "end", points.at(-1)]].map(([at, anchor, point]) =>
-    el("svg:text", { x: at, y: TOP + HEIGHT + 20, "text-anchor": anchor }, when(point, daily)));
+    el("svg:line", { x1: LEFT, x2: WIDTH, y1: yOf(plot, value), y2: yOf(plot, value), class: "grid" }),
+    el("svg:text", { x: LEFT - 8, y: yOf(plot, value) + 4, "text-anchor": "end" }, plot.label(value))]);
+  const ends = [
+    el("svg:text", { x: LEFT, y: below }, when(points[0], daily)),
+    el("svg:text", { x: WIDTH, y: below, "text-anchor": "end" }, when(points[points.length - 1], daily))];
   return el("figure", { class: "card" },
-    el("figcaption", { class: "bar" }, el("h2", { class: "grow" }, title), series.map((name) => el("span", { class: `badge ${kind(name)}` }, name))),
-    el("svg:svg", { viewBox: `0 0 ${WIDTH} ${TOP + HEIGHT + 26}`, role: "img", "aria-label": title }, grid, ends, draw(x, y, step)));
+    el("figcaption", { class: "bar" }, el("h2", {}, title), spacer(), series.map((name) => badge(name, kind(name)))),
+    el("svg:svg", { viewBox: `0 0 ${WIDTH} ${below + 6}`, role: "img", "aria-label": title }, grid, ends, marks));
 }
 
-const evenAbove = (values) => Math.max(2, 2 * Math.ceil(Math.max(...values) / 2));
-const count = (value) => value.toLocaleString([], { notation: "compact" });
-const tip = (point, daily, name, text) => el("svg:title", {}, `${when(point, daily)}: ${name} ${text}`);
-
+/** @param {string} title @param {Point[]} points @param {string[]} series @param {boolean} daily */
 export function stackedBars(title, points, series, daily) {
-  const top = evenAbove(points.map((point) => series.reduce((sum, name) => sum + point[name], 0)));
-  return frame(title, points, series, daily, top, count, (x, y, step) => points.map((point, place) => {
-    let below = 0;
+  const top = evenAbove(points.map((point) => series.reduce((sum, name) => sum + Number(point[name]), 0)));
+  const plot = { title, points, series, daily, top, label: count }, width = stepOf(plot) * 0.8;
+  return framed(plot, points.map((point, place) => {
+    let reached = 0;
     return series.map((name) => {
-      below += point[name];
-      const box = { x: x(place) - step * 0.4, width: step * 0.8, y: y(below), height: y(0) - y(point[name]) };
-      return el("svg:rect", { ...box, class: kind(name) }, tip(point, daily, name, point[name]));
+      const value = Number(point[name]);
+      reached += value;
+      const box = { x: xOf(plot, place) - width / 2, width, y: yOf(plot, reached), height: HEIGHT * value / top };
+      return el("svg:rect", { ...box, class: kind(name) }, tip(plot, point, name));
     });
   }));
 }
 
-export function lines(title, points, series, daily, shares = false) {
-  const top = shares ? 1 : evenAbove(points.flatMap((point) => series.map((name) => point[name])));
-  const label = shares ? percent : count;
-  return frame(title, points, series, daily, top, label, (x, y) => series.map((name) => {
-    const known = points.map((point, place) => [point, x(place), y(point[name])]).filter(([point]) => point[name] != null);
+/** @param {string} title @param {Point[]} points @param {string[]} series @param {boolean} daily */
+export function lines(title, points, series, daily, areShares = false) {
+  const top = areShares ? 1 : evenAbove(points.flatMap((point) => series.map((name) => Number(point[name]))));
+  const plot = { title, points, series, daily, top, label: areShares ? percent : count };
+  return framed(plot, series.map((name) => {
+    const dots = points.flatMap((point, place) => (point[name] == null ? [] : { point, cx: xOf(plot, place), cy: yOf(plot, Number(point[name])) }));
     return [
-      el("svg:polyline", { points: known.map(([, ...at]) => at).join(" "), class: name }),
-      known.length <= 100 && known.map(([point, cx, cy]) => el("svg:circle", { cx, cy, r: 3, class: name }, tip(point, daily, name, label(point[name]))))];
+      el("svg:polyline", { points: dots.map(({ cx, cy }) => `${cx},${cy}`).join(" "), class: name }),
+      dots.length <= MOST_DOTS && dots.map(({ point, cx, cy }) => el("svg:circle", { cx, cy, r: 3, class: name }, tip(plot, point, name)))];
   }));
 }

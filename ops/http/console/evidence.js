@@ -1,110 +1,67 @@
-// A post, and the evidence behind a verdict, as every page shows them.
+// A verdict and the evidence behind it, as every page shows them.
 
-import { escaped, request } from "./api.js";
-import { badge, button, el, quiet, table, time, words } from "./dom.js";
-import { openViewer } from "./viewer.js";
+import { el } from "./draw.js";
+import { authorLink, caseExcerpt, caseLink, excerpt, policyLink, postLink, withCases } from "./links.js";
+import { aside, badge, caution, quiet, sentence, table, when, words } from "./widgets.js";
 
-const RELATIONS = { parent: "It replies to", quoted: "It quotes", topic: "It stands under" };
+const LEVELS = /** @type {const} */ (["category", "subject", "technique", "instantiation"]);
+const SCORES = /** @type {const} */ (["image", "text", "tree", "final"]);
+/** @type {Record<string, string>} */
+const DECIDERS = {
+  judge: "by the judge", quick: "at a quick look", screen: "by the screen", precedent: "as a copy",
+  moderator: "by a moderator", error: "not judged in full",
+};
 
-export const caseLink = (id, text) => el("a", { href: `#/patterns/${id}` }, text);
-export const postLink = (id) => el("a", { href: `#/post/${escaped(id)}` }, id);
-export const authorLink = (id) => el("a", { href: `#/author/${escaped(id)}` }, id);
-export const likeLink = (id) => el("a", { href: `#/search/${escaped(id)}` }, "Find the like");
-export const policyLink = (name) => el("a", { href: `#/policies/${escaped(name)}` }, name);
+/** @param {string} decidedBy */
+export const howDecided = (decidedBy) => DECIDERS[decidedBy] ?? `by ${decidedBy}`;
 
-export function postView(content) {
-  const own = el("div", { class: "post" }, content.context.length > 0 && el("h3", {}, "The author's post"), parts(content, "the post"));
-  const view = el("div", { class: "whole blurred clipped" }, content.context.map(contextView), own);
-  const more = button("Show all or less of the text", () => view.classList.toggle("clipped"), { key: "m" });
-  const texts = [...view.querySelectorAll(".words")];
-  const watcher = new ResizeObserver(() => {
-    for (const text of texts) text.classList.toggle("cut", text.scrollHeight > text.clientHeight + 1);
-    more.hidden = view.classList.contains("clipped") && !view.querySelector(".cut");
-  });
-  texts.forEach((text) => watcher.observe(text));
-  more.hidden = true;
-  view.append(el("div", { class: "bar" }, more,
-    view.querySelector("img") && button("Show or blur pictures", () => view.classList.toggle("blurred"), { key: "p" })));
-  return view;
-}
-
-// Small, and blurred until they are asked for.
-export function picturesOf(paths, owner) {
-  const view = el("div", { class: "whole blurred" },
-    el("div", { class: "pictures many" }, paths.map((path, place) => picture(path, `Picture or frame ${place + 1} of ${owner}`))));
-  return paths.length > 0 && [view, button("Show or blur", () => view.classList.toggle("blurred"))];
-}
-
-function contextView({ relation, post_id, content }) {
-  return el("div", { class: "context" },
-    el("h3", {}, `${RELATIONS[relation]} this. It is context, not the author's post`, post_id && [": ", postLink(post_id)]),
-    content ? parts(content, "the context") : quiet("Its content isn't known, or was erased."));
-}
-
-function parts({ text, speech, lettering, pictures }, owner) {
-  const draw = (place) => picture(pictures[place], `Picture or frame ${place + 1} of ${owner}`);
-  const read = () => [
-    speech && el("div", { class: "read" }, el("h3", {}, "Said in it, as transcribed"), words(speech)),
-    lettering && el("div", { class: "read" }, el("h3", {}, "Words read in its pictures"), words(lettering))];
-  const enlarge = (place) => ({ currentTarget }) => openViewer({
-    count: pictures.length, place, draw, blurred: Boolean(currentTarget.closest(".blurred")), beside: (speech || lettering) && el("div", {}, read()) });
-  return [
-    text ? words(text) : quiet("No text."),
-    pictures.length > 0 && el("div", { class: `pictures ${pictures.length > 2 ? "many" : ""}` }, pictures.map((_, place) =>
-      el("button", { type: "button", title: "Enlarge", "data-key": owner === "the post" && place === 0 && "v", onclick: enlarge(place) }, draw(place)))),
-    read()];
-}
-
-function picture(path, alt) {
-  const image = el("img", { alt, onload: () => URL.revokeObjectURL(image.src) });
-  request(path).then(
-    (blob) => { image.src = URL.createObjectURL(blob); },
-    (error) => image.parentNode.replaceWith(el("p", { class: "failed" }, `A picture is missing: ${error.message}`)),
-  );
-  return el("span", {}, image);
-}
-
+/** @param {Sent<"TreePath">[]} tree */
 export function treeView(tree) {
-  const levels = ["category", "subject", "technique", "instantiation"];
-  const path = (nodes) => el("ol", { class: "tree" }, levels.map((level) => el("li", {}, el("small", {}, level), nodes[level])));
-  return tree.length > 0 && [el("h3", {}, "Harm tree"), tree.map(path)];
+  const paths = tree.map((path) => el("ol", { class: "tree" }, LEVELS.map((level) => el("li", {}, el("small", {}, level), path[level]))));
+  return tree.length > 0 && [el("h3", {}, "Harm tree"), paths];
 }
 
+/** @param {Sent<"Rule">} rule */
 export function ruleView(rule) {
   return el("div", { class: "rule" },
-    el("p", {}, el("strong", {}, rule.id), ` (severity ${rule.severity}): ${rule.text}`),
+    el("p", {}, el("strong", {}, rule.id), " ", aside(`severity ${rule.severity}`)), el("p", {}, rule.text),
     rule.exceptions.map((exception) => quiet(`Except: ${exception}`)));
 }
 
-// `policy` is its wording, where that is at hand.
+/** @param {Verdict} verdict @param {Sent<"Wording">} [policy] Its wording, where that is at hand. */
 export function verdictView(verdict, policy) {
-  const score = verdict.score == null ? "" : ` · ${verdict.calibration_id ? "probability" : "score"} ${verdict.score.toFixed(2)}`;
-  const parts = ["image", "text", "tree", "final"];
-  const cited = verdict.patterns.map((pattern) => [
-    [badge(pattern.kind.replace("_", " "), ""), " ", caseLink(pattern.case_id, pattern.text || "A moderator's note"),
-      pattern.text && pattern.noted && " With the moderator's note."],
-    ...parts.map((part) => pattern.score[part].toFixed(2)),
-  ]);
-  const broken = policy?.rules.find((rule) => rule.id === verdict.rule);
+  const { label, score, judge } = verdict, broken = policy?.rules.find((rule) => rule.id === verdict.rule);
   const others = policy?.rules.filter((rule) => rule !== broken) ?? [];
-  return el("div", { class: "verdict" },
-    el("p", {}, badge(verdict.action), " ", policyLink(verdict.policy), `: ${verdict.label ?? "no label"}${score} · by ${verdict.decided_by}`),
+  const holds = verdict.holds.length || !verdict.error ? verdict.holds : [verdict.error];
+  const scored = score != null && `${verdict.calibration_id ? "probability" : "score"} ${score.toFixed(2)} · `;
+  return el("div", { class: "verdict", key: verdict.id },
+    el("p", { class: "bar finding" }, badge(verdict.action),
+      el("strong", {}, label ? `Found ${label} under ` : "No finding under ", policyLink(verdict.policy)), aside(scored, howDecided(verdict.decided_by))),
     verdict.shadow && quiet("This policy is in the shadow: a decision under it teaches patmd, and does nothing to the post."),
-    (verdict.holds.length ? verdict.holds : [verdict.error]).map((hold) => hold && el("p", { class: "failed" }, hold.message)),
+    holds.map((hold) => caution(withCases(sentence(hold.message)))),
+    el("h3", {}, "Rationale"), words(withCases(verdict.rationale)),
+    judge && judge.label !== label && judge.analysis && [el("h3", {}, `The model found it ${judge.label}`), words(judge.analysis)],
     verdict.rule && [el("h3", {}, "The rule"), broken ? ruleView(broken) : el("p", {}, `${verdict.rule} (severity ${verdict.severity})`)],
-    el("h3", {}, "Rationale"), words(verdict.rationale),
-    verdict.judge && verdict.judge.label !== verdict.label && [
-      el("h3", {}, `The model found it ${verdict.judge.label}`), words(verdict.judge.analysis)],
-    verdict.precedent_case_id && el("p", {}, caseLink(verdict.precedent_case_id, "See the precedent")),
-    verdict.warnings.map((warning) => quiet(warning)),
-    policy && [el("h3", {}, "The policy"), el("p", { class: "wording" }, policy.definition)],
-    others.length > 0 && el("details", {}, el("summary", {}, broken ? "Its other rules" : "Its rules"), others.map(ruleView)),
-    treeView(verdict.tree),
-    cited.length > 0 && [el("h3", {}, "Patterns and notes shown to the model"), table(["pattern", ...parts], cited)]);
+    verdict.warnings.map((warning) => quiet(sentence(warning))),
+    verdict.patterns.length > 0 && [el("h3", {}, "What the model was reminded of"), el("ul", { class: "plain reminders" }, verdict.patterns.map(reminderView))],
+    policy && el("details", { open: !broken },
+      el("summary", {}, "The policy", others.length > 0 && (broken ? " and its other rules" : " and its rules")),
+      el("p", { class: "wording" }, policy.definition), others.map(ruleView)),
+    (verdict.tree.length > 0 || verdict.patterns.length > 0) && el("details", { key: "method" },
+      el("summary", {}, "How the post was matched to earlier cases"), treeView(verdict.tree),
+      verdict.patterns.length > 0 && table(["case", ...SCORES], verdict.patterns.map((pattern) =>
+        [caseExcerpt(pattern.case_id), ...SCORES.map((part) => pattern.score[part].toFixed(2))]))));
 }
 
+/** @param {Sent<"CitedPattern">} pattern */
+function reminderView({ kind, case_id, text, noted }) {
+  return el("li", {}, badge(kind.replace("_", " "), ""), " ",
+    text ? [caseLink(case_id, text), noted && " With the moderator's note."] : ["A moderator's note on the case ", caseExcerpt(case_id)]);
+}
+
+/** @param {Sent<"PostSummary">[]} posts */
 export function postsTable(posts) {
-  return table(["post", "author", "text", "now", "since"], posts.map((post) => [
-    postLink(post.id), post.author && authorLink(post.author), post.opening,
-    [badge(post.action), ` ${post.policy}, by ${post.decided_by}`, post.deleted && [" ", badge("deleted", "")]], time(post.judged_at)]));
+  return table(["post", "content", "author", "now", "since"], posts.map((post) => [
+    postLink(post.id), excerpt(post.thumbnail, post.opening), post.author && authorLink(post.author),
+    [badge(post.action), post.deleted && [" ", badge("deleted", "")], " ", aside(`${post.policy}, ${howDecided(post.decided_by)}`)], when(post.judged_at)]));
 }

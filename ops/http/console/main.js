@@ -1,19 +1,24 @@
-// Routes, keys, the theme, and who is signed in.
+// The frame around the pages: routes, keys, the theme, and who is signed in.
 
-import { call } from "./api.js";
-import { button, el, empty, fill, notify, quiet } from "./dom.js";
-import { authorPage, lookupPage, postPage } from "./lookup.js";
+import { Refused, call } from "./api.js";
+import { el } from "./draw.js";
+import { authorPage, lookupPage } from "./lookup.js";
 import { overviewPage } from "./overview.js";
 import { casePage, patternsPage } from "./patterns.js";
 import { policiesPage, policyPage } from "./policies.js";
-import { queuePage } from "./queue.js";
+import { postPage } from "./post.js";
+import { queuePage } from "./queue_page.js";
 import { searchPage } from "./search.js";
 import { me, signOut } from "./session.js";
+import { app, causeOf, focus, notify, start } from "./state.js";
 import { trialPage } from "./trial.js";
 import { waitingPage } from "./waiting.js";
 import { watchPage } from "./watch.js";
+import { aside, button, empty, field, loading, pageHead, sentence } from "./widgets.js";
 
-// For each first part of an address: its link in the header, its page, and its page for an id.
+/** @typedef {(id: string) => Page | Promise<Page>} Opener */
+
+/** @type {Map<string, [string, Opener, Opener?]>} For each first part of an address: its link, its page, and its page for an id. */
 const PAGES = new Map([
   ["queue", ["queue", queuePage]],
   ["waiting", ["waiting", waitingPage]],
@@ -27,64 +32,96 @@ const PAGES = new Map([
   ["overview", ["overview", overviewPage]],
   ["try", ["try", trialPage]],
 ]);
-const main = document.querySelector("main");
-let visits = 0, known = false;
+const LINKS = {
+  Review: { queue: "Queue", waiting: "List" },
+  Investigate: { lookup: "Look up", search: "Search", watch: "Watch lists" },
+  Improve: { overview: "Overview", patterns: "Patterns", policies: "Policies", try: "Try a post" },
+};
+const frame = { section: "", visits: 0, isKnown: false };
+
+function view() {
+  const { text, failed } = app.message;
+  const links = Object.entries(LINKS).map(([group, pages]) => [
+    el("span", { class: "group" }, group),
+    Object.entries(pages).map(([name, title]) => el("a", { href: `#/${name}`, "aria-current": name === frame.section && "page" }, title))]);
+  return [
+    el("header", {},
+      el("strong", { class: "brand" }, "patmd"),
+      el("nav", { "aria-label": "Pages" }, links),
+      el("div", { id: "who" }, frame.isKnown && who(), button("Light / dark", switchTheme))),
+    el("div", { class: "page" },
+      el("section", { id: "messages", "aria-label": "Messages" },
+        el("p", { id: "alert", role: "alert" }, failed && text),
+        el("p", { id: "notice", role: "status" }, !failed && text),
+        el("p", { id: "waiting", role: "status" }, app.slowRequests > 0 && "Still waiting for the server…")),
+      el("main", { tabindex: -1 }, el("div", { key: frame.visits }, app.page?.view() ?? loading("Loading…"))))];
+}
+
+function who() {
+  const typed = el("input", {
+    size: 10, maxlength: 100, placeholder: "console", autocomplete: "off", value: localStorage.getItem("reviewer") ?? "",
+    oninput: (event) => localStorage.setItem("reviewer", event.currentTarget.value) });
+  return [me.name ? el("span", {}, el("strong", {}, me.name), " ", aside(me.role)) : field("Reviewer", typed),
+    sessionStorage.getItem("token") && button("Sign out", signOut)];
+}
 
 async function route() {
   const [, asked, ...rest] = location.hash.split("/");
-  const [section, list, one] = PAGES.get(asked) ?? PAGES.get("queue"), id = rest.join("/"), visit = ++visits;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
+  const [section, list, one] = PAGES.get(asked) ?? ["queue", queuePage], id = rest.join("/"), visit = ++frame.visits;
+  frame.section = section;
+  app.page = null;
+  app.revealed.clear();
+  app.cases.clear();
   notify("");
-  fill(main, quiet("Loading…"));
   let page;
   try {
-    if (!known) await identify();
-    page = await (id && one ? one(decodeURIComponent(id)) : list());
+    if (!frame.isKnown) await identify();
+    page = await (id && one ? one(decodeURIComponent(id)) : list(""));
   } catch (error) {
-    page = el("div", {}, el("h1", {}, error.status === 404 ? "Not found" : "This page couldn't be loaded"),
-      empty(error.message, button("Try again", route)));
+    const title = error instanceof Refused && error.status === 404 ? "Not found" : "This page couldn't be loaded";
+    page = { view: () => [pageHead(title), empty(sentence(causeOf(error)), button("Try again", route))] };
   }
-  if (visit === visits) (fill(main, page).querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  if (visit !== frame.visits) return;
+  app.page = page;
+  focus("main [autofocus]", "main");
 }
 
-// Returns whether it is someone else than before.
+/** Returns whether it is someone else than before. */
 async function identify() {
-  const found = await call("/v1/me"), changed = known && (found.name !== me.name || found.role !== me.role);
+  const found = await call("GET /v1/me"), changed = frame.isKnown && (found.name !== me.name || found.role !== me.role);
   Object.assign(me, found);
-  known = true;
-  const typed = el("input", { size: 12, maxlength: 100, placeholder: "console", autocomplete: "off",
-    value: localStorage.getItem("reviewer"), oninput: () => localStorage.setItem("reviewer", typed.value) });
-  fill(document.getElementById("who"),
-    me.name ? el("span", {}, `${me.name} `, el("span", { class: "quiet" }, me.role)) : el("label", {}, "Reviewer ", typed),
-    sessionStorage.getItem("token") && button("Sign out", signOut));
+  frame.isKnown = true;
   return changed;
 }
 
-addEventListener("signedin", async () => {
-  if (known && await identify().catch(() => false)) route();
-});
-
-// A control with data-key is worked by that key, unless the moderator is typing or the page says no.
-document.addEventListener("keydown", (event) => {
-  if (document.querySelector("dialog")) return;
-  if (event.key === "Escape") return main.focus({ preventScroll: true });
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox]), textarea, select")) return;
+/** A control with data-key is worked by that key, unless the moderator is typing or the page says no. @param {KeyboardEvent} event */
+function pressed(event) {
+  if (app.dialogs.length) return;
+  if (event.key === "Escape") return focus("main");
+  const isTyping = event.target instanceof Element && event.target.matches("input:not([type=checkbox]), textarea, select");
+  if (event.ctrlKey || event.metaKey || event.altKey || isTyping) return;
   // On a layout with other letters, such as Russian or Greek, a key counts by its place.
   const key = (/^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^Key|^Digit/, "")).toLowerCase();
-  if (main.firstChild?.ignoresKey?.(key) || event.repeat) return;
-  const control = [...main.querySelectorAll("[data-key]:not([hidden])")].find((each) => each.dataset.key === key);
-  if (!control) return;
+  if (app.page?.ignoresKey?.(key) || event.repeat) return;
+  const control = document.querySelector(`main [data-key="${CSS.escape(key)}"]`);
+  if (!(control instanceof HTMLElement)) return;
   event.preventDefault();
-  if (control.tagName === "BUTTON") control.click();
+  if (control instanceof HTMLButtonElement) control.click();
   else control.focus();
-});
+}
 
 const root = document.documentElement.style;
-root.colorScheme = localStorage.getItem("theme") ?? "";
-document.getElementById("theme").addEventListener("click", () => {
-  const dark = root.colorScheme ? root.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("theme", root.colorScheme = dark ? "light" : "dark");
-});
 
+function switchTheme() {
+  const isDark = root.colorScheme ? root.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.setItem("theme", root.colorScheme = isDark ? "light" : "dark");
+}
+
+root.colorScheme = localStorage.getItem("theme") ?? "";
+document.addEventListener("keydown", pressed);
 addEventListener("hashchange", route);
+addEventListener("signedin", async () => {
+  if (frame.isKnown && await identify().catch(() => false)) route();
+});
+start(view);
 route();

@@ -1,38 +1,43 @@
 // The near copies on a card. Each is ticked for removal until someone unticks it, and none is allowed unless ticked.
 
-import { badge, counted, el, quiet } from "./dom.js";
-import { picturesOf, postLink, postView } from "./evidence.js";
+import { picturesOf, postView } from "./content.js";
+import { el } from "./draw.js";
+import { postLink } from "./links.js";
+import { badge, bound, counted, quiet, spacer, words } from "./widgets.js";
 
 export class NearCopies {
+  /** @param {Sent<"NearCopy">[]} copies */
   constructor(copies) {
-    this.rows = copies.map((copy) => ({
-      copy,
-      harmful: el("input", { type: "checkbox", checked: true }),
-      benign: el("input", { type: "checkbox" }),
-    }));
-    this.view = copies.length > 0 && el("section", { class: "near", "aria-label": "Near copies" },
-      el("h3", {}, counted(copies.length, "near copy", "near copies")),
+    this.rows = copies.map((copy) => ({ copy, harmful: true, benign: false }));
+  }
+
+  view() {
+    return this.rows.length > 0 && el("section", { class: "near", "aria-label": "Near copies" },
+      el("h3", {}, counted(this.rows.length, "near copy", "near copies")),
       quiet("Harmful removes those that are ticked to go with it. Benign allows only those that you tick, as harm can hide among benign copies. The rest get cards of their own."),
-      el("ul", { class: "plain" }, this.rows.map((row) => this.item(row))));
+      el("ul", { class: "plain" }, this.rows.map(rowView)));
   }
 
-  item({ copy, harmful, benign }) {
-    const { content } = copy, hasMore = content.context.length > 0 || content.speech || content.lettering;
-    const stretches = copy.marked.map(({ text, differs }) => (differs ? el("mark", {}, text || "…") : text));
-    return el("li", { "data-post": copy.post_id },
-      el("div", { class: "bar" }, postLink(copy.post_id), copy.copies > 1 && badge(`${copy.copies} copies`, ""),
-        el("label", {}, harmful, " Remove with it"), el("label", {}, benign, " Allow with it")),
-      el("p", { class: "words" }, stretches),
-      hasMore ? el("details", {}, el("summary", {}, "All of it, with its context and what was read or heard"), postView(content))
-        : picturesOf(content.pictures, `post ${copy.post_id}`));
-  }
-
-  // Those that go with a decision under that policy, and the ids of those that don't.
+  /** Those that go with a decision under that policy, and the ids of those that don't. @param {string} policy @param {Label} label */
   chosen(policy, label) {
-    const goes = (row) => row[label].checked && row.copy.verdict_ids[policy];
+    const going = this.rows.filter((row) => row[label] && row.copy.verdict_ids[policy]);
     return {
-      others: this.rows.filter(goes).map(({ copy }) => ({ post_id: copy.post_id, verdict_id: copy.verdict_ids[policy] })),
-      apart: this.rows.filter((row) => !row[label].checked).map(({ copy }) => copy.post_id),
+      others: going.map(({ copy }) => ({ post_id: copy.post_id, verdict_id: copy.verdict_ids[policy] })),
+      apart: this.rows.filter((row) => !row[label]).map(({ copy }) => copy.post_id),
     };
   }
+}
+
+/** @param {NearCopies["rows"][number]} row */
+function rowView(row) {
+  const { post_id, content, copies, marked } = row.copy, hasMore = content.context.length > 0 || content.speech || content.lettering;
+  /** @param {Label} label @param {string} text */
+  const tick = (label, text) => el("label", {}, el("input", { type: "checkbox", ...bound(row, label) }), text);
+  return el("li", { key: post_id, "data-post": post_id },
+    el("div", { class: "bar" }, postLink(post_id), copies > 1 && badge(`${copies} copies`, ""), spacer(),
+      tick("harmful", "Remove with it"), tick("benign", "Allow with it")),
+    words(marked.map(({ text, differs }) => (differs ? el("mark", {}, text || "…") : text))),
+    hasMore
+      ? el("details", {}, el("summary", {}, "All of it, with its context and what was read or heard"), postView(content, false))
+      : picturesOf(content.pictures, `post ${post_id}`));
 }

@@ -1,19 +1,15 @@
 // After a card takes another's place, presses are ignored until the hands have rested, as they were meant for the old one.
 
+import { redraw } from "./state.js";
+
 const REST_MS = 500;
 
 export class Pause {
-  #node; #timer; #ignored = 0;
+  isOn = false;
+  #timer = 0;
+  #ignored = 0;
 
-  constructor(node) {
-    this.#node = node;
-  }
-
-  get isOn() {
-    return this.#node.hasAttribute("data-paused");
-  }
-
-  // Whether the press is the first since the card came, and so isn't the middle of a word.
+  /** Whether the press is the first since the card came, and so isn't the middle of a word. */
   get isFresh() {
     return this.#ignored === 0;
   }
@@ -23,7 +19,7 @@ export class Pause {
     this.#extend();
   }
 
-  // Whether a press has to be ignored. If so, the pause starts again.
+  /** Whether a press has to be ignored. If so, the pause starts again. */
   swallows() {
     if (!this.isOn) return false;
     this.#ignored += 1;
@@ -32,8 +28,11 @@ export class Pause {
   }
 
   #extend() {
-    this.#node.toggleAttribute("data-paused", true);
+    this.isOn = true;
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#node.removeAttribute("data-paused"), REST_MS);
+    this.#timer = setTimeout(() => {
+      this.isOn = false;
+      redraw();
+    }, REST_MS);
   }
 }

@@ -1,112 +1,138 @@
 // The policies, and for each its wording, calibration and guidance.
 
-import { call, escaped } from "./api.js";
-import { badge, button, confirmed, counted, el, fill, notify, percent, quiet, table, time, words } from "./dom.js";
-import { caseLink, policyLink, ruleView } from "./evidence.js";
-import { drafted, leads, myName, remember } from "./session.js";
+import { call, refusal } from "./api.js";
+import { el } from "./draw.js";
+import { ruleView } from "./evidence.js";
+import { caseExcerpt, policyLink } from "./links.js";
+import { draft, leads, myName } from "./session.js";
+import { notify } from "./state.js";
+import {
+  aside, badge, bound, button, caution, confirmed, counted, pageHead, percent, quiet, reloaded, shortened, spacer, table, time, when, words,
+} from "./widgets.js";
 
-const DRAFTING_MS = 3_600_000, DRAFTS_SHOWN = 3, IN_FORCE = "in force";
+const DRAFTING_MS = 3_600_000, DRAFTS_SHOWN = 3, CASES_SHOWN = 5, IN_FORCE = "in force";
 
+/** @typedef {Sent<"ShownGuidance">} Guidance */
+
+/** @returns {Promise<Page>} */
 export async function policiesPage() {
-  const { policies } = await call("/v1/policies");
-  return el("div", {}, el("div", { class: "bar" }, el("h1", {}, "Policies")),
-    table(["policy", "version", "state", "rules", "calibration", "guidance", "drafts"], policies.map((policy) => [
-      policyLink(policy.name), policy.version, policy.enabled ? badge("enabled", "active") : "not enabled", policy.rules.length,
-      policy.calibration_id ?? "none", policy.guidance?.id ?? "none", policy.drafts.length])));
+  const { policies } = await call("GET /v1/policies");
+  const rows = policies.map((policy) => [
+    policyLink(policy.name), policy.version, policy.enabled ? badge("enabled", "active") : aside("not enabled"), policy.rules.length,
+    policy.calibration_id ? "fitted" : aside("none"), policy.guidance ? shortened(policy.guidance.text) : aside("none"), policy.drafts.length]);
+  return { view: () => [pageHead("Policies"), table(["policy", "version", "state", "rules", "calibration", "guidance", "drafts"], rows)] };
 }
 
-function calibrationView({ calibration, calibrated_before_guidance }) {
-  if (!calibration) return quiet("None, so the judge alone decides. Overview says when workers will try one.");
-  const loses = (share) => (share == null ? "off" : `on, losing at most ${(share * 100).toPrecision(2)}% of harmful posts`);
-  return [
-    el("ul", { class: "plain" }, [
-      `${calibration.id}, fitted on ${counted(calibration.cases, "case")}${calibration.judge ? ` for ${calibration.judge}` : ""}`,
-      `A post is flagged from a probability of ${percent(calibration.review_from)}, unless a review threshold is set`,
-      `The screen is ${loses(calibration.screen_loses)}`,
-      `The quick look's cut is ${calibration.quick_look_loses == null ? "not fitted" : loses(calibration.quick_look_loses)}`,
-    ].map((line) => el("li", {}, `${line}.`))),
-    calibrated_before_guidance && el("p", { class: "held" }, "It was fitted under other guidance. Calibrate again when you can.")];
-}
-
-function trialView(draft) {
-  if (draft.fixed == null) return quiet("A person worded this, so it wasn't tested.");
-  const links = (title, ids = []) => ids.length > 0 && el("p", {}, `${title}: `, ids.map((id, place) => [place > 0 && ", ", caseLink(id, id.slice(0, 8))]));
-  return [
-    el("p", {}, draft.recommended ? badge("recommended", "active") : badge("not recommended", "held"),
-      ` On the ${draft.tested} newest decisions it fixes ${draft.fixed} and breaks ${draft.broken}, of which ${draft.newly_missed} are new misses.`,
-      draft.calibrated && " That is with the calibration that would follow it.",
-      draft.doubt && ` The doubt: ${draft.doubt}.`),
-    links("Cases that it fixes", draft.fixed_cases), links("Cases that it breaks", draft.broken_cases)];
-}
-
+/** @param {string} name @returns {Promise<Page>} */
 export async function policyPage(name) {
-  const page = el("div"), path = `/v1/policies/${escaped(name)}`;
+  const path = { name }, fetchPolicy = () => call("GET /v1/policies/{name}", { path });
+  let policy = await fetchPolicy();
+  const load = async () => { policy = await fetchPolicy(); };
+  const seen = () => ({ in_force: policy.guidance?.id ?? "", by: myName() });
+  /** The guidance in force may change under a lead's hands, so what they type is kept by its place. @param {string} place @param {string} stored */
+  const typedAt = (place, stored) => draft(`guidance/${name}/${place}`, stored);
+  /** @param {unknown} error */
+  const tooLate = (error) => reloaded(load, `Nothing was changed: ${refusal(error, 409).message}. This is how it stands now.`, true);
 
-  // `after` is told whether it was done, before the page is drawn again.
-  async function change(done, after, ...request) {
-    let text = done, failed = false;
+  /** @param {Guidance} written @param {string} place @returns {Promise<unknown>} */
+  async function approve(written, place, force = false) {
+    const { text, forget } = typedAt(place, written.text);
+    if (place === IN_FORCE && text === written.text) return notify("The guidance is unchanged.");
+    notify("Approving. If there is a calibration, it is refitted first, which can take minutes.");
     try {
-      await call(...request);
+      const asked = { path: { guidance_id: written.id }, body: { ...seen(), text, force }, patience: DRAFTING_MS };
+      const { calibration_lapsed } = await call("POST /v1/guidance/{guidance_id}/approve", asked);
+      forget();
+      await reloaded(load, `The guidance is in force.${calibration_lapsed ? " The calibration has lapsed until it is refitted." : ""}`);
     } catch (error) {
-      if (error.status !== 409 || error.code === "worse") throw error;
-      [text, failed] = [`Nothing was changed: ${error.message}. This is how it stands now.`, true];
-    }
-    after?.(!failed);
-    await load().then(() => notify(text, failed), (error) => notify(`${text} The page couldn't be loaded again: ${error.message}.`, true));
-  }
-
-  // `written` is a draft, or the guidance in force. That may change under a lead's hands, so what they type there is kept by its place.
-  function editor(written, label, action, seen, place = written.id) {
-    if (!leads()) return words(written.text);
-    const text = drafted(`guidance/${name}/${place}`, el("textarea", { rows: 5, "aria-label": label }, written.text));
-    const approve = async (force = false) => {
-      notify("Approving. If there is a calibration, it is refitted first, which can take minutes.");
-      // If another was first, the words are still there to approve on top of theirs.
-      const keep = (isDone) => (isDone ? text.forget() : text.value !== written.text && remember(`draft/guidance/${name}/${IN_FORCE}`, text.value));
-      try {
-        await change("The guidance is in force.", keep, `/v1/guidance/${written.id}/approve`, "POST", { ...seen, text: text.value, force }, DRAFTING_MS);
-      } catch (error) {
-        if (error.code !== "worse") throw error;
-        notify("");
-        if (await confirmed("This guidance tests worse", "Approve anyway", el("p", {}, `Tested ${error.message}.`))) await approve(true);
+      const { code, message } = refusal(error, 409);
+      if (code !== "worse") { // Another was first. The words are still there, to approve on top of theirs.
+        if (text !== written.text) typedAt(IN_FORCE, "").text = text;
+        return tooLate(error);
       }
-    };
-    const isEdited = text.value !== written.text;
-    return [isEdited && [words(written.text), el("h3", {}, "Your edit, which isn't saved")], text, button(action, () => approve(), { kind: "main" })];
+      notify("");
+      if (await confirmed("This guidance tests worse", "Approve anyway", el("p", {}, `Tested ${message}.`))) await approve(written, place, true);
+    }
   }
 
-  async function load() {
-    const policy = await call(path), { guidance } = policy;
-    const seen = { in_force: guidance?.id ?? "", by: myName() };
-    const rollBack = async () => await confirmed("Roll the guidance back?", "Roll back", el("p", {}, "The one before it, if any, is in force again."))
-      && change("The guidance is rolled back.", null, `${path}/rollback`, "POST", seen);
-    const suggest = () => {
-      notify("Drafting and testing guidance. This can take minutes.");
-      return change("A draft is ready.", null, `${path}/suggest`, "POST", undefined, DRAFTING_MS);
-    };
-    const events = [
-      ...policy.versions.map((each) => [each.first_seen, "", `version ${each.version} first used`]),
-      ...policy.history.map((each) => [each.changed_at, each.changed_by, each.guidance_id ? `guidance ${each.guidance_id} approved` : "guidance rolled back"]),
-    ].sort(([one], [other]) => new Date(other) - new Date(one));
-    fill(page,
-      el("div", { class: "bar" }, el("h1", {}, `Policy ${policy.name}`), el("span", { class: "quiet" }, `version ${policy.version}`),
-        policy.enabled && badge("enabled", "active")),
-      el("div", { class: "card halves" },
-        el("div", {}, el("h2", {}, "Wording"), el("p", { class: "wording" }, policy.definition), policy.rules.map(ruleView)),
-        el("div", {}, el("h2", {}, "Calibration"), calibrationView(policy))),
-      el("div", { class: "card" }, el("h2", {}, "Guidance in force"),
-        guidance
-          ? [trialView(guidance), editor(guidance, "Guidance in force", "Save the edit", seen, IN_FORCE), " ", leads() && button("Roll back", rollBack)]
-          : quiet("None. Guidance is a few clarifications of the wording, drafted from moderators' corrections.")),
-      el("div", { class: "card" },
-        el("div", { class: "bar" }, el("h2", { class: "grow" }, "Suggested guidance"), leads() && button("Suggest guidance", suggest)),
-        policy.drafts.length === 0 && quiet("No draft waits."),
-        policy.drafts.slice(-DRAFTS_SHOWN).reverse().map((draft) => [
-          el("h3", {}, `Draft ${draft.id}, by ${draft.written_by}, ${time(draft.drafted_at)}`),
-          trialView(draft), editor(draft, `Draft ${draft.id}`, "Approve", seen)])),
-      events.length > 0 && [el("h2", {}, "History"), table(["when", "who", "what"], events.map(([at, ...rest]) => [time(at), ...rest]))]);
+  async function rollBack() {
+    if (!await confirmed("Roll the guidance back?", "Roll back", el("p", {}, "The one before it, if any, is in force again."))) return;
+    await call("POST /v1/policies/{name}/rollback", { path, body: seen() }).then(() => reloaded(load, "The guidance is rolled back."), tooLate);
   }
 
-  await load();
-  return page;
+  async function suggest() {
+    notify("Drafting and testing guidance. This can take minutes.");
+    await call("POST /v1/policies/{name}/suggest", { path, patience: DRAFTING_MS });
+    await reloaded(load, "A draft is ready.");
+  }
+
+  /** @param {Guidance} written @param {string} label @param {string} place @param {string} action @param {Child} [more] */
+  function editor(written, label, place, action, more) {
+    const typed = typedAt(place, written.text);
+    if (!leads()) return words(written.text);
+    return [
+      el("textarea", { rows: 5, "aria-label": label, ...bound(typed, "text") }),
+      el("div", { class: "bar" }, button(action, () => approve(written, place), { kind: "main" }), more),
+      typed.text !== written.text && [el("h3", {}, "Your edit isn't saved. This is what is stored"), words(written.text)]];
+  }
+
+  function view() {
+    const { guidance, drafts } = policy;
+    return [
+      pageHead(`Policy ${name}`, aside(`version ${policy.version}`), policy.enabled ? badge("enabled", "active") : badge("not enabled", "")),
+      el("div", { class: "card columns" },
+        el("div", { class: "subject" }, el("h2", {}, "Wording"), el("p", { class: "wording" }, policy.definition), policy.rules.map(ruleView)),
+        el("div", { class: "reasons" }, el("h2", {}, "Calibration"), calibrationView(policy))),
+      el("section", { class: "card" }, el("h2", {}, "Guidance in force"), guidance
+        ? [trialView(guidance), editor(guidance, "Guidance in force", IN_FORCE, "Save the edit", button("Roll back", rollBack))]
+        : quiet("None. Guidance is a few clarifications of the wording, drafted from moderators' corrections.")),
+      el("section", { class: "card" },
+        el("div", { class: "bar" }, el("h2", {}, "Suggested guidance"), spacer(), leads() && button("Suggest guidance", suggest)),
+        drafts.length === 0 && quiet("No draft waits."),
+        drafts.map((each, place) => el("div", { key: each.id },
+          el("h3", {}, `Draft ${place + 1}, by ${each.written_by}, ${time(each.drafted_at)}`),
+          trialView(each), editor(each, `Draft ${place + 1}`, each.id, "Approve"))).slice(-DRAFTS_SHOWN).reverse()),
+      historyView(policy)];
+  }
+
+  return { view };
+}
+
+/** @param {Sent<"PolicyStory">} policy */
+function calibrationView({ calibration, calibrated_before_guidance }) {
+  if (!calibration) return quiet("None is in force, so the judge's own score stands. Overview says when workers will try one.");
+  const { cases, judge, review_from, screen_loses, quick_look_loses } = calibration;
+  const loses = (/** @type {number} */ share) => `loses at most ${(share * 100).toPrecision(2)}% of harmful posts`;
+  const lines = [
+    `It was fitted on ${counted(cases, "case")}${judge ? ` for ${judge}` : ""}`,
+    review_from != null && `It flags from a probability of ${percent(review_from)}, unless a review threshold is set`,
+    screen_loses != null && `Its screen ${loses(screen_loses)}`,
+    quick_look_loses != null && `Its cut for the quick look ${loses(quick_look_loses)}`,
+    "It lapses if the judge changes, and Overview then says so"];
+  return [
+    el("ul", {}, lines.map((line) => line && el("li", {}, `${line}.`))),
+    calibrated_before_guidance && caution("It was fitted under other guidance, and still holds. Calibrate again when you can.")];
+}
+
+/** @param {Guidance} guidance */
+function trialView({ tested, fixed, broken, newly_missed, recommended, calibrated, doubt, fixed_cases, broken_cases }) {
+  if (fixed == null) return quiet("A person worded this, so it has no figures from a trial.");
+  /** @param {string} title @param {string[]} ids */
+  const cases = (title, ids) => ids.length > 0 && [el("h3", {}, title), el("ul", { class: "plain" },
+    ids.slice(0, CASES_SHOWN).map((id) => el("li", {}, caseExcerpt(id))), ids.length > CASES_SHOWN && el("li", {}, aside(`and ${ids.length - CASES_SHOWN} more`)))];
+  return el("div", { class: "trial" },
+    el("p", {}, recommended ? badge("recommended", "active") : badge("not recommended", "held"),
+      ` On the ${tested} newest decisions it fixes ${fixed} and breaks ${broken}`, newly_missed ? `, with ${counted(newly_missed, "new miss", "new misses")}.` : ".",
+      calibrated && " That is with the calibration that would follow it.", doubt && ` The doubt: ${doubt}.`),
+    cases("Cases that it fixes", fixed_cases), cases("Cases that it breaks", broken_cases));
+}
+
+/** @param {Sent<"PolicyStory">} policy */
+function historyView({ versions, history }) {
+  const events = [
+    ...versions.map((each) => ({ at: each.first_seen, who: "", what: `version ${each.version} first used` })),
+    ...history.map((each) => ({
+      at: each.changed_at, who: each.changed_by, what: each.guidance_id ? `guidance approved: ${shortened(each.text ?? "")}` : "guidance rolled back" })),
+  ].sort((one, other) => Date.parse(other.at) - Date.parse(one.at));
+  return events.length > 0 && [el("h2", {}, "History"), table(["when", "who", "what"], events.map(({ at, who, what }) => [when(at), who, what]))];
 }

@@ -1,181 +1,198 @@
-// The review queue: one reserved card at a time, decided by one key. A card never changes under a moderator's hands.
+// The review queue's state: one reserved card at a time, decided by one key. A card never changes under a moderator's hands.
 
-import { call, query } from "./api.js";
-import { heading, historyOf, reachOf, rulePicker, verdictColumn } from "./card.js";
-import { attempt, button, counted, el, empty, fill, notify } from "./dom.js";
-import { postView } from "./evidence.js";
-import { askWhatWasMissed } from "./lesson.js";
+import { call, refusal } from "./api.js";
 import { NearCopies } from "./near.js";
 import { Pause } from "./pause.js";
-import { drafted, leads, me, myName, recall, remember, seat } from "./session.js";
+import { draft, me, myName, recall, remember, seat } from "./session.js";
+import { app, causeOf, focus, notify, redraw } from "./state.js";
 
-const POLL_MS = 4000, TOGETHER_MS = 120_000, MOST_REMEMBERED = 200;
-const OTHER = { benign: "harmful", harmful: "benign" };
+const TOGETHER_MS = 120_000, MOST_REMEMBERED = 200;
 
-const last = (name) => recall(name, []).at(-1);
-const push = (name, entry) => remember(name, [...recall(name, []), entry].slice(-MOST_REMEMBERED));
-const pop = (name) => remember(name, recall(name, []).slice(0, -1));
+/**
+ * @typedef {Answer<"POST /v1/queue/claim"> & { missed?: string }} Claim `missed` says why it isn't the card that was wanted.
+ * @typedef {{ verdicts: Verdict[], label: Label, note: string }} Saved A decision whose note may still be amended.
+ * @typedef {{ text: string, post?: string, saved?: Saved }} Closed The button that goes on, and the post to go on with.
+ * @typedef {{ post_id: string, verdict_ids?: string[], by: string }} Undoable With no verdicts, it is an escalation.
+ */
 
-export async function queuePage() {
-  const queue = new Queue();
-  await queue.open();
-  return queue.page;
-}
+/** @param {Label | null} label @returns {Label | null} */
+export const opposite = (label) => label && (label === "benign" ? "harmful" : "benign");
 
-class Queue {
-  claimed; // The server's last answer.
-  chosen; // The verdict that the keys decide.
-  // Set once the card takes no decision, but stays: {text, post} to go on with, and {saved} while its note may be amended.
+/** A list that this tab keeps. @template T @param {string} name @param {T[]} none */
+const kept = (name, none) => ({
+  all: () => recall(name, none),
+  last: () => recall(name, none).at(-1),
+  set: (/** @type {T[]} */ entries) => remember(name, entries.slice(-MOST_REMEMBERED)),
+  push(/** @type {T} */ entry) { this.set([...this.all(), entry]); },
+  pop() { this.set(this.all().slice(0, -1)); },
+});
+export const decided = kept("decided", /** @type {Undoable[]} */ ([]));
+export const skipped = kept("skipped", /** @type {string[]} */ ([]));
+
+export class Queue {
+  /** @type {Claim} The server's last answer. */
+  claimed = { card: null, skipped: 0 };
+  /** @type {Sent<"Listing"> | null} */
+  totals = null;
+  /** The policy whose verdict the keys decide, and the rule that the moderator has picked under it. */
+  choice = { policy: "", rule: "" };
+  near = new NearCopies([]);
+  /** @type {Closed | null} Set once the card takes no decision, but stays. */
   closed = null;
+  /** @type {{ review: Schemas["Review"], answer: string } | null} The last correction, if it had no note. */
+  lesson = null;
+  filter = me.policies.find((name) => name === recall("policy", "")) ?? "";
+  asksWhy = false;
   busy = false;
+  pause = new Pause();
   activeAt = Date.now();
   renewedAt = Date.now();
 
-  constructor() {
-    this.totals = el("span", { class: "quiet grow" });
-    this.moves = el("span", { class: "bar" });
-    this.body = el("div");
-    this.asking = el("div");
-    this.filter = el("select", { "aria-label": "Policy", onchange: () => this.refilter() },
-      ["", ...me.policies].map((value) => el("option", { value, selected: value === recall("policy") }, value || "All policies")));
-    this.page = el("div", { class: "queue", onpointermove: () => { this.activeAt = Date.now(); } },
-      el("div", { class: "bar" }, el("h1", {}, "Queue"), this.totals, me.policies.length > 1 && this.filter, this.moves), this.asking, this.body);
-    this.pause = new Pause(this.page);
-    this.page.ignoresKey = (key) => this.ignoresKey(key);
-  }
-
-  async open() {
-    this.show(await this.claim(recall("post"), true));
-    const timer = setInterval(() => (this.page.isConnected ? this.tick() : clearInterval(timer)), Math.min(POLL_MS, me.lease_seconds * 250));
+  get card() {
+    return this.claimed.card;
   }
 
   get postId() {
-    return this.claimed.card?.verdict.post_id;
+    return this.card?.verdict.post_id ?? "";
   }
 
-  route(name, post) {
-    return `/v1/queue/${name}?${query({ post, seat: seat(), policy: name === "claim" && this.filter.value })}`;
+  get chosen() {
+    return this.card?.verdicts.find((verdict) => verdict.policy === this.choice.policy) ?? this.card?.verdict;
   }
 
-  // That post's card if it can be had, and else the next. `missed` then says why, if `tell` asks for that.
+  get note() {
+    return draft(`note/${this.postId}`);
+  }
+
+  /** Raises if a post is named and its card can't be had. @param {string} [post] */
+  reserve(post) {
+    return call("POST /v1/queue/claim", { query: { post, seat: seat(), policy: this.filter } });
+  }
+
+  /** That post's card if it can be had, and else the next. @param {string} [post] @returns {Promise<Claim>} */
   async claim(post, tell = false) {
-    let missed;
-    if (post) {
-      try {
-        return await call(this.route("claim", post), "POST");
-      } catch (error) {
-        if (![404, 409].includes(error.status)) throw error;
-        missed = tell && `Post ${post} isn't here any more: ${error.message}.`;
-      }
+    try {
+      return await this.reserve(post);
+    } catch (error) {
+      if (!post) throw error;
+      const missed = `Post ${post} isn't here any more: ${refusal(error, 404, 409).message}.`;
+      return { ...await this.reserve(), ...(tell && { missed }) };
     }
-    return { ...await call(this.route("claim"), "POST"), missed };
   }
 
-  // With no card it looks for one. With one, it renews the lease for as long as someone seems to be there.
+  /** With no card it looks for one. With one, it renews the lease for as long as someone seems to be there. */
   async tick() {
     if (this.busy || this.closed || document.hidden) return;
     const leaseMs = me.lease_seconds * 1000, shown = this.claimed;
+    const isUndisturbed = () => shown === this.claimed && !this.busy && !this.closed;
     if (!shown.card) {
       const found = await this.claim().catch(() => null);
-      if (found?.card && shown === this.claimed && !this.busy) this.replace(found);
+      if (found?.card && isUndisturbed()) this.replace(found);
     } else if (Date.now() - this.renewedAt > leaseMs / 3 && Date.now() - this.activeAt < leaseMs) {
       this.renewedAt = Date.now();
-      await call(this.route("claim", this.postId), "POST").catch((error) => {
-        if (error.status === 409 && shown === this.claimed && !this.busy && !this.closed) notify(`Meanwhile, ${error.message}.`, true);
+      await this.reserve(this.postId).catch((error) => {
+        if (refusal(error).status === 409 && isUndisturbed()) notify(`Meanwhile, ${causeOf(error)}.`, true);
       });
     }
   }
 
-  ignoresKey(key) {
-    this.activeAt = Date.now();
-    if (this.pause.isFresh && ["n", "p", "m"].includes(key)) return false;
-    return this.pause.swallows();
-  }
-
-  // One thing at a time, and nothing that was meant for the card before.
+  /** One thing at a time, and nothing that was meant for the card before. @param {() => Promise<unknown>} work */
   async alone(work) {
     if (this.busy || this.pause.swallows()) return;
     this.busy = true;
-    this.page.ariaBusy = "true";
-    await attempt(work);
-    this.page.ariaBusy = null;
-    this.busy = false;
+    try {
+      await work();
+    } finally {
+      this.busy = false;
+    }
   }
 
+  /** @param {string} policy */
+  choose(policy) {
+    if (!this.busy && !this.closed) this.choice = { policy, rule: "" };
+  }
+
+  /** @param {Verdict[]} verdicts @param {Label} label */
   decide(verdicts, label) {
     return this.alone(async () => {
-      const post = this.postId, sent = this.note.value, said = [];
-      this.note.blur();
+      const post = this.postId, note = this.note.text, policies = this.card?.verdicts.length ?? 0, said = [];
+      this.lesson = null;
       notify("Saving…");
-      fill(this.asking);
+      if (document.activeElement?.id === "note") focus("article");
       for (const verdict of verdicts) {
-        const answer = await this.save(verdict, label, sent, verdicts[0]);
+        const answer = await this.save(verdict, label, note, verdicts[0]);
         if (!answer) return;
         said.push(answer);
       }
       const settled = Math.max(...said.map((answer) => answer.settles)), reason = said.find((answer) => answer.reason)?.reason;
-      const under = this.claimed.card.verdicts.length > 1 ? ` under ${verdicts.map((verdict) => verdict.policy).join(", ")}` : "";
+      const under = policies > 1 ? ` under ${verdicts.map((verdict) => verdict.policy).join(", ")}` : "";
       const stands = said.every((answer) => answer.outcome === "learned" || (answer.outcome === "unchanged" && !answer.reason));
       const text = stands
         ? `Post ${post} is marked ${label}${under}${settled > 1 ? `, which settles ${settled} posts` : ""}${reason ? `; ${reason}` : ""}.`
         : `Post ${post} is not marked ${label}: ${reason ?? "it was erased"}.`;
-      const refused = said.flatMap((answer) => Object.entries(answer.refused ?? {})).map(([id, why]) => ` Not post ${id}: ${why}.`);
+      const refused = said.flatMap((answer) => Object.entries(answer.refused)).map(([id, why]) => ` Not post ${id}: ${why}.`);
       notify(text + refused.join(""), !stands || refused.length > 0);
-      const more = verdicts.length < this.claimed.card.verdicts.length && !this.filter.value;
-      await this.advance(more && post, text, { verdicts, label, sent });
+      const hasMore = verdicts.length < policies && !this.filter;
+      await this.advance(hasMore ? post : undefined, text, { verdicts, label, note });
     });
   }
 
-  // It is remembered before it is sent, so that Undo means this decision even if no answer comes.
-  // One press may decide several verdicts, from `first` on, and one Undo then takes all of those back.
+  /**
+   * It is remembered before it is sent, so that Undo means this decision even if no answer comes.
+   * One press may decide several verdicts, from `first` on, and one Undo then takes all of those back.
+   * @param {Verdict} verdict @param {Label} label @param {string} note @param {Verdict} first
+   */
   async save(verdict, label, note, first) {
-    const { card } = this.claimed, about = { post_id: verdict.post_id, reviewer: myName() };
-    const before = recall("decided", []), earlier = before.at(-1)?.verdict_ids ?? [], goesOn = earlier.includes(first.id);
-    if (goesOn) pop("decided");
-    push("decided", { ...about, verdict_ids: [...new Set([...(goesOn ? earlier : []), verdict.id])] });
+    const { post_id, policy } = verdict, query = { reports: this.card?.reports };
+    const before = decided.all(), earlier = decided.last()?.verdict_ids ?? [], goesOn = earlier.includes(first.id);
+    if (goesOn) decided.pop();
+    decided.push({ post_id, by: myName(), verdict_ids: [...new Set([...(goesOn ? earlier : []), verdict.id])] });
+    /** @type {Schemas["Review"]} */
+    const review = {
+      post_id, policy, label, verdict_id: verdict.id, reviewer: myName(), note: note.trim() || null,
+      rule: (label === "harmful" && this.choice.rule) || null, authority: this.card?.escalated ? 1 : 0 };
     try {
-      const review = { ...about, verdict_id: verdict.id, policy: verdict.policy, label, note: note.trim() || null, authority: card.escalated ? 1 : 0 };
-      if (label === "harmful" && this.rule?.value) review.rule = this.rule.value;
-      const answer = this.near.view
-        ? await call(`/v1/queue/decide-together?reports=${card.reports}`, "POST", { review, ...this.near.chosen(verdict.policy, label) }, TOGETHER_MS)
-        : await call(`/v1/queue/decide?reports=${card.reports}`, "POST", review);
-      if (answer.outcome === "learned" && label === OTHER[verdict.label] && !review.note) fill(this.asking, askWhatWasMissed(review));
+      const answer = this.near.rows.length
+        ? await call("POST /v1/queue/decide-together", { query, body: { review, ...this.near.chosen(policy, label) }, patience: TOGETHER_MS })
+        : { ...await call("POST /v1/queue/decide", { query, body: review }), refused: {} };
+      if (answer.outcome === "learned" && label === opposite(verdict.label) && !review.note) this.lesson = { review, answer: "" };
       return answer;
     } catch (error) {
-      if (error.isCertain && error.code !== "other_user") remember("decided", before);
-      notify(error.isCertain
-        ? `Your decision on post ${verdict.post_id} wasn't saved: ${error.message}.`
-        : `Your decision on post ${verdict.post_id} may not be saved: ${error.message}. It is safe to send it again.`, true);
-      if (error.code === "reported") {
-        this.replace(await this.claim(verdict.post_id), verdict.policy);
-      } else if (error.status === 409) {
-        const edited = error.code === "edited";
-        this.close({ text: edited ? "Show the edit" : "Next card", post: edited && verdict.post_id });
-      }
+      const { isCertain, code, status, message } = refusal(error);
+      if (isCertain && code !== "other_user") decided.set(before);
+      notify(isCertain
+        ? `Your decision on post ${post_id} wasn't saved: ${message}.`
+        : `Your decision on post ${post_id} may not be saved: ${message}. It is safe to send it again.`, true);
+      if (code === "reported") this.replace(await this.claim(post_id), policy);
+      else if (status === 409) this.closed = code === "edited" ? { text: "Show the edit", post: post_id } : { text: "Next card" };
       return null;
-    } finally {
-      this.showMoves();
     }
   }
 
-  // After something was stored. Whatever goes wrong now, that stays done.
+  /** After something was stored. Whatever goes wrong now, that stays done. @param {string | undefined} post @param {string} done @param {Saved} [saved] */
   async advance(post, done, saved) {
-    remember("post", post || null);
-    let next;
-    try {
-      next = await this.claim(post);
-    } catch (error) {
-      notify(`${done} The next card couldn't be loaded: ${error.message}.`, true);
-    }
-    const isTyping = saved && (document.activeElement === this.note || this.note.value !== saved.sent);
-    if (!isTyping) this.note?.forget();
+    remember("post", post);
+    const next = await this.claim(post).catch((error) => notify(`${done} The next card couldn't be loaded: ${causeOf(error)}.`, true));
+    const isTyping = saved && (document.activeElement?.id === "note" || this.note.text !== saved.note);
+    if (!isTyping) this.note.forget();
     if (next && !isTyping) this.replace(next);
-    else this.close({ text: "Next card", post, saved: isTyping && saved });
+    else this.closed = { text: "Next card", post, saved: isTyping ? saved : undefined };
+  }
+
+  /** The review is sent again with the note, which amends it. */
+  async addLesson() {
+    if (!this.lesson) return;
+    const { review } = this.lesson, note = this.lesson.answer.trim();
+    if (!note) return notify("The note is empty, so nothing was sent. Esc leaves it.");
+    const { reason } = await call("POST /v1/queue/decide", { body: { ...review, note } });
+    notify(`Your note on post ${review.post_id} is saved${reason ? `; ${reason}` : ". The judge will be shown it for similar posts"}.`);
+    if (this.lesson?.review === review) this.lesson = null;
+    focus("article", "main");
   }
 
   goOn() {
     return this.alone(async () => {
-      const next = await this.claim(this.closed.post, true);
+      const next = await this.claim(this.closed?.post, true);
       notify("");
       this.replace(next);
     });
@@ -183,8 +200,8 @@ class Queue {
 
   skip() {
     return this.alone(async () => {
-      await call(this.route("skip", this.postId), "POST");
-      push("skipped", this.postId);
+      await call("POST /v1/queue/skip", { query: { post: this.postId, seat: seat() } });
+      skipped.push(this.postId);
       notify(`Post ${this.postId} is left to others.`);
       this.replace(await this.claim());
     });
@@ -192,8 +209,8 @@ class Queue {
 
   back() {
     return this.alone(async () => {
-      const next = await this.claim(last("skipped"), true);
-      pop("skipped");
+      const next = await this.claim(skipped.last(), true);
+      skipped.pop();
       notify("");
       this.replace(next);
     });
@@ -201,149 +218,92 @@ class Queue {
 
   unskip() {
     return this.alone(async () => {
-      await call(this.route("skip"), "DELETE");
-      remember("skipped", null);
+      await call("DELETE /v1/queue/skip", { query: { seat: seat() } });
+      skipped.set([]);
       this.replace(await this.claim());
     });
   }
 
-  // With no note yet, it first asks for the reason, which Enter sends.
+  /** With no note yet, it first asks for the reason, which Enter sends. */
   escalate() {
     return this.alone(async () => {
-      if (!this.note.value.trim() && !this.asksWhy) return this.askWhy(true);
-      await call(this.route("escalate"), "POST", { post_id: this.postId, reason: this.note.value.trim() || null, by: myName() });
-      push("decided", { post_id: this.postId, by: myName() });
+      const about = { post_id: this.postId, by: myName() }, reason = this.note.text.trim() || null;
+      if (!reason && !this.asksWhy) return this.askWhy(true);
+      await call("POST /v1/queue/escalate", { query: { seat: seat() }, body: { ...about, reason } });
+      decided.push(about);
       const text = `Post ${this.postId} is passed to the leads.`;
       notify(text);
-      await this.advance(null, text);
+      await this.advance(undefined, text);
     });
   }
 
+  /** @param {boolean} asks */
   askWhy(asks) {
     this.asksWhy = asks;
     notify(asks ? "Why should a lead look at it? Enter passes it on, and Esc doesn't." : "");
-    if (asks) this.note.focus();
+    if (asks) focus("#note");
   }
 
   undo() {
     return this.alone(async () => {
-      const { verdict_ids, ...about } = last("decided"), withdrawn = [];
-      fill(this.asking); // Its answer would decide the post again.
-      if (!verdict_ids) await call("/v1/queue/escalate/undo", "POST", about);
-      for (const verdict_id of verdict_ids ?? []) withdrawn.push(...(await call("/v1/reviews/undo", "POST", { ...about, verdict_id }, TOGETHER_MS)).withdrawn);
-      pop("decided");
+      const last = decided.last();
+      if (!last) return;
+      const { post_id, verdict_ids, by } = last, withdrawn = [];
+      this.lesson = null; // Its answer would decide the post again.
+      if (!verdict_ids) await call("POST /v1/queue/escalate/undo", { body: { post_id, by } });
+      for (const verdict_id of verdict_ids ?? []) {
+        const undone = await call("POST /v1/reviews/undo", { body: { post_id, verdict_id, reviewer: by }, patience: TOGETHER_MS });
+        withdrawn.push(...undone.withdrawn);
+      }
+      decided.pop();
       const others = new Set(withdrawn.map((each) => each.post_id)).size - 1;
-      const text = !verdict_ids ? `Your escalation of post ${about.post_id} is withdrawn.`
-        : withdrawn.length ? `Your decision on post ${about.post_id}${others ? ` and ${others} more` : ""} is withdrawn.`
-        : `You have no decision on post ${about.post_id} to withdraw.`;
+      const text = !verdict_ids ? `Your escalation of post ${post_id} is withdrawn.`
+        : withdrawn.length ? `Your decision on post ${post_id}${others ? ` and ${others} more` : ""} is withdrawn.`
+        : `You have no decision on post ${post_id} to withdraw.`;
       notify(text);
       try {
-        const next = await call(this.route("claim", about.post_id), "POST");
-        this.replace(next, withdrawn[0]?.policy);
+        this.replace(await this.reserve(post_id), withdrawn[0]?.policy);
       } catch (error) { // Another card here would be taken for the one that was undone.
-        notify(`${text} It can't be shown: ${error.message}.`, true);
+        notify(`${text} It can't be shown: ${causeOf(error)}.`, true);
         this.show({ card: null, skipped: 0 });
-        this.close({ text: "Next card" });
+        this.closed = { text: "Next card" };
       }
     });
   }
 
   async refilter() {
-    remember("policy", this.filter.value);
-    await attempt(async () => this.replace(await this.claim()));
+    remember("policy", this.filter);
+    this.replace(await this.claim());
   }
 
+  /** @param {Claim} claimed @param {string} [policy] */
   replace(claimed, policy) {
     this.show(claimed, policy);
     this.pause.start();
-    if (!document.querySelector("dialog")) (this.body.querySelector("article") ?? this.page.parentNode)?.focus({ preventScroll: true });
-    if (this.page.isConnected) scrollTo(0, 0);
+    if (!document.querySelector(".queue")) return; // The moderator has left for another page.
+    app.revealed.clear();
+    app.cases.clear();
+    focus("article", "main");
+    scrollTo(0, 0);
   }
 
-  show(claimed, policy) {
-    const { card, skipped, missed } = this.claimed = claimed;
-    this.closed = this.note = this.rule = null;
+  /** @param {Claim} claimed */
+  show(claimed, policy = "") {
+    this.claimed = claimed;
+    this.choice = { policy, rule: "" };
+    this.near = new NearCopies(claimed.card ? claimed.near_copies : []);
+    this.closed = null;
     this.asksWhy = false;
     this.renewedAt = this.activeAt = Date.now();
     remember("post", this.postId);
-    if (missed) notify(missed, true);
-    this.controls = el("div", { class: "decide" });
-    this.verdict = el("div");
-    if (card) {
-      this.note = drafted(`note/${this.postId}`,
-        el("input", { id: "note", autocomplete: "off", maxlength: 4000, "data-key": "n", onkeydown: (event) => this.noteKey(event) }));
-      this.near = new NearCopies(claimed.near_copies);
-      this.actions = el("span", { class: "bar" });
-      this.reach = el("div");
-      fill(this.controls, this.reach,
-        el("div", { class: "bar" }, el("label", { for: "note" }, "Note", el("kbd", { "aria-hidden": "true" }, "n")), this.note, this.actions));
-      fill(this.body, el("article", { class: "card", tabindex: -1, "aria-label": `Post ${this.postId}` },
-        heading(claimed), el("div", { class: "columns wide-first" }, el("div", {}, postView(card.content), this.near.view), el("div", {}, historyOf(claimed), this.verdict)), this.controls));
-      this.choose(card.verdicts.find((verdict) => verdict.policy === (policy ?? card.verdict.policy)) ?? card.verdict);
-    } else {
-      fill(this.body, empty("Nothing waits for review", skipped
-        ? [`You skipped ${counted(skipped, "card")}. `, button("Bring back what I skipped", () => this.unskip())]
-        : "Flagged posts, reports and audits appear here as they arrive, unless another moderator has them."));
-    }
-    this.showMoves();
-    this.showTotals();
+    if (claimed.missed) notify(claimed.missed, true);
+    this.count();
   }
 
-  choose(verdict) {
-    const { card } = this.claimed, label = verdict.label, other = OTHER[label];
-    const choice = (text, said, key, kind) => button(text, () => this.decide([verdict], said), { key, kind });
-    const allBenign = card.verdicts.length > 1;
-    this.chosen = verdict;
-    this.note.placeholder = other ? "What did patmd miss? Enter sends the correction" : "Esc leaves the note";
-    const hadFocus = this.verdict.contains(document.activeElement);
-    fill(this.verdict, verdictColumn(this.claimed, verdict, (each) => this.busy || this.closed || this.choose(each)));
-    if (hadFocus) this.verdict.querySelector("[aria-pressed=true]").focus();
-    fill(this.reach, reachOf(this.claimed, card.verdicts, ["harmful", "benign"]));
-    this.rule = rulePicker(this.claimed.policies[verdict.policy]);
-    fill(this.actions, this.rule,
-      other
-        ? [choice(`Agree: ${label}`, label, "a", "main"), choice(`Correct: ${other}`, other, "c")]
-        : [choice("Benign", "benign", "b"), choice("Harmful", "harmful", "h")],
-      allBenign && button(`Benign under all ${card.verdicts.length}`, () => this.decide(card.verdicts, "benign"), { key: "x" }),
-      !(card.escalated && leads()) && button("Escalate", () => this.escalate(), { key: "e" }));
-  }
-
-  noteKey(event) {
-    this.activeAt = Date.now();
-    if (event.key === "Escape" && this.asksWhy) this.askWhy(false);
-    if (event.key !== "Enter" || event.isComposing || event.repeat) return;
-    const saved = this.closed?.saved, other = OTHER[this.chosen.label];
-    if (this.asksWhy && !this.closed) this.escalate();
-    else if (saved) this.decide(saved.verdicts, saved.label);
-    else if (this.closed || !other) return;
-    else if (this.note.value.trim()) this.decide([this.chosen], other);
-    else notify("The note is empty, so nothing was sent. Esc leaves it.");
-  }
-
-  close(closed) {
-    const { saved, text } = this.closed = closed;
-    const next = button(text, () => this.goOn(), { key: "j", kind: !saved && "main" });
-    if (this.claimed.card) {
-      fill(this.reach, saved && el("p", { class: "reach" }, "The decision is saved. Enter adds what you have typed since to it."));
-      fill(this.actions, saved && button("Save the note", () => this.decide(saved.verdicts, saved.label), { kind: "main" }), next);
-    } else {
-      fill(this.body, empty("No card is open", next));
-    }
-    this.showMoves();
-  }
-
-  showMoves() {
-    const undone = last("decided");
-    fill(this.moves,
-      last("skipped") && button("Back", () => this.back(), { key: "k" }),
-      this.claimed.card && !this.closed && button("Skip", () => this.skip(), { key: "j" }),
-      undone && button(["Undo ", el("span", { class: "brief" }, undone.post_id)], () => this.undo(), { key: "u" }));
-  }
-
-  async showTotals() {
+  async count() {
     const shown = this.claimed;
-    const found = await call(`/v1/queue?${query({ limit: 1, policy: this.filter.value })}`).catch(() => null);
-    if (shown !== this.claimed) return;
-    fill(this.totals, found && `${found.flagged} flagged, ${found.audits} drawn for audit, ${found.escalated} for a lead`);
+    const totals = await call("GET /v1/queue", { query: { limit: 1, policy: this.filter } }).catch(() => null);
+    if (shown === this.claimed) this.totals = totals;
+    redraw();
   }
 }

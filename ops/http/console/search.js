@@ -1,55 +1,78 @@
 // Finding recent posts, and sending them to the queue on one card.
 
-import { call, query } from "./api.js";
-import { attempt, badge, button, counted, el, empty, field, fill, notify, quiet, table, time, words } from "./dom.js";
-import { authorLink, likeLink, picturesOf, postLink } from "./evidence.js";
-import { me, myName } from "./session.js";
-import { dataUri } from "./trial.js";
+import { call, dataUri } from "./api.js";
+import { picturesOf } from "./content.js";
+import { el } from "./draw.js";
+import { authorLink, likeLink, postLink } from "./links.js";
+import { myName, policyOptions } from "./session.js";
+import { notify } from "./state.js";
+import { aside, badge, bound, button, counted, empty, field, form, pageHead, select, spacer, table, when, words } from "./widgets.js";
 
-const SEARCHING_MS = 120_000;
+const SEARCHING_MS = 120_000, HOUR_MS = 3_600_000;
 const SPANS = [["", "Any time"], ["1", "The last hour"], ["6", "The last 6 hours"], ["24", "The last day"]];
+const ACTIONS = [["", "Any"], ["allow", "Allowed"], ["review", "Waiting"], ["block", "Blocked"]];
 
-const choice = (options) => el("select", {}, options.map(([value, name]) => el("option", { value }, name)));
+/** @typedef {{ post: Sent<"FoundPost">, ticked: boolean }} Row */
 
-// With a post's id, it starts by finding the like of that post.
+/** With a post's id, it starts by finding the like of that post. @param {string} like @returns {Promise<Page>} */
 export async function searchPage(like) {
-  const text = el("input", { type: "search", size: 36, maxlength: 1000, autofocus: true });
-  const file = el("input", { type: "file", accept: "image/*" }), author = el("input", { size: 12 });
-  const policy = choice([["", "Any"], ...me.policies.map((name) => [name, name])]);
-  const action = choice([["", "Any"], ["allow", "Allowed"], ["review", "Waiting"], ["block", "Blocked"]]);
-  const span = choice(SPANS);
-  const results = el("div", { "aria-live": "polite" }, empty("Search recent posts", "By their words, by what they mean, or by a picture. Allowed posts are found too."));
+  const wanted = {
+    words: "", file: /** @type {File | undefined} */ (undefined), author: "", policy: "", action: /** @type {Verdict["action"] | ""} */ (""), hours: "" };
+  /** @type {{ rows: Row[], like: string } | null} */
+  let found = null;
 
   async function find() {
-    const since = span.value && new Date(Date.now() - span.value * 3_600_000).toISOString();
-    const filters = Object.fromEntries(query({ since, author: author.value.trim(), policy: policy.value, action: action.value }));
-    const q = text.value.trim(), [picture] = file.files;
-    const { posts } = picture && !q
-      ? await call("/v1/search", "POST", { ...filters, picture: await dataUri(picture) }, SEARCHING_MS)
-      : await call(`/v1/search?${query({ ...filters, q, like: !q && like })}`, "GET", undefined, SEARCHING_MS);
-    fill(results, !q && !picture && quiet("Posts like ", postLink(like)), posts.length ? resultsView(posts) : empty("No post is found", "Try other words, or fewer filters."));
+    const { file, hours } = wanted, q = wanted.words.trim(), likePost = q || file ? "" : like;
+    if (!(q || file || likePost)) return notify("Type some words, or choose a picture.");
+    const since = hours ? new Date(Date.now() - Number(hours) * HOUR_MS).toISOString() : null;
+    const filters = { since, author: wanted.author.trim() || null, policy: wanted.policy || null, action: wanted.action || null };
+    const { posts } = file && !q
+      ? await call("POST /v1/search", { body: { ...filters, picture: await dataUri(file) }, patience: SEARCHING_MS })
+      : await call("GET /v1/search", { query: { ...filters, q, like: likePost }, patience: SEARCHING_MS });
+    found = { rows: posts.map((post) => ({ post, ticked: post.action !== "block" })), like: likePost };
+    notify("");
   }
 
-  const form = el("form", { class: "bar ends", onsubmit: (event) => { event.preventDefault(); attempt(find); } },
-    field("Words or meaning", text), field("Or a picture", file), field("Author", author), field("Policy", policy),
-    field("Action", action), field("Time", span), el("button", { class: "main" }, "Search"));
+  function results() {
+    if (!found) return empty("Search recent posts", "By their words, by what they mean, or by a picture. Allowed posts are found too.");
+    const { rows } = found, likeWhat = found.like && [" like post ", postLink(found.like)];
+    if (!rows.length) return empty("No post is found", ["No recent post", likeWhat, " matches. Try other words, or fewer filters."]);
+    return [
+      el("div", { class: "bar" }, el("h2", { "aria-live": "polite" }, counted(rows.length, "post"), likeWhat), spacer(), button("Send the ticked to the queue", () => send(rows))),
+      table(["send", "content", "post", "action", "when", "found by"], rows.map(rowOf), rows.map(({ post }) => post.post_id))];
+  }
+
+  const view = () => [
+    pageHead("Search"),
+    el("div", { class: "card" }, form(find,
+      field("Words or meaning", el("input", { type: "search", size: 32, maxlength: 1000, autofocus: true, ...bound(wanted, "words") })),
+      field("Or a picture", el("input", { type: "file", accept: "image/*", oninput: (event) => { wanted.file = event.currentTarget.files?.[0]; } })),
+      field("Author", el("input", { size: 10, ...bound(wanted, "author") })),
+      field("Policy", select(bound(wanted, "policy"), policyOptions("Any"))),
+      field("Action", select(bound(wanted, "action"), ACTIONS)),
+      field("Time", select(bound(wanted, "hours"), SPANS)),
+      el("button", { class: "main" }, "Search"))),
+    results()];
   if (like) await find();
-  return el("div", {}, el("div", { class: "bar" }, el("h1", {}, "Search")), form, results);
+  return { view };
 }
 
-function resultsView(posts) {
-  const ticks = posts.map((post) => el("input", { type: "checkbox", checked: post.action !== "block", "aria-label": `Send post ${post.post_id}` }));
-
-  async function send() {
-    const post_ids = posts.filter((_, place) => ticks[place].checked).map((post) => post.post_id);
-    const { queued, refused } = await call("/v1/queue/send", "POST", { post_ids, reason: "Found by a search.", by: myName() }, SEARCHING_MS);
-    const left = Object.entries(refused).map(([id, why]) => ` Not ${id}, as ${why}.`);
-    notify(`${counted(queued.length, "post waits", "posts wait")} in the queue, on one card.${left.join("")}`);
-  }
-
+/** @param {Row} row */
+function rowOf(row) {
+  const { post_id, text, pictures, author, action, judged_at, matched_by } = row.post;
   return [
-    el("div", { class: "bar" }, el("span", { class: "grow" }, counted(posts.length, "post")), button("Send the ticked to the queue", send)),
-    table(["send", "post", "content", "author", "action", "when", "found by"], posts.map((post, place) => [
-      ticks[place], [postLink(post.post_id), el("br"), likeLink(post.post_id)], [words(post.text), picturesOf(post.pictures.slice(0, 2), `post ${post.post_id}`)],
-      post.author && authorLink(post.author), badge(post.action), time(post.judged_at), post.matched_by]))];
+    el("input", { type: "checkbox", "aria-label": `Send post ${post_id}`, ...bound(row, "ticked") }),
+    [words(text), picturesOf(pictures.slice(0, 2), `post ${post_id}`)],
+    [postLink(post_id), author && aside(" by ", authorLink(author))], badge(action), when(judged_at), [matched_by, el("br"), likeLink(post_id)]];
+}
+
+/** @param {Row[]} rows */
+async function send(rows) {
+  const post_ids = rows.filter((row) => row.ticked).map((row) => row.post.post_id);
+  if (!post_ids.length) return notify("No post is ticked.");
+  const body = { post_ids, reason: "Found by a search.", by: myName() };
+  const { queued, refused } = await call("POST /v1/queue/send", { body, patience: SEARCHING_MS });
+  const left = Object.entries(refused).map(([id, why]) => ` Not ${id}, as ${why}.`).join("");
+  const sent = queued.length > 1 ? `${queued.length} posts wait in the queue, on one card.` : queued.length ? "1 post waits in the queue." : "Nothing was sent.";
+  notify(sent + left, !queued.length);
 }

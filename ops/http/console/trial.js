@@ -1,38 +1,43 @@
 // Judging a post by hand.
 
-import { call } from "./api.js";
-import { el, empty, fill } from "./dom.js";
+import { call, dataUri } from "./api.js";
+import { el } from "./draw.js";
 import { verdictView } from "./evidence.js";
+import { causeOf } from "./state.js";
+import { bound, empty, field, form, loading, pageHead } from "./widgets.js";
 
 const JUDGING_MS = 600_000;
 
-export const dataUri = (file) => new Promise((resolve, reject) => {
-  const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: () => reject(reader.error) });
-  reader.readAsDataURL(file);
-});
-
+/** @returns {Page} */
 export function trialPage() {
-  const text = el("textarea", { id: "text", rows: 5 });
-  const files = el("input", { id: "files", type: "file", accept: "image/*", multiple: true });
-  const send = el("button", { class: "main" }, "Judge");
-  const result = el("div", { "aria-live": "polite" }, empty("No verdict yet", "Write a post or choose pictures. Nothing is kept or queued."));
+  const state = { text: "", files: /** @type {File[]} */ ([]), verdicts: /** @type {Verdict[]} */ ([]), failure: "", isJudging: false };
 
-  async function judge(event) {
-    event.preventDefault();
-    send.disabled = true;
-    fill(result, el("p", { class: "quiet" }, "Judging…"));
+  async function judge() {
+    Object.assign(state, { isJudging: true, failure: "" });
     try {
-      const images = await Promise.all([...files.files].map(dataUri));
-      const { verdicts, shadow } = await call("/v1/judge?record=false", "POST", { id: "trial", text: text.value, images }, JUDGING_MS);
-      fill(result, [...verdicts, ...shadow].map((verdict) => verdictView(verdict)));
+      const body = { id: "trial", text: state.text, images: await Promise.all(state.files.map(dataUri)) };
+      const { verdicts, shadow } = await call("POST /v1/judge", { query: { record: false }, body, patience: JUDGING_MS });
+      state.verdicts = [...verdicts, ...shadow];
     } catch (error) {
-      fill(result, el("p", { class: "failed" }, `It couldn't be judged: ${error.message}`));
+      state.failure = causeOf(error);
     }
-    send.disabled = false;
+    state.isJudging = false;
   }
 
-  const form = el("form", { onsubmit: judge },
-    el("h2", {}, el("label", { for: "text" }, "Text")), text,
-    el("h2", {}, el("label", { for: "files" }, "Pictures")), files, el("p", {}, send));
-  return el("div", {}, el("div", { class: "bar" }, el("h1", {}, "Try a post")), el("div", { class: "card columns" }, form, result));
+  function result() {
+    if (state.isJudging) return loading("Judging…");
+    if (state.failure) return el("p", { class: "alarm" }, `It couldn't be judged: ${state.failure}.`);
+    return state.verdicts.length ? state.verdicts.map((verdict) => verdictView(verdict))
+      : empty("No verdict yet", "Write a post or choose pictures. Nothing is kept or queued.");
+  }
+
+  const view = () => [
+    pageHead("Try a post"),
+    el("div", { class: "card columns" },
+      el("div", { class: "subject" }, form(judge,
+        field("Text", el("textarea", { rows: 6, autofocus: true, ...bound(state, "text") })),
+        field("Pictures", el("input", { type: "file", accept: "image/*", multiple: true, oninput: (event) => { state.files = [...event.currentTarget.files ?? []]; } })),
+        el("button", { class: "main" }, "Judge"))),
+      el("div", { class: "reasons", "aria-live": "polite" }, result()))];
+  return { view };
 }

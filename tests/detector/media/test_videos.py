@@ -22,6 +22,7 @@ from detector.media.loader import picture_share
 from detector.media.settings import MediaSettings
 from detector.media.video import decode_video
 from detector.messages import Post
+from detector.store import contents
 from tests.support.clips import RATE, card, clip, data_uri, footage, hold, silence
 from tests.support.large_files import too_large_video, too_long_video
 
@@ -67,6 +68,16 @@ async def test_a_video_follows_the_images_and_is_told_by_content(watch, serve, s
     content = await watch(f"{server.url}/a.txt", gif, images=[data_uri(png)], allow_hosts=["cdn.test"])
     assert [picture.open().size for picture in content.pictures] == [(80, 70), CARD.size, (90, 70)]
     assert (content.sources, content.unseen) == ((digest(png), digest(still), digest(gif)), ())
+
+
+async def test_each_frame_is_stored_with_the_time_at_which_it_appears(watch, store, png):
+    cards = [CARD, card("AND A FORK", paper="yellow")]
+    video = clip([*hold(cards[0], 2), *hold(cards[1], 1)])
+    cards[0].save(gif := io.BytesIO(), "GIF", save_all=True, append_images=cards[1:], duration=1500)
+    content = await watch(data_uri(video), images=[data_uri(png), data_uri(gif.getvalue())])
+    await store.database.write(contents.save, content)
+    stored = await store.database.read(contents.load, content.hash)
+    assert [picture.seconds for picture in stored.pictures] == [None, 0, 1.5, 0, 2]
 
 
 async def test_the_fetching_rules_hold(watch, serve, still, tmp_path):

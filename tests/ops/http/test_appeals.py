@@ -81,6 +81,25 @@ async def test_a_statement_quotes_the_wording_that_applied_and_says_who_found_th
     assert "may break" in found["waits"].text and "we restored" in found["restored"].text
 
 
+async def test_a_statement_says_truly_why_a_post_waits_and_what_was_done_before(team):
+    async def said(post_id):
+        return (await team.get(f"/v1/posts/{post_id}/statement")).json()["text"]
+
+    await team.post("/v1/watch", json={"term": "teapots", "policy": "hateful"})
+    await send(team, "watched", "My gran collects teapots")
+    await send(team, "unseen", "Look at this", image="data:image/png;base64,AAAA")
+    assert "asked for a person to look" in await said("watched") and "waits for a person" in await said("watched")
+    assert "Not all of it could be checked" in await said("unseen")
+    await team.post("/v1/judge", json={"id": "watched", "deleted": True})
+    assert "deleted before a person decided" in await said("watched")
+
+    await send(team, "mended", "a nasty remark")
+    await decide(team.ann, "mended", "harmful")
+    await send(team, "mended", "Sorry, I take that back")
+    await decide(team.lea, "mended", "benign")
+    assert "we restored your post" in await said("mended")
+
+
 async def test_undo_takes_back_a_careless_hour_and_nothing_else(serve_team, new_database):
     team = await serve_team(database_url=new_database())
     texts = {

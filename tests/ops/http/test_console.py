@@ -1,5 +1,7 @@
 """The console in real Chromium, on a real worker and real Kafka."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.support.browser import in_browser
@@ -33,7 +35,7 @@ def test_a_moderator_corrects_by_keyboard_and_curates_the_pattern(platform):
         post_id = page.locator("article h2").inner_text().removeprefix("Post ")
 
         page.keyboard.press("a")
-        expect(page.get_by_text("Nothing waits for review")).to_be_visible()
+        expect(page.get_by_text("Nothing waits for you")).to_be_visible()
         assert platform.verdict(post_id, seq=2)["action"] == "block"
         person.rest()
         page.keyboard.press("u")
@@ -67,6 +69,60 @@ def test_a_moderator_corrects_by_keyboard_and_curates_the_pattern(platform):
         worker.terminate()
         assert worker.wait(60) == 0
         page.get_by_role("link", name="Queue").click()
-        expect(page.get_by_text("the server can't be reached")).to_be_visible()
+        expect(page.get_by_text("The server can't be reached")).to_be_visible()
 
     in_browser(work)
+
+
+def test_two_moderators_and_two_leads_work_at_once_and_kafka_hears_each_change_of_mind(make_platform, postgres):
+    port, raid = free_port(), "a nasty raid on them all"
+    platform = make_platform(database_url=postgres.new_database(), audit__rate=0).create_topics()
+    roles = {"ann": "moderator", "bob": "moderator", "lea": "lead", "max": "lead"}
+    tokens = [platform.run("users", "add", name, "--role", role).stdout.strip() for name, role in roles.items()]
+    platform.worker(http__port=port)
+    for post_id, text in {"raid": raid, "joke": "quite another nasty joke", "copy": raid}.items():
+        platform.send("posts", {"id": post_id, "text": text})
+        platform.verdict(post_id)
+
+    def heard(post_id, *actions):
+        platform.until(lambda: len(platform.verdicts(post_id)) >= len(actions))
+        assert [each["post_action"] for each in platform.verdicts(post_id)] == list(actions)
+
+    def work(*pages):
+        ann, bob, lea, max = (
+            Person(page, f"http://127.0.0.1:{port}", token) for page, token in zip(pages, tokens, strict=True)
+        )
+        ann.has("raid")
+        bob.has("joke")
+        lea.sees("Nothing waits for you")
+        for moderator in (ann, bob):
+            moderator.press("a")
+        heard("copy", "review", "block")
+        heard("joke", "review", "block")
+
+        overturns = []
+        for lead in (lea, max):
+            lead.visit("post/joke", "Post joke")
+            lead.click("Allow this post")
+            overturns.append(lead.hold("reviews/overturn"))
+            lead.click("Allow")
+        for request in [caught() for caught in overturns]:
+            request.continue_()
+        for lead in (lea, max):
+            expect(lead.page.locator("#messages")).to_contain_text(re.compile("is marked benign|Nothing was changed"))
+        first, second = sorted((lea, max), key=lambda lead: lead.page.locator("#alert").inner_text())
+        first.is_told("is marked benign")
+        second.is_told("has marked it benign since you opened the post", failed=True)
+        heard("joke", "review", "block", "allow")
+
+        first.click("Withdraw the decision")
+        first.click("Withdraw")
+        heard("joke", "review", "block", "allow", "block")
+
+        second.visit(f"patterns/{platform.verdict('copy', seq=2)['precedent_case_id']}", "Case")
+        second.click("Retire")
+        second.click("Retire it")
+        heard("copy", "review", "block", "review")
+        heard("raid", "review", "block")
+
+    in_browser(work, pages=4)

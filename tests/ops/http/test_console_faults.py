@@ -138,25 +138,29 @@ async def test_two_leads_overturn_and_the_page_and_the_statement_stay_true(serve
         lea.is_told("is withdrawn")
         run(team.lea.post("/v1/reviews", json={"post_id": "alone", "label": "harmful"}))
         assert run(blocked_at()) == first
+        lea.click("Show the statement of reasons")
+        lea.sees(f"On {first[:16].replace('T', ' ')} UTC we blocked your post")
 
         lea.visit("post/gone", "Post gone")
         lea.click("Allow this post")
         confirm(lea, "Allow")
         lea.is_told("it stays deleted")
+        lea.click("Show the statement of reasons")
+        lea.sees("As it has been deleted, it doesn't come back")
 
     await at_the_console(team, ["lea", "max"], work)
 
 
 async def test_guidance_that_two_leads_edit_is_kept_and_shown_as_it_stands(team):
     team.tokens["max"] = await team.parts.database.write(users.add, "max", "lead")
-    await team.parts.database.write(guidance.add, draft := guidance.Guidance("hateful", "1", ["Drafted."], "test"))
+    await team.parts.database.write(guidance.add, guidance.Guidance("hateful", "1", ["Drafted."], "test"))
 
     def work(run, lea, max):
         def in_force(lead):
             return lead.page.get_by_role("textbox", name="Guidance in force")
 
         lea.visit("policies/hateful", "Policy hateful")
-        lea.page.get_by_label(f"Draft {draft.id}").fill("First.")
+        lea.page.get_by_label("Draft 1").fill("First.")
         lea.click("Approve")
         lea.sees("No draft waits")
         max.visit("policies/hateful", "Policy hateful")
@@ -181,19 +185,23 @@ async def test_guidance_that_two_leads_edit_is_kept_and_shown_as_it_stands(team)
 
 async def test_patterns_stay_retired_and_checked_and_are_found_in_any_letter_case(serve_team, new_database):
     team = await serve_team(database_url=new_database())
-    read, write = team.parts.database.read, team.parts.database.write
+    write = team.parts.database.write
     case = await add_case(team.parts, "old", "harmful", "Чайники и ΣΟΦΟΣ (a+b)", pattern="Écoute.")
     await write(cases.put, replace(case, checked={"tried": 5, "fixed": 2, "broken": 0}))
     await send(team, "a", "a nasty remark")
     reviewed = (await decide(team.ann, "a", "harmful"))["case_id"]
     await team.lea.post(f"/v1/cases/{reviewed}/retire", json={})
-    for reviewer in (team.lea, team.ann):
-        await reviewer.post("/v1/reviews", json={"post_id": "a", "label": "benign"})
-        await reviewer.post("/v1/reviews/undo", json={"post_id": "a"})
-        assert (await read(cases.get, reviewed)).status == "retired"
+    await team.ann.post("/v1/reviews", json={"post_id": "a", "label": "benign"})
     assert (await team.lea.patch(f"/v1/cases/{case.id}", json={"pattern": "Écoute. "})).json()["fixed"] == 2
 
-    def work(run, lea):
+    def work(run, lea, ann):
+        ann.visit("post/a", "Post a")
+        ann.click("Withdraw the decision")
+        confirm(ann, "Withdraw")
+        ann.is_told("is withdrawn")
+        lea.visit(f"patterns/{reviewed}", "Case")
+        expect(lea.page.locator(".head .badge")).to_have_text("retired")
+
         lea.visit("patterns", "Patterns")
         lea.page.get_by_role("searchbox").fill("nothing")
         lea.sees("No patterns found")
@@ -206,7 +214,7 @@ async def test_patterns_stay_retired_and_checked_and_are_found_in_any_letter_cas
         lea.is_told("may have 4,000", failed=True)
         lea.sees("fixed 2, broke 0 of 5")
 
-    await at_the_console(team, ["lea"], work)
+    await at_the_console(team, ["lea", "ann"], work)
 
 
 async def test_a_card_is_picked_from_the_list_and_its_frames_are_stepped_through_blurred(team):
@@ -222,7 +230,7 @@ async def test_a_card_is_picked_from_the_list_and_its_frames_are_stepped_through
         expect(ann.page.get_by_role("button", name="Escalate")).to_be_in_viewport()
         ann.press("v", "ArrowRight")
         viewer = ann.page.get_by_role("dialog")
-        expect(viewer).to_contain_text("Picture or frame 2 of 2")
+        expect(viewer).to_contain_text("Frame 2 of 2, at 1:02.5")
         expect(viewer).to_contain_text("spoken <b>words</b>")
         expect(viewer.get_by_role("img")).to_have_css("filter", "blur(28px)")
 

@@ -1,5 +1,6 @@
 """The console's other pages in real Chromium."""
 
+import re
 from dataclasses import replace
 
 from axe_playwright_python.sync_playwright import Axe
@@ -122,6 +123,8 @@ async def test_every_page_passes_axe_and_fits_a_narrow_screen(serve_team):
     await team.parts.database.write(add_reply, team.parts)
     await team.post("/v1/reports", json={"post_id": "third", "reporter": "r", "reason": "x" * 300})
     await team.parts.database.write(guidance.add, guidance.Guidance("spam", "1", ["A draft."], "person"))
+    await team.post("/v1/watch", json={"term": "teapots", "policy": "hateful"})
+    await team.parts.indexer.embed_some()
     pages = {
         "overview": "Overview",
         "lookup": "Look up",
@@ -132,23 +135,38 @@ async def test_every_page_passes_axe_and_fits_a_narrow_screen(serve_team):
         "policies": "Policies",
         "policies/spam": "Policy spam",
         "try": "Try",
+        "waiting": "What waits",
+        "search/first": "Search",
+        "watch": "Watch lists",
+        "post/none": "Not found",
         "queue": "Queue",
     }
 
     def work(run, lea):
         page, problems = lea.page, {}
-        for place, heading in pages.items():
-            lea.visit(place, heading)
-            if place == "overview":
-                lea.sees("Times are in Asia/Tokyo")
-                expect(page.locator(".figures div").first).to_contain_text("Posts flagged4of 4 posts")
-            assert page.evaluate("document.querySelector('main').contains(document.activeElement)"), place
+
+        def check(place):
             for scheme, width, options in (("light", 1280, {}), ("dark", 360, {"runOnly": ["color-contrast"]})):
                 page.emulate_media(color_scheme=scheme)
                 page.set_viewport_size({"width": width, "height": 800})
                 if (found := Axe().run(page, options={"resultTypes": ["violations"], **options})).violations_count:
                     problems[place, scheme] = found.generate_report()
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, place
+
+        for place, heading in pages.items():
+            lea.visit(place, heading)
+            if place == "overview":
+                lea.sees("Times are in Asia/Tokyo")
+                expect(page.locator(".figures div").first).to_contain_text("Posts flagged4of 4 posts")
+            assert page.evaluate("document.querySelector('main').contains(document.activeElement)"), place
+            assert not re.search(r"\b[0-9a-f]{12,}\b", page.locator("main").inner_text()), place
+            check(place)
+        lea.visit("post/reply", "Post reply")
+        for dialog, opener in {"viewer": "Frame 1 of 2", "question": "Block this post"}.items():
+            page.get_by_role("button", name=opener).click()
+            check(dialog)
+            lea.press("Escape")
+            expect(page.get_by_role("button", name=opener)).to_be_focused()
         assert not problems, "\n".join(f"{where}: {report}" for where, report in problems.items())
 
     await at_the_console(team, ["lea"], work, timezone_id="Asia/Tokyo")

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from detector.store import users
 from tests.support.console import at_the_console
+from tests.support.examples import picture
 from tests.support.team import actions, add_reply, becomes, decide, send, story
 
 
@@ -143,6 +144,7 @@ async def test_failures_are_in_view_and_drafts_and_places_are_kept(team):
         ann.has("long")
         expect(page.get_by_label("Note")).to_have_value("draft")
         assert text.bounding_box()["height"] < 400
+        ann.sees("It goes on.")
         ann.click("Show all or less of the text")
         assert text.bounding_box()["height"] > 4000
 
@@ -175,7 +177,8 @@ async def test_a_card_has_all_its_policies_the_authors_removals_and_the_whole_po
     def work(run, ann):
         page = ann.page
         ann.has("both")
-        for text in ("Asks for passwords", "it is spam or a scam", "1 earlier removal", "harmful blocks 2 posts"):
+        page.get_by_text("The policy and its other rules").click()
+        for text in ("Asks for passwords", "it is spam or a scam", "1 other post removed", "harmful blocks 2 posts"):
             ann.sees(text)
         with page.expect_request("**/queue/claim?post=both*"):  # The lease is renewed.
             ann.press("2")
@@ -185,7 +188,7 @@ async def test_a_card_has_all_its_policies_the_authors_removals_and_the_whole_po
         ann.sees("Attacks or demeans")
         ann.has("both")
         page.get_by_label("Policy", exact=True).select_option("spam")
-        ann.sees("Nothing waits for review")
+        ann.sees("Nothing waits for you")
         page.get_by_label("Policy", exact=True).select_option("hateful")
         ann.has("both")
         ann.press("c")
@@ -244,5 +247,62 @@ async def test_a_correction_with_no_note_is_asked_what_was_missed_and_the_answer
         ann.visit("post/later", "later")
         ann.page.get_by_role("link", name="the correction of post a").click()
         ann.sees("Brickvale is a game")
+
+    await at_the_console(team, ["ann"], work)
+
+
+async def test_a_card_is_decided_with_tab_and_enter_alone_and_the_focus_is_never_lost(serve_team):
+    team = await serve_team(policies=["sexual"])
+    await fill(team, "ab")
+
+    def work(run, ann):
+        def tab_to(control):
+            for _ in range(40):
+                ann.press("Tab")
+                if control.evaluate("control => control === document.activeElement"):
+                    return expect(control).to_be_in_viewport()
+            raise AssertionError(f"Tab never reaches {control}")
+
+        ann.has("a")
+        tab_to(ann.page.get_by_label("The rule that it breaks"))
+        ann.press("ArrowDown")
+        tab_to(ann.page.get_by_role("button", name="Agree: harmful"))
+        ann.press("Enter")
+        ann.has("b")
+        expect(ann.page.locator("article")).to_be_focused()
+        expect(ann.page.get_by_label("The rule that it breaks")).to_have_value("")
+        assert run(story(team, "a"))["reviews"][0]["rule"] == "minors"
+
+        tab_to(ann.page.get_by_role("link", name="Patterns"))
+        ann.press("Enter")
+        ann.sees("Cases without one too")
+        ann.press("/", *"no such words")
+        ann.sees("Try fewer words")
+        expect(ann.page.get_by_role("searchbox")).to_be_focused()
+        expect(ann.page.get_by_role("searchbox")).to_have_value("no such words")
+
+    await at_the_console(team, ["ann"], work)
+
+
+async def test_a_case_is_shown_by_its_post_and_a_picture_that_is_missing_says_so(team):
+    image = picture().data_uri
+    await send(team, "first", "A nasty remark about them all", image=image)
+    case_id = (await decide(team.bob, "first", "benign"))["case_id"]
+    assert (
+        case_id
+        in (await send(team, "repost", "A nasty remark about them all", image=image))["verdicts"][0]["rationale"]
+    )
+    await team.post("/v1/reports", json={"post_id": "repost"})
+
+    def work(run, ann):
+        ann.has("repost")
+        link = ann.page.get_by_role("link", name="“A nasty remark about them all”")
+        expect(link.get_by_role("img")).to_have_css("filter", "blur(5px)")
+        assert case_id not in ann.page.locator("main").inner_text()
+        ann.page.route("**/v1/pictures/**", lambda request: request.abort())
+        ann.page.reload()
+        expect(ann.page.locator(".post")).to_contain_text("A picture is missing")
+        link.click()
+        ann.sees("Source: post first")
 
     await at_the_console(team, ["ann"], work)
