@@ -78,7 +78,7 @@ async function exchange(address, options, patience) {
   } catch (error) {
     throw new Refused(0, error instanceof DOMException && error.name === "TimeoutError"
       ? `the server didn't answer in ${patience / 1000} s`
-      : "the server can't be reached. Check that `patmd run` is running");
+      : "the server can't be reached. Check that patmd is running");
   } finally {
     clearTimeout(timer);
     if (isSlow) app.slowRequests -= 1;

@@ -2,7 +2,7 @@
 
 import { el } from "./draw.js";
 import { authorLink, likeLink, postExcerpt, postLink } from "./links.js";
-import { aside, badge, counted, spacer, time, words } from "./widgets.js";
+import { aside, badge, counted, spacer, time } from "./widgets.js";
 
 const ASKED = { report: "reported", escalation: "asked for a lead on" };
 
@@ -23,7 +23,7 @@ export function heading({ card, near_copies }) {
 export function historyOf({ card, earlier, removals }) {
   const which = (/** @type {string} */ id) => (id === card.verdict.post_id ? "it" : ["the copy ", postLink(id)]);
   /** @param {Child} what @param {string} at @param {string | null} why */
-  const said = (what, at, why) => el("li", {}, aside(what, `, ${time(at)}`), why && words(why));
+  const said = (what, at, why) => el("li", {}, aside(what, `, ${time(at)}`), why && [" ", el("q", {}, why)]);
   const decisions = earlier.map(({ reviewer, post_id, label, policy, reviewed_at, note }) =>
     said([`${reviewer ?? "A moderator"} marked `, which(post_id), ` ${label}`, policy !== "*" && ` under ${policy}`], reviewed_at, note));
   const reasons = card.reasons.map(({ reporter, kind, post_id, reported_at, reason }) =>
@@ -34,7 +34,8 @@ export function historyOf({ card, earlier, removals }) {
   return el("div", { class: "history" },
     listed("It has been decided before", decisions, "caution"),
     listed("Why it is here", reasons),
-    listed(`The author has ${counted(removals.total, "other post")} removed`, removed));
+    removals.total > 0 && el("details", {},
+      el("summary", {}, `The author has ${counted(removals.total, "other post")} removed`), el("ul", { class: "plain" }, removed)));
 }
 
 /** How many posts a decision settles, if that is more than the one on the card. @param {Sent<"Claimed">} claimed */

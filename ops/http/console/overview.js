@@ -5,7 +5,7 @@ import { lines, stackedBars } from "./charts.js";
 import { el } from "./draw.js";
 import { policyLink } from "./links.js";
 import { recall, remember } from "./session.js";
-import { aside, bound, counted, empty, pageHead, percent, select, sentence, spacer } from "./widgets.js";
+import { aside, bound, counted, empty, pageHead, percent, select, sentence, spacer, withCommands } from "./widgets.js";
 
 const SPANS = [["today", "Today"], ["24", "The last 24 hours"], ["168", "The last 7 days"], ["720", "The last 30 days"]];
 const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
@@ -39,10 +39,10 @@ export async function overviewPage() {
 function statusView({ problems, alarms, policies }) {
   const raised = [...problems.map(sentence), ...alarms.map(({ policy, message, advice }) => `${policy}: ${message}. ${advice}`)];
   return [
-    raised.map((text) => el("p", { class: "alarm", role: "alert" }, el("strong", {}, "Alarm "), text)),
+    raised.map((text) => el("p", { class: "alarm", role: "alert" }, el("strong", {}, "Alarm "), withCommands(text))),
     policies.map(({ policy, version, lines }) => el("section", { class: "card" },
       el("h2", {}, policyLink(policy), " ", aside(`version ${version}`)),
-      el("dl", { class: "lines" }, Object.entries(lines).map(([name, text]) => [el("dt", {}, name), el("dd", {}, text)]))))];
+      el("dl", { class: "lines" }, Object.entries(lines).map(([name, text]) => [el("dt", {}, name), el("dd", {}, withCommands(text))]))))];
 }
 
 /** @param {Sent<"Activity">} activity */

@@ -104,7 +104,7 @@ export async function postPage(post_id) {
       el("div", { class: "card columns" },
         el("div", { class: "subject" }, el("h2", {}, "What it says"), postView(post.content)),
         el("div", { class: "reasons" }, el("h2", {}, "How it stands"),
-          verdicts.length ? [verdicts.map(standingView), leads() ? why : quiet("A lead can overturn it.")] : quiet("Its verdicts have expired."))),
+          verdicts.length ? [leads() ? why : quiet("A lead can overturn it."), verdicts.map(standingView)] : quiet("Its verdicts have expired."))),
       el("h2", {}, "Its story"), storyView(post.events),
       total > 0 && [el("h2", {}, copies(total)), postsTable(posts), total > posts.length && quiet(`The first ${posts.length} are shown.`)],
       verdicts.some((verdict) => !verdict.shadow) && [el("h2", {}, "For its author"),

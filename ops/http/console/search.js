@@ -45,9 +45,9 @@ export async function searchPage(like) {
   const view = () => [
     pageHead("Search"),
     el("div", { class: "card" }, form(find,
-      field("Words or meaning", el("input", { type: "search", size: 32, maxlength: 1000, autofocus: true, ...bound(wanted, "words") })),
+      field("Words or meaning", el("input", { type: "search", size: 22, maxlength: 1000, autofocus: true, ...bound(wanted, "words") })),
       field("Or a picture", el("input", { type: "file", accept: "image/*", oninput: (event) => { wanted.file = event.currentTarget.files?.[0]; } })),
-      field("Author", el("input", { size: 10, ...bound(wanted, "author") })),
+      field("Author", el("input", { size: 8, ...bound(wanted, "author") })),
       field("Policy", select(bound(wanted, "policy"), policyOptions("Any"))),
       field("Action", select(bound(wanted, "action"), ACTIONS)),
       field("Time", select(bound(wanted, "hours"), SPANS)),

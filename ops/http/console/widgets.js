@@ -49,7 +49,7 @@ export const select = (attributes, options) => el("select", attributes, options.
 /** @param {string[]} headings @param {Child[][]} rows @param {(string | number)[]} keys Of the rows, if they have controls. */
 export function table(headings, rows, keys = []) {
   const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
-  const body = rows.map((row, place) => el("tr", { key: keys[place] }, row.map((cell) => el("td", {}, cell))));
+  const body = rows.map((row, place) => el("tr", { key: keys[place] }, row.map((cell, column) => el("td", { "data-heading": headings[column] }, cell))));
   return el("div", { class: "scroll", tabindex: 0 }, el("table", {}, el("thead", {}, head), el("tbody", {}, body)));
 }
 
@@ -82,7 +82,9 @@ export const time = (iso) => new Date(iso).toLocaleString([], { dateStyle: "medi
 /** @param {string} iso */
 export const when = (iso) => el("time", { datetime: iso }, time(iso));
 /** @param {string} text */
-export const shortened = (text, most = 90) => (text.length > most ? `${text.slice(0, most).toWellFormed()}…` : text);
+export const shortened = (text, most = 90) => (text.length > most ? `${text.slice(0, most).replace(/\s+\S{0,20}$/, "").toWellFormed()}…` : text);
+/** A sentence of patmd's, in which commands stand between backticks. @param {string} text */
+export const withCommands = (text) => text.split(/`([^`]+)`/).map((piece, place) => (place % 2 ? el("code", {}, piece) : piece));
 /** @param {string} text */
 export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}${/[.!?]$/.test(text) ? "" : "."}`;
 

@@ -227,11 +227,12 @@ async def test_a_card_is_picked_from_the_list_and_its_frames_are_stepped_through
         expect(ann.page.locator("tbody tr")).to_have_count(1)
         ann.click("Open")
         ann.has("reply")
+        expect(ann.page.get_by_role("heading", name="Rationale")).to_be_in_viewport()
         expect(ann.page.get_by_role("button", name="Escalate")).to_be_in_viewport()
         ann.press("v", "ArrowRight")
         viewer = ann.page.get_by_role("dialog")
         expect(viewer).to_contain_text("Frame 2 of 2, at 1:02.5")
         expect(viewer).to_contain_text("spoken <b>words</b>")
-        expect(viewer.get_by_role("img")).to_have_css("filter", "blur(28px)")
+        expect(viewer.get_by_role("img")).to_have_css("filter", "blur(56px)")
 
     await at_the_console(team, ["ann"], work, viewport={"width": 1366, "height": 700})
