@@ -25,7 +25,7 @@ from kb_sync.files.posts import Row, read_posts
 from kb_sync.reviews import settling
 from kb_sync.reviews.sender_check import EDITED
 from kb_sync.reviews.undo import Selection
-from ops.desk import stories
+from ops.desk import statements, stories
 from ops.monitoring import status
 from ops.monitoring.status import Status
 from ops.results import Calibrated, Imported, Reported, Reviewed, Statement, Verdicts, Withdrawn
@@ -190,7 +190,7 @@ class Moderator:
     async def statement(self, post_id: str) -> Statement:
         """Why the post is treated as it is, fit to send to its author. Raises BadInput if the ledger lacks it."""
         parts = self._parts
-        return await parts.database.read(stories.statement, parts.ledger, parts.policies, post_id)
+        return await parts.database.read(statements.statement, parts.ledger, parts.policies, post_id)
 
     async def import_cases(
         self,

@@ -19,7 +19,7 @@ from detector.store.ledger import Ledger
 from detector.store.users import Role
 from detector.telemetry import stage
 from kb_sync.reviews.undo import ReviewUndoer, Selection
-from ops.desk import overview, stories
+from ops.desk import overview, statements, stories
 from ops.desk.near_copies import MOST_SHOWN
 from ops.desk.overview import Lag, Overview
 from ops.desk.queue import Claimed, DecidedTogether, Desk, Listing, NoCard, Seat, listing
@@ -176,7 +176,7 @@ def lookup_routes(database: Database, ledger: Ledger, policies: Policies, undoer
         """Why the post is treated as it is, fit to send to its author."""
         if not request.scope["raw_path"].endswith(b"/statement"):  # The id itself ends so, with its slash escaped.
             return await post(f"{post_id}/statement")
-        return await database.read(stories.statement, ledger, policies, post_id)
+        return await database.read(statements.statement, ledger, policies, post_id)
 
     @router.get("/posts/{post_id:path}", responses=fails(404))
     async def post(post_id: str) -> Appeal:

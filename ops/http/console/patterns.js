@@ -38,7 +38,7 @@ export async function patternsPage() {
       select({ "aria-label": "Status", ...bound(wanted, "status", load) }, STATUSES),
       el("label", {}, el("input", { type: "checkbox", ...bound(wanted, "bare", load) }), "Cases without one too")),
     found.cases.length
-      ? table(["pattern", "from the post", "policy", "label", "status", "uses", "on nearby cases"], rows())
+      ? table(["pattern", "post", "policy", "label", "status", "uses", "check"], rows())
       : empty("No patterns found", wanted.search || wanted.status ? "Try fewer words, or any status." : "They are written from the corrections that moderators make."),
     found.next != null && button("More", () => load(true))];
   await load();

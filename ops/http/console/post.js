@@ -84,10 +84,11 @@ export async function postPage(post_id) {
         button(`${VERBS[label]} this post`, () => overturn(verdict, label, false)),
         button(`${VERBS[label]} it and ${others > 0 ? copies(others) : "later reposts"}`, () => overturn(verdict, label, true))];
     });
-    const by = review?.reviewer && verdict.decided_by === "moderator" ? `by ${review.reviewer}` : howDecided(verdict.decided_by);
+    const followsReview = verdict.decided_by === "moderator" && review?.label === (verdict.action === "block" ? "harmful" : "benign");
+    const by = followsReview && review?.reviewer ? `by ${review.reviewer}` : howDecided(verdict.decided_by);
     return el("div", { class: "present", key: verdict.id },
       el("p", {}, badge(verdict.action), " under ", policyLink(verdict.policy), `, ${by}`, verdict.shadow && [" ", badge("shadow", "")],
-        review && verdict.decided_by !== "moderator" && `. ${review.reviewer ?? "A moderator"} marked it ${review.label}`),
+        review && !followsReview && `. ${review.reviewer ?? "A moderator"} marked it ${review.label}`),
       el("div", { class: "bar" }, leads() && choices,
         review?.reviewer && (leads() || review.reviewer === myName()) && button("Withdraw the decision", () => withdraw(review))));
   }

@@ -99,6 +99,16 @@ async def test_a_statement_says_truly_why_a_post_waits_and_what_was_done_before(
     await decide(team.lea, "mended", "benign")
     assert "we restored your post" in await said("mended")
 
+    await send(team, "gone", "a nasty joke that was deleted")
+    await decide(team.ann, "gone", "harmful")
+    await team.post("/v1/judge", json={"id": "gone", "deleted": True})
+    assert "A person made the decision" in await said("gone")
+    await team.lea.post("/v1/reviews", json={"post_id": "gone", "label": "benign"})
+    assert "we lifted the block" in await said("gone") and "A person made this decision" in await said("gone")
+    for reviewer in (team.lea, team.ann):
+        await reviewer.post("/v1/reviews/undo", json={"post_id": "gone"})
+    assert "blocked" not in await said("gone")
+
 
 async def test_undo_takes_back_a_careless_hour_and_nothing_else(serve_team, new_database):
     team = await serve_team(database_url=new_database())

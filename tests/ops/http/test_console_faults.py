@@ -145,6 +145,7 @@ async def test_two_leads_overturn_and_the_page_and_the_statement_stay_true(serve
         lea.click("Allow this post")
         confirm(lea, "Allow")
         lea.is_told("it stays deleted")
+        lea.sees("by a moderator. lea marked it benign")
         lea.click("Show the statement of reasons")
         lea.sees("As it has been deleted, it doesn't come back")
 
