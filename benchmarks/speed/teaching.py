@@ -1,4 +1,4 @@
-"""Whether one correction teaches the judge a community's words, among 1,000 other cases. See docs/evaluation.md."""
+"""Whether one correction teaches the judge a community's words, among 1,000 other cases. See docs/results.md."""
 
 import asyncio
 import json

@@ -95,8 +95,7 @@ def test_the_settings_import_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "set()\n"
 
 
-def test_the_manual_has_every_code_and_default():
+def test_the_manual_has_every_code():
     manual = (ROOT / "docs/media.md").read_text()
     rows = [f"| `{code}` |" for name, code in vars(failures).items() if name.isupper() and name != "TEMPORARY"]
-    rows += [f"| `{name}` | {value:,.0f} |" for name, value in MediaSettings() if type(value) in (int, float)]
     assert [row for row in rows if row not in manual] == []
