@@ -38,7 +38,7 @@ from tests.support.model_server import ModelServer
 
 EVERYDAY = ("spam", "games", "askscience", "legaladvice")
 LOSE, AT_ONCE, LONGEST = 0.05, 16, 1000
-TIMED, FITTED_ON = 40, {"everyday": 216, "hatecheck": 112}
+TIMED, FITTED_ON = 40, {"everyday": 216, "hatecheck": 234}  # A worker fits on up to 236 flags at this loss.
 PROBES = {"hatecheck": 20, "edos": 20, "replies": 20}
 LOOKED_AT, SEVERAL = 8, ["hateful", "harassment", "spam", "threats"]
 UNTHINKING = {"chat_template_kwargs": {"enable_thinking": False}}

@@ -1,5 +1,6 @@
 """The statement of reasons: why a post is treated as it is, in words that are fit to send to its author."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
@@ -8,10 +9,10 @@ import jinja2
 
 from detector.errors import NotFound
 from detector.evidence import authority
+from detector.live import rulings
 from detector.messages import BY_STRICTNESS, Verdict
 from detector.policies import Policies
 from detector.store import actions, policy_versions
-from detector.store.cases import WHOLE_POST
 from detector.store.database import Connection
 from detector.store.ledger import Ledger
 from ops.desk.stories import PostRecord, record
@@ -28,7 +29,9 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
     acted = [each for each in post.verdicts if not each.shadow]
     if post.verdicts and not acted:
         raise NotFound(f"post {post_id[:100]!r} was judged only in the shadow, so nothing was done to it")
-    post = post.model_copy(update={"verdicts": _as_reviewed(post, acted) if post.deleted else acted})
+    post = post.model_copy(update={"verdicts": acted})
+    if post.deleted:
+        post = post.model_copy(update={"verdicts": [*acted, *_unsent(connection, post)]})
     verdicts = [each for each in post.verdicts if each.content_hash == post.content_hash]
     if not verdicts:
         raise NotFound(f"the verdicts on post {post_id[:100]!r} have expired: see ledger.retention_days")
@@ -61,28 +64,29 @@ def statement(connection: Connection, ledger: Ledger, policies: Policies, post_i
     return Statement(**facts, text=_WORDING.render(facts | circumstances).strip())
 
 
-def _as_reviewed(post: PostRecord, verdicts: list[Verdict]) -> list[Verdict]:
-    """A deleted post gets no new verdict but a block, so its verdicts don't show a later approval or an undo."""
-    for name, last in {each.policy: each for each in verdicts}.items():
-        standing = [each for each in post.reviews if each.stands and each.policy in (name, WHOLE_POST)]
-        newest = max(standing, key=lambda each: each.reviewed_at, default=None)
-        if newest is None:
-            verdicts = [each for each in verdicts if (each.policy, each.decided_by) != (name, "moderator")]
-        elif (newest.label, newest.content_hash) == ("benign", last.content_hash) and last.action != "allow":
-            lifted = {"action": "allow", "label": "benign", "decided_by": "moderator", "judged_at": newest.reviewed_at}
-            verdicts = [*verdicts, last.model_copy(update=lifted)]
-    return verdicts
+def _unsent(connection: Connection, post: PostRecord) -> Iterator[Verdict]:
+    """A deleted post gets no new verdict but a block. These are what an approval or an undo would have given it."""
+    said = rulings.of_post(connection, post.id)
+    for name, last in {each.policy: each for each in post.verdicts}.items():
+        own = said.ruling(name, last.content_hash, last.policy_version)
+        ours = [each for each in post.verdicts if each.policy == name and each.decided_by != "moderator"]
+        if own and not own.is_removal and last.action != "allow":
+            approval = {"action": "allow", "label": "benign", "decided_by": "moderator"}
+            yield last.model_copy(update=approval | {"judged_at": own.review.reviewed_at})
+        elif not own and ours and last.decided_by == "moderator":
+            undone_at = max((each.reviewed_at for each in post.reviews), default=last.judged_at)
+            yield ours[-1].model_copy(update={"judged_at": undone_at})
 
 
 def _since(post: PostRecord, last: Verdict) -> datetime:
-    """Since when the post has had that action under that policy. A decision that was withdrawn is no break in it."""
+    """Since when the post has had that action under that policy. A withdrawn approval is no break in a block."""
     by_case = groupby(sorted(post.reviews, key=lambda each: each.case_id), key=lambda each: each.case_id)
     upheld = {review.label for _, own in by_case for review in authority.upheld(own)}
     since = last.judged_at
     for each in reversed([each for each in post.verdicts if each.policy == last.policy]):
         if each.action == last.action:
             since = each.judged_at
-        elif each.decided_by != "moderator" or each.label in upheld:
+        elif last.action == "allow" or each.decided_by != "moderator" or each.label in upheld:
             break
     return since
 

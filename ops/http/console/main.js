@@ -10,7 +10,7 @@ import { postPage } from "./post.js";
 import { queuePage } from "./queue_page.js";
 import { searchPage } from "./search.js";
 import { me, signOut } from "./session.js";
-import { app, causeOf, focus, notify, start } from "./state.js";
+import { app, causeOf, focus, isTyping, keyOf, leaveField, notify, start } from "./state.js";
 import { trialPage } from "./trial.js";
 import { waitingPage } from "./waiting.js";
 import { watchPage } from "./watch.js";
@@ -97,11 +97,9 @@ async function identify() {
 /** A control with data-key is worked by that key, unless the moderator is typing or the page says no. @param {KeyboardEvent} event */
 function pressed(event) {
   if (app.dialogs.length) return;
-  if (event.key === "Escape") return focus("main");
-  const isTyping = event.target instanceof Element && event.target.matches("input:not([type=checkbox]), textarea, select");
-  if (event.ctrlKey || event.metaKey || event.altKey || isTyping) return;
-  // On a layout with other letters, such as Russian or Greek, a key counts by its place.
-  const key = (/^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^Key|^Digit/, "")).toLowerCase();
+  if (event.key === "Escape") return leaveField();
+  const key = keyOf(event);
+  if (!key || isTyping() || event.target instanceof HTMLSelectElement) return;
   if (app.page?.ignoresKey?.(key) || event.repeat) return;
   const control = document.querySelector(`main [data-key="${CSS.escape(key)}"]`);
   if (!(control instanceof HTMLElement)) return;

@@ -6,9 +6,14 @@ import { postLink } from "./links.js";
 import { badge, bound, counted, quiet, spacer, words } from "./widgets.js";
 
 export class NearCopies {
-  /** @param {Sent<"NearCopy">[]} copies */
-  constructor(copies) {
-    this.rows = copies.map((copy) => ({ copy, harmful: true, benign: false }));
+  /** @param {Sent<"NearCopy">[]} copies @param {NearCopies | null} earlier Its ticks are kept. */
+  constructor(copies, earlier = null) {
+    /** @type {{ copy: Sent<"NearCopy">, harmful: boolean, benign: boolean }[]} */
+    this.rows = copies.map((copy) => {
+      const before = earlier?.rows.find((row) => row.copy.post_id === copy.post_id);
+      const isUnedited = JSON.stringify(before?.copy.content) === JSON.stringify(copy.content);
+      return { copy, harmful: before?.harmful ?? true, benign: isUnedited && Boolean(before?.benign) };
+    });
   }
 
   view() {

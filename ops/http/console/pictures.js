@@ -2,11 +2,8 @@
 
 import { request } from "./api.js";
 import { el } from "./draw.js";
-import { app, causeOf, openDialog, redraw, toggleRevealed } from "./state.js";
+import { app, causeOf, keyOf, openDialog, toggleRevealed } from "./state.js";
 import { button, spacer } from "./widgets.js";
-
-/** @type {Map<string, string>} By route, why a picture couldn't be fetched. It is tried again whenever it is shown anew. */
-const missing = new Map();
 
 /** `group` names those that are unblurred together. @param {string} route @param {string} alt @param {string} group */
 export function picture(route, alt, group) {
@@ -14,15 +11,11 @@ export function picture(route, alt, group) {
     try {
       image.src = URL.createObjectURL(await request(route));
       image.onload = () => URL.revokeObjectURL(image.src);
-      missing.delete(route);
     } catch (error) {
-      missing.set(route, causeOf(error));
+      Object.assign(image, { className: "failed", alt: `A picture is missing: ${causeOf(error)}` });
     }
-    redraw();
   };
-  return el("span", { class: "picture", key: route, "data-blurred": !app.revealed.has(group) },
-    el("img", { alt, created, hidden: missing.has(route) }),
-    missing.has(route) && el("span", { class: "failed" }, `A picture is missing: ${missing.get(route)}`));
+  return el("span", { class: "picture", key: route, "data-blurred": !app.revealed.has(group) }, el("img", { alt, created }));
 }
 
 /** @param {string | null | undefined} route */
@@ -44,9 +37,9 @@ export function caption({ pictures, seconds }, place) {
 export function openViewer(content, place, group, beside) {
   const count = content.pictures.length;
   const step = (/** @type {number} */ by) => { place = (place + by + count) % count; };
-  /** @type {Record<string, () => void>} By the key's place, whatever the layout. */
-  const keys = { ArrowLeft: () => step(-1), ArrowRight: () => step(1), KeyP: () => toggleRevealed(group) };
-  return openDialog({ class: "viewer", "aria-label": "Pictures", onkeydown: (event) => keys[event.code]?.() }, (close) => [
+  /** @type {Record<string, () => void>} */
+  const keys = { arrowleft: () => step(-1), arrowright: () => step(1), p: () => toggleRevealed(group) };
+  return openDialog({ class: "viewer", "aria-label": "Pictures", onkeydown: (event) => event.repeat || keys[keyOf(event)]?.() }, (close) => [
     el("div", { class: "bar" },
       el("h2", { "aria-live": "polite" }, caption(content, place)), spacer(),
       count > 1 && [button("← Previous", () => step(-1)), button("Next →", () => step(1))],

@@ -4,7 +4,7 @@ import { call, refusal } from "./api.js";
 import { NearCopies } from "./near.js";
 import { Pause } from "./pause.js";
 import { draft, me, myName, recall, remember, seat } from "./session.js";
-import { app, causeOf, focus, notify, redraw } from "./state.js";
+import { app, causeOf, focus, leaveField, notify, redraw } from "./state.js";
 
 const TOGETHER_MS = 120_000, MOST_REMEMBERED = 200;
 
@@ -47,6 +47,8 @@ export class Queue {
   pause = new Pause();
   activeAt = Date.now();
   renewedAt = Date.now();
+  /** False once the moderator has left for another page, as a slow answer may come after that. */
+  isShown = () => true;
 
   get card() {
     return this.claimed.card;
@@ -118,7 +120,7 @@ export class Queue {
       const post = this.postId, note = this.note.text, policies = this.card?.verdicts.length ?? 0, said = [];
       this.lesson = null;
       notify("Saving…");
-      if (document.activeElement?.id === "note") focus("article");
+      if (document.activeElement?.id === "note") leaveField();
       for (const verdict of verdicts) {
         const answer = await this.save(verdict, label, note, verdicts[0]);
         if (!answer) return;
@@ -186,8 +188,9 @@ export class Queue {
     if (!note) return notify("The note is empty, so nothing was sent. Esc leaves it.");
     const { reason } = await call("POST /v1/queue/decide", { body: { ...review, note } });
     notify(`Your note on post ${review.post_id} is saved${reason ? `; ${reason}` : ". The judge will be shown it for similar posts"}.`);
-    if (this.lesson?.review === review) this.lesson = null;
-    focus("article", "main");
+    if (this.lesson?.review !== review) return;
+    this.lesson = null;
+    this.handOver();
   }
 
   goOn() {
@@ -279,23 +282,30 @@ export class Queue {
   /** @param {Claim} claimed @param {string} [policy] */
   replace(claimed, policy) {
     this.show(claimed, policy);
-    this.pause.start();
-    if (!document.querySelector(".queue")) return; // The moderator has left for another page.
+    if (!this.isShown()) return;
     app.revealed.clear();
     app.cases.clear();
-    focus("article", "main");
+    this.handOver();
     scrollTo(0, 0);
+  }
+
+  /** Gives the card the keys, once the hands have rested. */
+  handOver() {
+    this.pause.start();
+    if (this.isShown()) focus("article", "main");
   }
 
   /** @param {Claim} claimed */
   show(claimed, policy = "") {
+    // A card that comes again, as with a new report, keeps what the moderator has ticked and picked on it.
+    const isSame = claimed.card?.verdict.post_id === this.postId;
+    this.choice = { policy, rule: isSame && policy === this.chosen?.policy ? this.choice.rule : "" };
+    this.near = new NearCopies(claimed.card ? claimed.near_copies : [], isSame ? this.near : null);
     this.claimed = claimed;
-    this.choice = { policy, rule: "" };
-    this.near = new NearCopies(claimed.card ? claimed.near_copies : []);
     this.closed = null;
     this.asksWhy = false;
     this.renewedAt = this.activeAt = Date.now();
-    remember("post", this.postId);
+    if (this.isShown()) remember("post", this.postId);
     if (claimed.missed) notify(claimed.missed, true);
     this.count();
   }

@@ -20,9 +20,10 @@ export async function queuePage() {
     view: () => view(queue),
     ignoresKey: (/** @type {string} */ key) => !(queue.pause.isFresh && HARMLESS_KEYS.includes(key)) && queue.pause.swallows(),
   };
+  queue.isShown = () => app.page === page;
   for (const sign of ["pointermove", "keydown"]) addEventListener(sign, () => { queue.activeAt = Date.now(); }, { signal: left.signal });
   const timer = setInterval(() => {
-    if (app.page === page) return queue.tick();
+    if (queue.isShown()) return queue.tick();
     clearInterval(timer);
     left.abort();
   }, Math.min(POLL_MS, me.lease_seconds * 250));
@@ -96,7 +97,7 @@ function choices(queue, { card, policies }, chosen) {
   return [
     // It starts empty, as only a rule that the moderator chose may be told to the author as theirs.
     rules.length > 1 && el("span", { class: "picker" },
-      select({ "aria-label": "The rule that it breaks", "data-key": "r", ...bound(queue.choice, "rule") }, [["", "Rule…"], ...rules.map(({ id }) => [id])]),
+      select({ "aria-label": "The rule that it breaks", "data-key": "r", ...bound(queue.choice, "rule") }, [["", "Rule…"], ...rules.map(({ id, text }) => [id, id, text])]),
       keyHint("r")),
     label && other
       ? [choice(`Agree: ${label}`, label, "a"), choice(`Correct: ${other}`, other, "c")]

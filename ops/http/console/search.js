@@ -5,7 +5,7 @@ import { picturesOf } from "./content.js";
 import { el } from "./draw.js";
 import { authorLink, likeLink, postLink } from "./links.js";
 import { myName, policyOptions } from "./session.js";
-import { notify } from "./state.js";
+import { attempt, notify } from "./state.js";
 import { aside, badge, bound, button, counted, empty, field, form, pageHead, select, spacer, table, when, words } from "./widgets.js";
 
 const SEARCHING_MS = 120_000, HOUR_MS = 3_600_000;
@@ -20,15 +20,17 @@ export async function searchPage(like) {
     words: "", file: /** @type {File | undefined} */ (undefined), author: "", policy: "", action: /** @type {Verdict["action"] | ""} */ (""), hours: "" };
   /** @type {{ rows: Row[], like: string } | null} */
   let found = null;
+  let searches = 0;
 
   async function find() {
-    const { file, hours } = wanted, q = wanted.words.trim(), likePost = q || file ? "" : like;
+    const turn = ++searches, { file, hours } = wanted, q = wanted.words.trim(), likePost = q || file ? "" : like;
     if (!(q || file || likePost)) return notify("Type some words, or choose a picture.");
     const since = hours ? new Date(Date.now() - Number(hours) * HOUR_MS).toISOString() : null;
     const filters = { since, author: wanted.author.trim() || null, policy: wanted.policy || null, action: wanted.action || null };
     const { posts } = file && !q
       ? await call("POST /v1/search", { body: { ...filters, picture: await dataUri(file) }, patience: SEARCHING_MS })
       : await call("GET /v1/search", { query: { ...filters, q, like: likePost }, patience: SEARCHING_MS });
+    if (turn !== searches) return; // A later search has overtaken it.
     found = { rows: posts.map((post) => ({ post, ticked: post.action !== "block" })), like: likePost };
     notify("");
   }
@@ -44,7 +46,7 @@ export async function searchPage(like) {
 
   const view = () => [
     pageHead("Search"),
-    el("div", { class: "card" }, form(find,
+    el("div", { class: "card" }, form(() => void attempt(find),
       field("Words or meaning", el("input", { type: "search", size: 22, maxlength: 1000, autofocus: true, ...bound(wanted, "words") })),
       field("Or a picture", el("input", { type: "file", accept: "image/*", oninput: (event) => { wanted.file = event.currentTarget.files?.[0]; } })),
       field("Author", el("input", { size: 8, ...bound(wanted, "author") })),

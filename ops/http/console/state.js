@@ -36,11 +36,28 @@ function drawNow() {
   draw(/** @type {Element} */ (document.getElementById("app")), [whole(), app.dialogs.map((view) => view())], attempt);
 }
 
-/** Moves the focus to the first of those that is there, once the page is drawn. @param {...string} selectors */
+export const isTyping = () => Boolean(document.activeElement?.matches("input:not([type=checkbox]), textarea"));
+
+/**
+ * Moves the focus to the first of those that is there, once the page is drawn. It never takes it from someone who is
+ * typing, as their next letters would then be keys that decide a post.
+ * @param {...string} selectors
+ */
 export function focus(...selectors) {
   drawNow();
   const found = selectors.map((selector) => document.querySelector(selector)).find(Boolean);
-  if (found instanceof HTMLElement && !app.dialogs.length) found.focus({ preventScroll: true });
+  if (found instanceof HTMLElement && !app.dialogs.length && !isTyping()) found.focus({ preventScroll: true });
+}
+
+export function leaveField() {
+  if (document.activeElement instanceof HTMLElement) document.activeElement.blur();
+  focus("article", "main");
+}
+
+/** "" for a chord. On a layout with other letters, such as Russian or Greek, a key counts by its place. @param {KeyboardEvent} event */
+export function keyOf(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return "";
+  return (/^[ -~]+$/.test(event.key) ? event.key : event.code.replace(/^Key|^Digit/, "")).toLowerCase();
 }
 
 /** @param {string} text */

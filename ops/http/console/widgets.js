@@ -43,8 +43,9 @@ export function bound(state, name, then) {
   return { [property]: state[name], oninput: (event) => Reflect.set(state, name, event.currentTarget[property]) && then?.() };
 }
 
-/** Each option is a value and its name. @param {Attributes} attributes @param {string[][]} options */
-export const select = (attributes, options) => el("select", attributes, options.map(([value, name]) => el("option", { value }, name ?? value)));
+/** Each option is a value, its name and its tooltip. @param {Attributes} attributes @param {string[][]} options */
+export const select = (attributes, options) =>
+  el("select", attributes, options.map(([value, name, title]) => el("option", { value, title }, name ?? value)));
 
 /** @param {string[]} headings @param {Child[][]} rows @param {(string | number)[]} keys Of the rows, if they have controls. */
 export function table(headings, rows, keys = []) {

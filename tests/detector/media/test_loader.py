@@ -9,7 +9,6 @@ from aiohttp import web
 from detector.content import MAX_PICTURES, digest
 from detector.media import failures
 from detector.media.files import Seen
-from detector.media.settings import MediaSettings
 from detector.messages import Post
 
 ROOT = Path(__file__).parents[3]

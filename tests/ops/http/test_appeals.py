@@ -91,7 +91,7 @@ async def test_a_statement_says_truly_why_a_post_waits_and_what_was_done_before(
     assert "asked for a person to look" in await said("watched") and "waits for a person" in await said("watched")
     assert "Not all of it could be checked" in await said("unseen")
     await team.post("/v1/judge", json={"id": "watched", "deleted": True})
-    assert "deleted before a person decided" in await said("watched")
+    assert "so it no longer waits" in await said("watched")
 
     await send(team, "mended", "a nasty remark")
     await decide(team.ann, "mended", "harmful")
@@ -107,7 +107,18 @@ async def test_a_statement_says_truly_why_a_post_waits_and_what_was_done_before(
     assert "we lifted the block" in await said("gone") and "A person made this decision" in await said("gone")
     for reviewer in (team.lea, team.ann):
         await reviewer.post("/v1/reviews/undo", json={"post_id": "gone"})
-    assert "blocked" not in await said("gone")
+    assert "An earlier block no longer holds. It has been deleted" in await said("gone")
+
+    for post_id in ("undone", "outranked"):
+        await send(team, post_id, f"A kind post, {post_id}")
+        await team.lea.post("/v1/reviews", json={"post_id": post_id, "label": "harmful"})
+    await team.lea.post("/v1/reviews/undo", json={"post_id": "undone"})
+    restored = (await team.get("/v1/posts/undone/statement")).json()
+    assert restored["decided_at"] == (await story(team, "undone"))["verdicts"][-1]["judged_at"]
+    await send(team, "outranked", "An edit of it")
+    await team.post("/v1/reviews", json={"post_id": "outranked", "label": "benign"})
+    await team.post("/v1/judge", json={"id": "outranked", "deleted": True})
+    assert "we blocked your post" in await said("outranked")
 
 
 async def test_undo_takes_back_a_careless_hour_and_nothing_else(serve_team, new_database):

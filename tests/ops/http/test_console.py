@@ -78,7 +78,9 @@ def test_two_moderators_and_two_leads_work_at_once_and_kafka_hears_each_change_o
     port, raid = free_port(), "a nasty raid on them all"
     platform = make_platform(database_url=postgres.new_database(), audit__rate=0).create_topics()
     roles = {"ann": "moderator", "bob": "moderator", "lea": "lead", "max": "lead"}
-    tokens = [platform.run("users", "add", name, "--role", role).stdout.strip() for name, role in roles.items()]
+    tokens = [
+        platform.lines("users", "add", name, "--role", role, "--json")[0]["token"] for name, role in roles.items()
+    ]
     platform.worker(http__port=port)
     for post_id, text in {"raid": raid, "joke": "quite another nasty joke", "copy": raid}.items():
         platform.send("posts", {"id": post_id, "text": text})

@@ -15,6 +15,11 @@ async def test_a_moderator_unticks_one_near_copy_removes_the_rest_and_takes_it_b
         expect(ann.page.locator(".near mark")).to_have_text(["city", "street", "school"])
         ann.page.locator("[data-post=r3]").get_by_label("Remove with it").uncheck()
         ann.page.locator("article").focus()
+        run(team.post("/v1/reports", json={"post_id": "r0", "reporter": "u1"}))
+        ann.press("a")
+        ann.is_told("a report has come since", failed=True)
+        ann.sees("u1 reported it")
+        ann.rest()
         ann.press("a")
         ann.is_told("settles 3 posts")
         assert run(actions(team, *RAID)) == ["block", "block", "block", "review"]

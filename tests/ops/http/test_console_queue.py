@@ -233,7 +233,8 @@ async def test_a_correction_with_no_note_is_asked_what_was_missed_and_the_answer
         ann.is_told("Your note on post a is saved")
         assert run(reviews(team, "a"))[0][-1] == ("benign", "Brickvale is a game")
 
-        ann.press("Escape", "c")
+        ann.rest()
+        ann.press("c")
         ann.has("c")
         expect(question).to_be_visible()
         ann.press("u")
@@ -247,6 +248,29 @@ async def test_a_correction_with_no_note_is_asked_what_was_missed_and_the_answer
         ann.visit("post/later", "later")
         ann.page.get_by_role("link", name="the correction of post a").click()
         ann.sees("Brickvale is a game")
+
+    await at_the_console(team, ["ann"], work)
+
+
+async def test_no_card_or_late_answer_takes_the_focus_from_someone_who_is_typing(serve_team):
+    team = await serve_team(http={"lease_seconds": 4})
+    await fill(team, "a")
+
+    def work(run, ann):
+        ann.press("c")
+        ann.sees("Nothing waits")
+        ann.rest()
+        ann.press("w", *"it is")
+        run(fill(team, "bc"))
+        ann.has("b")
+        lesson = ann.hold("queue/decide")
+        ann.press(*" a cat", "Enter", "Escape", "n", *"and ")
+        lesson().continue_()
+        ann.is_told("Your note on post a is saved")
+        ann.rest()
+        ann.press(*"a catch")
+        expect(ann.page.locator("#note")).to_have_value("and a catch")
+        assert run(reviews(team, "a", "b")) == [[("benign", None), ("benign", "it is a cat")], []]
 
     await at_the_console(team, ["ann"], work)
 
@@ -301,7 +325,7 @@ async def test_a_case_is_shown_by_its_post_and_a_picture_that_is_missing_says_so
         assert case_id not in ann.page.locator("main").inner_text()
         ann.page.route("**/v1/pictures/**", lambda request: request.abort())
         ann.page.reload()
-        expect(ann.page.locator(".post")).to_contain_text("A picture is missing")
+        expect(ann.page.locator(".post").get_by_alt_text("A picture is missing")).to_have_css("filter", "none")
         link.click()
         ann.sees("Source: post first")
 
