@@ -133,7 +133,7 @@ async def search_times(bench, folder):
             await parts.database.write(add_searchable, parts, list(zip(numbers, posts, vectors, strict=True)))
         found = {"indexing s": await seconds(parts.indexer.finder.index.catch_up())}
         search, queries = parts.incidents(has_chores=True).search, ["music video", "lawyer", "best game", "why", "song"]
-        await search(Wanted(), "a first search loads the index")
+        found["first search s"] = await seconds(search(Wanted(), like=f"p{len(queries)}"))  # It loads the index.
         kinds = {
             "words": lambda n: search(Wanted(), queries[n], by="words"),
             "meaning": lambda n: search(Wanted(), queries[n], by="meaning"),

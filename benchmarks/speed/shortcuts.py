@@ -28,12 +28,14 @@ from detector.method.server_judge import ServerJudge
 from detector.models.protocol import BackedByModel, choice, record
 from detector.policies import Policies
 from detector.quick.raters import labels_form
+from detector.settings import EncoderSettings
 from detector.store import shortcuts
 from detector.store.answers import CachedModel, Usage, current_usage
 from kb_sync.cases.importer import Written
 from ops.api import Moderator
 from ops.settings import Settings
 from ops.wiring import open_parts
+from tests.support.encoders import EncoderServer, SharedEncoder
 from tests.support.model_server import ModelServer
 
 EVERYDAY = ("spam", "games", "askscience", "legaladvice")
@@ -176,7 +178,7 @@ async def bare(url, posts):
     return {"posts/s": len(posts) / (time.monotonic() - started), "tokens written": written}
 
 
-def timed(bench, store, url, posts, with_screen):
+def timed(bench, store, url, posts, with_screen, **settings):
     """From Kafka to Kafka. A salt keeps the server from remembering the posts, and two others warm its cache."""
     shutil.copytree(store, folder := bench.folder() / "store")
     asyncio.run(prepare(bench, folder, url, with_screen))
@@ -186,7 +188,7 @@ def timed(bench, store, url, posts, with_screen):
         {"id": "warm", "text": "Zdravstvuyte, kak dela?"},
         *rows(bench, "hatecheck", "train", "harmful", 1, start=400),
     ]
-    with bench.platform(folder, **own) as platform:
+    with bench.platform(folder, **own, **settings) as platform:
         worker = psutil.Process(warmed(platform, warming).pid)
         before = sum(worker.cpu_times()[:2])
         verdicts, seconds = through(platform, posts)
@@ -238,8 +240,10 @@ def own_time(bench):
     model.score = lambda call: 0.9 if call.text in hateful else 0.02
     asyncio.run(fit(bench, store, model.url))
     posts, found = everyday(bench, "val", 280), {}
-    for name, how in ARMS.items():
-        arm = timed(bench, store, model.url, posts, how)
+    encoders = EncoderServer([SharedEncoder(EncoderSettings().text)]).start()
+    arms = {name: (how, None) for name, how in ARMS.items()} | {"with the encoder on a server": (True, encoders.url)}
+    for name, (how, encoders_url) in arms.items():
+        arm = timed(bench, store, model.url, posts, how, encoders__url=encoders_url)
         found |= {
             f"{name}: ms": arm["own ms"],
             f"{name}: posts/s": arm["posts/s"],

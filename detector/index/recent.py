@@ -22,6 +22,7 @@ from detector.store.recent import DayCounts
 
 T = TypeVar("T")
 _WINDOW = 2000
+_MOST_REQUIRED = 32  # Each takes a pass over all the rows. A post that has this many of the words is a fair answer.
 _UNFLUSHED = 2000
 """Milvus Lite searches unflushed rows slowly, but each flush makes a segment that every search visits."""
 
@@ -87,16 +88,16 @@ class _Days(Client):
                 self._partitions[name].discard(_partition(day))
 
     def find(
-        self, name: str, query: Query, first: date, limit: int, among: Collection[int] | None
+        self, name: str, query: Query, first: date, limit: int, among: Collection[int] | None, required: Collection[str]
     ) -> list[tuple[int, float]]:
         partitions = {_partition(day) for day in self.days() if day >= first} & self._known(name)
         if not partitions:
             return []
-        only = ""
+        conditions = [f'terms like "%{hashed([term])}%"' for term in sorted(required)[:_MOST_REQUIRED]]
         if among is not None:
             places = range(MAX_PICTURES if name == "image" else 1)
-            only = f"id in {[number * MAX_PICTURES + place for number in among for place in places]}"
-        return self._best(name, [query], partitions, limit, only)[0]
+            conditions.append(f"id in {[number * MAX_PICTURES + place for number in among for place in places]}")
+        return self._best(name, [query], partitions, limit, " and ".join(conditions))[0]
 
 
 class RecentIndex:
@@ -131,11 +132,20 @@ class RecentIndex:
                 await self._advance(days, day, wanted[day], adding)
 
     async def search(
-        self, name: str, query: Query, first: date, limit: int, among: Collection[int] | None = None
+        self,
+        name: str,
+        query: Query,
+        first: date,
+        limit: int,
+        among: Collection[int] | None = None,
+        required: Collection[str] = (),
     ) -> list[tuple[int, float]]:
-        """In the collection `name`, from that day on: the best rows' numbers with their scores, the best first."""
+        """In the collection `name`, from that day on: the best rows' numbers with their scores, the best first.
+
+        A row of words is found by any term of the query, if it has all the `required` ones.
+        """
         days = self._days
-        return await self._call(days.find, name, query, first, limit, among) if days else []
+        return await self._call(days.find, name, query, first, limit, among, required) if days else []
 
     async def aclose(self) -> None:
         await self._call(self._close)

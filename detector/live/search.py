@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -13,7 +13,7 @@ from detector.index.client import MOST_TERMS, WORDS, Query
 from detector.index.recent import RecentIndex
 from detector.method import arithmetic
 from detector.models.encoders import Encoders, Vectors
-from detector.store import contents, recent
+from detector.store import recent
 from detector.store.database import Connection, Database
 from detector.store.ledger import Ledger
 from detector.store.recent import Filters, Found
@@ -89,24 +89,19 @@ class Finder:
             return []
         floor, asked = _RELATED_PICTURE if name == "image" else self.related_text, 2 * limit
         while True:
-            rows = await self.index.search(name, query, filters.since.date(), asked, among)
+            rows = await self.index.search(name, query, filters.since.date(), asked, among, required)
             related = rows if name == WORDS else [row for row in rows if row[1] >= floor]
-            hits = await self.database.read(_checked, related, name == WORDS, filters, required)
+            hits = await self.database.read(_checked, related, name == WORDS, filters)
             if len(hits) >= limit or len(related) < asked or asked >= _MOST_ROWS:
                 return hits[:limit]
             asked = min(8 * asked, _MOST_ROWS)
 
 
-def _checked(
-    connection: Connection, rows: list[tuple[int, float]], by_words: bool, filters: Filters, required: Collection[str]
-) -> list[Hit]:
+def _checked(connection: Connection, rows: list[tuple[int, float]], by_words: bool, filters: Filters) -> list[Hit]:
     hashes, scores = recent.hashes(connection, {number for number, _ in rows}), dict[str, float]()
     for number, score in rows:
         if number in hashes:
             scores.setdefault(hashes[number], score)
-    if len(required) > 1:
-        texts = contents.words(connection, scores)
-        scores = {key: score for key, score in scores.items() if words.every(texts.get(key, "")).issuperset(required)}
     verdicts = defaultdict(list)
     for found in recent.verdicts_on(connection, scores, filters):
         verdicts[found.content_hash].append(found)
