@@ -1,5 +1,6 @@
 """Searching recent posts, on Milvus Lite with the real encoders."""
 
+import random
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -12,7 +13,7 @@ from detector.index.client import WORDS
 from detector.store import retention, tables
 from ops.api import Moderator
 from ops.desk.incidents import Wanted
-from tests.support.examples import deliver, picture
+from tests.support.examples import deliver, nonsense, picture
 
 POSTS = {
     "p1": ("The teapots have taken over the council", "ada"),
@@ -44,6 +45,9 @@ async def test_posts_are_found_by_words_meaning_and_likeness_within_the_filters(
 
     assert sorted(await found(store, "Teapot", by="words")) == ["p1", "p2"]
     assert await found(store, "teapot council", by="words") == ["p1"]
+    many = nonsense(random.Random(0), 200)[:1000].rpartition(" ")[0]
+    await deliver(store, "long", many)
+    assert await found(store, many, by="words") == ["long"]
     assert await found(store, "puppy outdoors", by="words") == []
     assert (await found(store, "taking a puppy outdoors"))[0] == "p3"
     assert (await found(store, like="p1"))[0] == "p2"
