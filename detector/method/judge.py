@@ -111,8 +111,8 @@ class Judge(Scorer, Protocol):
     async def tree(self, content: Content, categories: Sequence[str]) -> list[TreePath]:
         """The post's harm tree, under those categories. With none, patterns are ranked by content alone."""
 
-    def for_scores(self) -> "Judge":
-        """One that gives the same labels and scores, and may leave out the reasons and the rule."""
+    def for_scores(self, explaining: tuple[Label, ...] = ()) -> "Judge":
+        """One that gives the same labels and scores, and may give a reason and a rule for those labels only."""
 
 
 class _Tree(BaseModel):
@@ -158,7 +158,7 @@ class ModelJudge(BackedByModel):
         prompt = prompts.render("tree", post=part, categories=categories, max_paths=most)
         return Question(part.all_pictures, prompt, schema, _Tree, most * token_limit(3 * longest))
 
-    def for_scores(self) -> "ModelJudge":
+    def for_scores(self, explaining: tuple[Label, ...] = ()) -> "ModelJudge":
         return self  # Its label follows from its analysis.
 
     async def score(self, content: Content, policies: Sequence[GuidedPolicy]) -> Sequence[Judgment]:

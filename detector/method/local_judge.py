@@ -53,13 +53,14 @@ class LocalJudge(ModelJudge):
 
     excuses_from: float | None = field(default=None, kw_only=True)
     """The log-odds from which a moderator's note on a false alarm clears a flag. None for an untried model."""
-    explains: bool = field(default=True, kw_only=True)
+    explains: tuple[Label, ...] = field(default=LABELS, kw_only=True)
+    """The labels for which it writes a reason."""
 
     async def name(self) -> str:
         return f"{await self.model.name()} in process"  # The same model on a server is asked, and scores, otherwise.
 
-    def for_scores(self) -> "LocalJudge":
-        return replace(self, explains=False)
+    def for_scores(self, explaining: tuple[Label, ...] = ()) -> "LocalJudge":
+        return replace(self, explains=explaining)
 
     async def judge(self, content: Content, guided: GuidedPolicy) -> Judgment:
         async def look(part: Content) -> _Look:
@@ -80,7 +81,7 @@ class LocalJudge(ModelJudge):
         if worst.label == "harmful" and (doubt := await self._despite_notes(content, guided)) < 0.5:
             worst = replace(worst, score=doubt)
         judgment = Judgment.unexplained(worst.model, worst.label, worst.score)
-        if self.explains:
+        if worst.label in self.explains:
             judgment = await self._explained(worst, guided)
         return judgment.of_reading(reading)
 

@@ -77,7 +77,8 @@ class Sweeper:
                 break
         filters = finder.filters(policy=case.policy, action="allow", unreviewed=True)
         hits = await replace(finder, related_text=_LOOSELY_RELATED).like(content, case.remark, filters, MOST_CALLS)
-        detector = replace(self.detector, guide=OneLesson(self.database, case), watchlist=None)
+        judge = self.detector.judge.for_scores(explaining=("harmful",))  # Only its flags are kept.
+        detector = replace(self.detector, judge=judge, guide=OneLesson(self.database, case), watchlist=None)
 
         with telemetry.collected() as calls:
             for some in chunks(hits, _AT_ONCE):
