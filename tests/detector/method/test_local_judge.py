@@ -78,6 +78,12 @@ async def test_a_clearly_harmful_sentence_is_found_among_benign_ones_that_drown_
     assert found.opinion.label == label
 
 
+@pytest.mark.parametrize(("post", "calls"), [(Content("Good morning"), 1), (THREAT, 2)])
+async def test_it_can_write_reasons_for_its_flags_alone(post, calls):
+    await judge(model := Scripted()).for_scores(explaining=("harmful",)).judge(post, GuidedPolicy(POLICY))
+    assert len(model.asked) == calls
+
+
 async def test_a_moderators_note_clears_a_flag_on_a_post_that_it_covers():
     found = await judge(Scripted()).judge(THREAT, taught())
     assert (found.opinion.label, found.opinion.score) == ("benign", pytest.approx(0.1))
